@@ -1,0 +1,26 @@
+"""What the processor offers, as oneDNN sees it (so `ONEDNN_MAX_CPU_ISA` counts)."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from dnnlfuse.onednn.library import library
+
+
+class Isa(IntEnum):
+    """Each level is a set of bits that includes those of the levels it builds on."""
+
+    AVX2 = 0x7
+    AVX2_VNNI = 0xF
+    AVX512_CORE = 0x27
+    AVX512_CORE_VNNI = 0x67
+    AVX512_CORE_BF16 = 0xE7
+
+
+def has(level: Isa) -> bool:
+    return bool(library().dnnl_get_effective_cpu_isa() & level == level)
+
+
+def float_lanes() -> int:
+    """How many float32 values one vector register holds."""
+    return 16 if has(Isa.AVX512_CORE) else 8

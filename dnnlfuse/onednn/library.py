@@ -1,0 +1,98 @@
+"""Finding and loading libdnnl, and checking what it returns."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from dnnlfuse.errors import Error, UnsupportedError
+from dnnlfuse.onednn import abi
+
+LIBRARY_VARIABLE = "DNNLFUSE_LIBDNNL"
+_WHEEL = "onednn-cpu-gomp"
+_FILE_NAME = "libdnnl.so.3"
+_WAYS_OUT = (
+    f"or set {LIBRARY_VARIABLE} to the path of any libdnnl 3.x, or use backend='REFERENCE', which needs none"
+)
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    """The loaded library, with every function that we call declared."""
+    path = library_path()
+    loaded = _open(path)
+    try:
+        _declare(loaded)
+    except AttributeError as error:
+        raise UnsupportedError(
+            f"{path} is not oneDNN 3.x ({error}). Run `pip install {_WHEEL}`, {_WAYS_OUT}."
+        ) from error
+    return loaded
+
+
+def library_path() -> Path:
+    if chosen := os.environ.get(LIBRARY_VARIABLE):
+        if not Path(chosen).is_file():
+            raise UnsupportedError(
+                f"{LIBRARY_VARIABLE} names {chosen!r}, which is not a file. "
+                f"Point it at a libdnnl 3.x, or unset it to use the {_WHEEL} wheel."
+            )
+        return Path(chosen)
+    if found := _wheel_library():
+        return found
+    raise UnsupportedError(
+        f"oneDNN's {_FILE_NAME} was not found. Run `pip install --force-reinstall {_WHEEL}` "
+        f"(not with --target, which drops the library), {_WAYS_OUT}."
+    )
+
+
+def version() -> tuple[int, int, int]:
+    found = library().dnnl_version().contents
+    return found.major, found.minor, found.patch
+
+
+def call(function: str, *arguments: Any) -> None:
+    """Call `dnnl_<function>` and raise unless it succeeds."""
+    check(getattr(library(), f"dnnl_{function}")(*arguments), function)
+
+
+def check(status: int, function: str) -> None:
+    if status == abi.Status.OUT_OF_MEMORY:
+        raise MemoryError(f"oneDNN ran out of memory in dnnl_{function}")
+    if status != abi.Status.SUCCESS:
+        raise Error(f"dnnl_{function} failed with status {status}; backend='REFERENCE' avoids oneDNN")
+
+
+def _wheel_library() -> Path | None:
+    # The wheel installs outside site-packages, where the dynamic loader does not look.
+    from importlib import metadata  # Slow to import, and needed only here.
+
+    try:
+        files = metadata.files(_WHEEL) or []
+    except metadata.PackageNotFoundError:
+        files = []
+    listed = [Path(str(file.locate())) for file in files if file.name == _FILE_NAME]
+    return next((path for path in [*listed, Path(sys.prefix, "lib", _FILE_NAME)] if path.is_file()), None)
+
+
+def _open(path: Path) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        remedy = (
+            "Install GNU OpenMP (`apt-get install libgomp1` or `dnf install libgomp`)"
+            if "libgomp" in str(error)
+            else f"Run `pip install --force-reinstall {_WHEEL}`"
+        )
+        raise UnsupportedError(f"{path} did not load: {error}. {remedy}, {_WAYS_OUT}.") from error
+
+
+def _declare(loaded: ctypes.CDLL) -> None:
+    checked = {f"dnnl_{name}": (ctypes.c_int, arguments) for name, arguments in abi.CHECKED.items()}
+    for name, (result, arguments) in (checked | abi.PLAIN).items():
+        function = getattr(loaded, name)
+        function.restype, function.argtypes = result, arguments

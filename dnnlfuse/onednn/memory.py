@@ -1,0 +1,70 @@
+"""Memory descriptors, and memory objects over buffers that the caller owns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dnnlfuse.onednn import abi
+from dnnlfuse.onednn.handles import Handle, engine
+from dnnlfuse.onednn.library import library
+
+ALIGNMENT = 64
+
+
+def aligned_bytes(size: int) -> NDArray[np.uint8]:
+    """Uninitialised bytes that start on a cache line, with slack for kernels that read whole vectors."""
+    raw = np.empty(size + 2 * ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + size]
+
+
+class Descriptor(Handle):
+    """A tensor's shape, element type and layout."""
+
+    kind = "memory_desc"
+
+    @classmethod
+    def strided(cls, shape: Sequence[int], data_type: str, strides: Sequence[int]) -> Descriptor:
+        return cls._made(
+            "create_with_strides", len(shape), abi.Dims(*shape), abi.DATA_TYPES[data_type], abi.Dims(*strides)
+        )
+
+    @classmethod
+    def tagged(cls, shape: Sequence[int], data_type: str, tag: int = abi.TAG_ANY) -> Descriptor:
+        """By default the layout is left for a primitive to choose."""
+        return cls._made("create_with_tag", len(shape), abi.Dims(*shape), abi.DATA_TYPES[data_type], tag)
+
+    @classmethod
+    def copy_of(cls, borrowed: int) -> Descriptor:
+        return cls._made("clone", borrowed)
+
+    @classmethod
+    def _made(cls, how: str, *arguments: object) -> Descriptor:
+        descriptor = cls()
+        descriptor.create(f"memory_desc_{how}", *arguments)
+        return descriptor
+
+    @property
+    def size(self) -> int:
+        """In bytes, with any padding."""
+        return int(library().dnnl_memory_desc_get_size(self))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Descriptor) and bool(library().dnnl_memory_desc_equal(self, other))
+
+    def __hash__(self) -> int:
+        return self.size
+
+
+class Memory(Handle):
+    """A descriptor bound to an address. The caller keeps the bytes alive."""
+
+    kind = "memory"
+
+    def __init__(self, descriptor: Descriptor, address: int | None) -> None:
+        super().__init__()
+        self._engine = engine()
+        self.create("memory_create", descriptor, self._engine, address)

@@ -1,0 +1,107 @@
+"""One function for each oneDNN operation. Each returns its implementation, or None if there is none."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dnnlfuse.onednn import abi
+from dnnlfuse.onednn.attributes import Attributes, EltwisePostOp
+from dnnlfuse.onednn.handles import engine
+from dnnlfuse.onednn.memory import Descriptor
+from dnnlfuse.onednn.primitive import Implementation
+
+Found = Implementation | None
+
+
+@dataclass(frozen=True)
+class Sliding:
+    """How a window moves. A dilation of 1 is dense, as everywhere but in oneDNN."""
+
+    strides: Sequence[int]
+    dilations: Sequence[int]
+    pads_before: Sequence[int]
+    pads_after: Sequence[int]
+
+    def dims(self) -> list[Any]:
+        gaps = [dilation - 1 for dilation in self.dilations]
+        return [abi.Dims(*values) for values in (self.strides, gaps, self.pads_before, self.pads_after)]
+
+
+def _forward(operation: str, *arguments: Any) -> Found:
+    return Implementation.find(f"{operation}_forward", engine(), abi.INFERENCE, *arguments)
+
+
+def reorder(source: Descriptor, result: Descriptor, attributes: Attributes) -> Found:
+    return Implementation.find("reorder", source, engine(), result, engine(), attributes)
+
+
+def concat(sources: Sequence[Descriptor], result: Descriptor, axis: int) -> Found:
+    addresses = (ctypes.c_void_p * len(sources))(*(source.address for source in sources))
+    return Implementation.find("concat", engine(), result, len(sources), axis, addresses, Attributes())
+
+
+def binary(
+    algorithm: str, left: Descriptor, right: Descriptor, result: Descriptor, attributes: Attributes
+) -> Found:
+    return Implementation.find("binary", engine(), abi.ALGORITHMS[algorithm], left, right, result, attributes)
+
+
+def convolution(
+    source: Descriptor,
+    weights: Descriptor,
+    bias: Descriptor | None,
+    result: Descriptor,
+    sliding: Sliding,
+    attributes: Attributes,
+) -> Found:
+    algorithm = abi.ALGORITHMS["convolution_direct"]
+    return _forward("convolution", algorithm, source, weights, bias, result, *sliding.dims(), attributes)
+
+
+def inner_product(
+    source: Descriptor, weights: Descriptor, bias: Descriptor | None, result: Descriptor, attributes: Attributes
+) -> Found:
+    return _forward("inner_product", source, weights, bias, result, attributes)
+
+
+def matmul(
+    left: Descriptor, right: Descriptor, bias: Descriptor | None, result: Descriptor, attributes: Attributes
+) -> Found:
+    return Implementation.find("matmul", engine(), left, right, bias, result, attributes)
+
+
+def eltwise(function: EltwisePostOp, data: Descriptor) -> Found:
+    algorithm = abi.ALGORITHMS[function.algorithm]
+    return _forward("eltwise", algorithm, data, data, function.alpha, function.beta, Attributes())
+
+
+def prelu(data: Descriptor, slopes: Descriptor) -> Found:
+    return _forward("prelu", data, slopes, data, Attributes())
+
+
+def softmax(algorithm: str, data: Descriptor, axis: int) -> Found:
+    return _forward("softmax", abi.ALGORITHMS[algorithm], data, data, axis, Attributes())
+
+
+def pooling(
+    algorithm: str,
+    source: Descriptor,
+    result: Descriptor,
+    kernel: Sequence[int],
+    sliding: Sliding,
+    attributes: Attributes,
+) -> Found:
+    strides, *rest = sliding.dims()
+    return _forward(
+        "pooling", abi.ALGORITHMS[algorithm], source, result, strides, abi.Dims(*kernel), *rest, attributes
+    )
+
+
+def batch_normalization(data: Descriptor, epsilon: float, with_relu: bool) -> Found:
+    flags = abi.Normalization.GLOBAL_STATISTICS | abi.Normalization.SCALE | abi.Normalization.SHIFT
+    if with_relu:
+        flags |= abi.Normalization.FUSE_RELU
+    return _forward("batch_normalization", data, data, epsilon, flags, Attributes())

@@ -1,0 +1,67 @@
+"""Primitives: choosing an implementation, compiling it and binding it to memory."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from dnnlfuse.onednn import abi
+from dnnlfuse.onednn.handles import Handle, Stream, engine
+from dnnlfuse.onednn.library import call, check, library
+from dnnlfuse.onednn.memory import Descriptor, Memory
+
+
+class Implementation(Handle):
+    """The kernel that oneDNN chose for an operation (its primitive descriptor), not yet compiled."""
+
+    kind = "primitive_desc"
+
+    @classmethod
+    def find(cls, operation: str, *arguments: Any) -> Implementation | None:
+        """None where oneDNN has no kernel for these arguments."""
+        found, function = cls(), f"{operation}_primitive_desc_create"
+        status = getattr(library(), f"dnnl_{function}")(ctypes.byref(found._as_parameter_), *arguments)
+        if status in (abi.Status.UNIMPLEMENTED, abi.Status.INVALID_ARGUMENTS):
+            return None
+        check(status, function)
+        return found
+
+    @cached_property
+    def name(self) -> str:
+        text = ctypes.c_char_p()
+        call("primitive_desc_query", self, abi.Query.IMPLEMENTATION, 0, ctypes.byref(text))
+        return (text.value or b"").decode()
+
+    @property
+    def is_reference(self) -> bool:
+        """Whether this is one of oneDNN's scalar kernels, which are hundreds of times slower."""
+        return "ref" in self.name
+
+    def descriptor(self, argument: int) -> Descriptor:
+        """The layout in which the kernel takes `argument`."""
+        return Descriptor.copy_of(library().dnnl_primitive_desc_query_md(self, abi.Query.ARGUMENT, argument))
+
+
+class Primitive(Handle):
+    """A compiled kernel. Threads may share it, each with its own memory and scratchpad."""
+
+    kind = "primitive"
+
+    def __init__(self, implementation: Implementation) -> None:
+        super().__init__()
+        self._engine = engine()
+        self.create("primitive_create", implementation)
+
+
+class Invocation:
+    """A primitive bound to its memory, with everything that the C call takes built in advance."""
+
+    def __init__(self, primitive: Primitive, stream: Stream, memories: Mapping[int, Memory]) -> None:
+        self._owners = primitive, stream, memories
+        table = (abi.Argument * len(memories))(*((kind, memory.address) for kind, memory in memories.items()))
+        self.arguments = primitive._as_parameter_, stream._as_parameter_, len(memories), table
+
+    def run(self) -> None:
+        call("primitive_execute", *self.arguments)

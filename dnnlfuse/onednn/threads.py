@@ -1,0 +1,38 @@
+"""The OpenMP thread count that oneDNN's kernels are built and run with."""
+
+from __future__ import annotations
+
+import os
+
+from dnnlfuse.onednn.library import library
+
+
+def default_thread_count() -> int:
+    """`OMP_NUM_THREADS` if the user set it, or else every CPU that this process may use."""
+    requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if requested.isdecimal() and int(requested) > 0:
+        return int(requested)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class ThreadCount:
+    """Sets the calling thread's OpenMP count for a while.
+
+    The ambient count cannot be trusted (importing MXNet halves it) and is not ours to keep changed.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._count = self._ambient = count
+        # Looked up through libdnnl, these belong to the OpenMP runtime that it really uses.
+        # A build without OpenMP has neither, and manages its own threads.
+        self._get = getattr(library(), "omp_get_max_threads", lambda: count)
+        self._set = getattr(library(), "omp_set_num_threads", lambda _: None)
+
+    def __enter__(self) -> None:
+        self._ambient = self._get()
+        if self._ambient != self._count:
+            self._set(self._count)
+
+    def __exit__(self, *_: object) -> None:
+        if self._ambient != self._count:
+            self._set(self._ambient)
