@@ -1,0 +1,52 @@
+"""The right answer for an MXNet model: real MXNet 1.9.1, with nothing fused."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+from testkit.mxnet_shim import import_mxnet
+from testkit.symbols import is_label, load_symbol
+from testkit.weights import seeded_params
+
+__all__ = ["run_unfused", "seeded_params"]
+
+Arrays = Mapping[str, np.ndarray]
+
+
+def run_unfused(symbol: str | Path, params: str | Path | Arrays, feeds: Arrays) -> list[np.ndarray]:
+    """Run `symbol` (a path or JSON text) once and return its outputs.
+
+    Names in `params` may carry `arg:` and `aux:` prefixes. Labels need no feed.
+    """
+    mx = import_mxnet()
+    network = load_symbol(symbol)
+    given = {**_read_params(params), **feeds}
+    needed = [name for name in network.list_inputs() if not is_label(name)]
+    if missing := [name for name in needed if name not in given]:
+        raise ValueError(f"neither params nor feeds has a value for {missing}")
+
+    values = {name: mx.nd.array(given[name], dtype=given[name].dtype) for name in needed}
+    arguments = network.list_arguments()
+    shapes, _, _ = network.infer_shape_partial(**{name: value.shape for name, value in values.items()})
+    values |= {
+        name: mx.nd.zeros(shape) for name, shape in zip(arguments, shapes, strict=True) if is_label(name)
+    }
+
+    # MXNet reads the variable when it binds. dnnlfuse reads it too, so it must not outlive the call.
+    with mock.patch.dict(os.environ, MXNET_SUBGRAPH_BACKEND="NONE"):
+        executor = network.bind(
+            mx.cpu(),
+            args=[values[name] for name in arguments],
+            aux_states=[values[name] for name in network.list_auxiliary_states()],
+            grad_req="null",
+        )
+    return [output.asnumpy() for output in executor.forward(is_train=False)]
+
+
+def _read_params(params: str | Path | Arrays) -> dict[str, np.ndarray]:
+    if isinstance(params, str | Path):
+        params = {name: array.asnumpy() for name, array in import_mxnet().nd.load(str(params)).items()}
+    return {name.removeprefix("arg:").removeprefix("aux:"): array for name, array in params.items()}
