@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.util
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,7 +60,11 @@ def _removed_function(*args: object, **kwargs: object) -> NoReturn:
 
 
 def _provide_distutils_version() -> None:
-    """MXNet uses `distutils` only to compare NumPy's version, which NumPy can do itself."""
+    """MXNet uses `distutils` only to compare NumPy's version, and a tuple of numbers does that."""
     version = ModuleType("distutils.version")
-    version.StrictVersion = np.lib.NumpyVersion
+    version.StrictVersion = version.LooseVersion = _version_numbers
     sys.modules.update({"distutils": ModuleType("distutils"), version.__name__: version})
+
+
+def _version_numbers(version: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", version))
