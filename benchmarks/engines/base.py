@@ -1,0 +1,23 @@
+"""What the runner needs from an engine."""
+
+from typing import ClassVar, Protocol
+
+import numpy as np
+
+from benchmarks.workload import Workload
+
+
+class Engine(Protocol):
+    """A runtime, set up for one workload.
+
+    An engine imports its library in `__init__`. That runs in the engine's own process, which therefore
+    holds no other runtime's thread pool.
+    """
+
+    reads_checkpoints: ClassVar[bool]  # If not, the workload must have an ONNX file.
+
+    def __init__(self, workload: Workload) -> None:
+        """Load, optimize and, for int8, quantize. This is not timed."""
+
+    def run(self) -> list[np.ndarray]:
+        """Answer the workload's feeds, from NumPy arrays in to NumPy arrays out. This is timed."""

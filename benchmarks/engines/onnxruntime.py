@@ -1,0 +1,58 @@
+"""ONNX Runtime's CPU provider, with every graph optimization."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.workload import Feeds, Workload
+
+
+class OnnxRuntimeEngine:
+    reads_checkpoints = False
+
+    def __init__(self, workload: Workload) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+        options.intra_op_num_threads = workload.threads
+        model = _quantize(workload) if workload.precision == "int8" else workload.onnx_file
+        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        self._feeds = workload.feeds
+
+    def run(self) -> list[np.ndarray]:
+        return self._session.run(None, self._feeds)
+
+
+def _quantize(workload: Workload) -> bytes:
+    """Return the serialized int8 model."""
+    from onnxruntime import quantization
+
+    with tempfile.TemporaryDirectory() as folder:
+        folded, quantized = Path(folder, "folded.onnx"), Path(folder, "quantized.onnx")
+        # Unless BatchNorm is folded first, it stays in float between the int8 convolutions.
+        quantization.quant_pre_process(workload.onnx_file, folded, skip_symbolic_shape=True)
+        quantization.quantize_static(
+            folded,
+            quantized,
+            _CalibrationReader(workload.calibration),
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=quantization.QuantType.QInt8,
+        )
+        return quantized.read_bytes()
+
+
+class _CalibrationReader:
+    """Batches, in the form that ONNX Runtime's calibrator pulls them."""
+
+    def __init__(self, batches: Iterable[Feeds]) -> None:
+        self._batches = iter(batches)
+
+    def get_next(self) -> Feeds | None:
+        return next(self._batches, None)

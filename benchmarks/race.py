@@ -1,0 +1,73 @@
+"""Race dnnlfuse against fused MXNet, ONNX Runtime and OpenVINO: `python -m benchmarks.race`."""
+
+import argparse
+import itertools
+import sys
+from pathlib import Path
+from typing import get_args
+
+from rich.console import Console
+
+from benchmarks import machine, runner
+from benchmarks.agreement import disagreements
+from benchmarks.engines import ENGINES
+from benchmarks.models import zoo_workload
+from benchmarks.report import Report, Row
+from benchmarks.workload import Precision
+from testkit import zoo
+
+DEFAULT_MODELS = ["resnet50_v1", "resnet18_v1", "mobilenetv2_1.0", zoo.MLP]
+DEFAULT_BATCHES = [1, 16]
+
+
+def main() -> int:
+    """Return 1 if float answers disagree, and otherwise 0."""
+    options = _parse_options()
+    engines = {name: ENGINES[name] for name in options.engines}
+    with_onnx = not all(engine.reads_checkpoints for engine in engines.values())
+
+    rows, failures = [], []
+    for model, batch in itertools.product(options.models, options.batches):
+        label = f"{model}, batch {batch}"
+        print(f"Racing {label}", file=sys.stderr)  # A plain line: a spinner would compete for the cores.
+        workload = zoo_workload(model, batch, options.precision, options.threads, with_onnx=with_onnx)
+        results = runner.race(engines, workload, options.rounds)
+        rows.append(Row(model, batch, {name: result.milliseconds for name, result in results.items()}))
+        if options.precision == "f32":
+            answers = {name: result.outputs for name, result in results.items()}
+            failures += [f"{label}: {disagreement}" for disagreement in disagreements(answers)]
+
+    report = Report(machine.cpu_name(), options.threads, options.precision, options.rounds, rows)
+    Console().print(report.to_table())
+    if options.json:
+        options.json.write_text(report.to_json() + "\n")
+    for failure in failures:
+        print(f"error: {failure}", file=sys.stderr)
+    return 1 if failures else 0
+
+
+def _parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.race",
+        description=__doc__,
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--models", nargs="+", default=DEFAULT_MODELS, help="names in Gluon's vision zoo, or mlp")
+    add("--batches", nargs="+", type=_positive, default=DEFAULT_BATCHES, help="batch sizes")
+    add("--engines", nargs="+", choices=ENGINES, default=list(ENGINES), help="who races")
+    add("--precision", choices=get_args(Precision), default="f32", help="int8 uses each one's own quantizer")
+    add("--rounds", type=_positive, default=runner.ROUNDS, help="turns for each engine")
+    add("--threads", type=_positive, default=machine.usable_cpus(), help="threads for each engine")
+    add("--json", type=Path, metavar="FILE", help="also write the results here")
+    return parser.parse_args()
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"expected a positive integer, not {text!r}")
+    return int(text)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

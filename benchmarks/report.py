@@ -1,0 +1,76 @@
+"""A race's results, as a table or as JSON."""
+
+import json
+from dataclasses import asdict, dataclass
+from statistics import geometric_mean
+
+from rich import box
+from rich.table import Table
+
+OURS = "dnnlfuse"
+
+
+@dataclass(frozen=True)
+class Row:
+    model: str
+    batch: int
+    milliseconds: dict[str, float]  # For each engine.
+
+    @property
+    def leads(self) -> dict[str, float]:
+        """A rival's time over ours, for each rival that ran. Above 1, we are faster."""
+        peers = {engine: time for engine, time in self.milliseconds.items() if engine != OURS}
+        if OURS not in self.milliseconds or not peers:
+            return {}
+        rivals = {"fastest peer": min(peers.values())}
+        if "mxnet" in peers:
+            rivals["mxnet"] = peers["mxnet"]
+        return {rival: time / self.milliseconds[OURS] for rival, time in rivals.items()}
+
+
+@dataclass(frozen=True)
+class Report:
+    """Rows that were all run by the same engines."""
+
+    cpu: str
+    threads: int
+    precision: str
+    rounds: int
+    rows: list[Row]
+
+    @property
+    def geometric_mean(self) -> dict[str, dict[str, float]]:
+        return {
+            "milliseconds": _geometric_means([row.milliseconds for row in self.rows]),
+            "leads": _geometric_means([row.leads for row in self.rows]),
+        }
+
+    def to_json(self) -> str:
+        rows = [asdict(row) | {"leads": row.leads} for row in self.rows]
+        return json.dumps(asdict(self) | {"rows": rows, "geometric_mean": self.geometric_mean}, indent=2)
+
+    def to_table(self) -> Table:
+        title = f"{self.cpu}, {self.threads} threads, {self.precision}: milliseconds a call"
+        table = Table(
+            title=title, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
+        )
+        table.add_column("model, batch", no_wrap=True)
+        for engine in self.rows[0].milliseconds:
+            table.add_column(engine, justify="right", no_wrap=True)
+        for rival in self.rows[0].leads:
+            table.add_column(f"lead over {rival}".replace(" ", "\n"), justify="right", no_wrap=True)
+        for row in self.rows:
+            table.add_row(f"{row.model}, {row.batch}", *_cells(row.milliseconds, row.leads))
+        table.add_section()
+        table.add_row("geometric mean", *_cells(**self.geometric_mean))
+        return table
+
+
+def _geometric_means(rows: list[dict[str, float]]) -> dict[str, float]:
+    return {column: geometric_mean(row[column] for row in rows) for column in rows[0]}
+
+
+def _cells(milliseconds: dict[str, float], leads: dict[str, float]) -> list[str]:
+    fastest = min(milliseconds.values())
+    times = [f"[bold]{time:.3f}" if time == fastest else f"{time:.3f}" for time in milliseconds.values()]
+    return times + [f"{lead:.2f}" for lead in leads.values()]

@@ -1,0 +1,69 @@
+"""Time engines fairly: each in its own process, taking turns so that all meet the same noise."""
+
+import multiprocessing
+import statistics
+import time
+from collections.abc import Mapping
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchmarks.engines.base import Engine
+from benchmarks.workload import Workload
+
+ROUNDS = 8
+ROUND_SECONDS = 0.3
+PAUSE_SECONDS = 0.25  # Long enough for the last engine's spinning threads to go to sleep.
+WARM_UP_CALLS = 3
+
+
+@dataclass(frozen=True)
+class Result:
+    outputs: list[np.ndarray]
+    round_medians_ms: list[float]
+
+    @property
+    def milliseconds(self) -> float:
+        """The best round's median: noise only ever adds time."""
+        return min(self.round_medians_ms)
+
+
+def race(engines: Mapping[str, type[Engine]], workload: Workload, rounds: int = ROUNDS) -> dict[str, Result]:
+    """Run `workload` on each engine, and return their answers and times."""
+    spawn = multiprocessing.get_context("spawn")  # A fork would inherit this process's libraries.
+    with ExitStack() as stack:
+        workers = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in engines}
+        results = {
+            name: Result(worker.submit(_start, engines[name], workload).result(), round_medians_ms=[])
+            for name, worker in workers.items()
+        }
+        for _ in range(rounds):
+            for name, worker in workers.items():
+                time.sleep(PAUSE_SECONDS)
+                results[name].round_medians_ms.append(worker.submit(_time_round).result())
+    return results
+
+
+# The rest runs in a worker process, which keeps its one engine from turn to turn.
+_engine: Engine
+
+
+def _start(engine_type: type[Engine], workload: Workload) -> list[np.ndarray]:
+    """Set the engine up, and return its answer once it is warm."""
+    global _engine
+    _engine = engine_type(workload)
+    for _ in range(WARM_UP_CALLS):
+        outputs = _engine.run()
+    return outputs
+
+
+def _time_round() -> float:
+    """Call the engine for one round, and return the median call in milliseconds."""
+    seconds = []
+    deadline = time.perf_counter() + ROUND_SECONDS
+    while (start := time.perf_counter()) < deadline:
+        _engine.run()
+        seconds.append(time.perf_counter() - start)
+    return 1000 * statistics.median(seconds)

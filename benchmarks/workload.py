@@ -1,0 +1,23 @@
+"""What every engine in a race is asked to do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+Feeds = dict[str, np.ndarray]
+Precision = Literal["f32", "int8"]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One model on one input. The model may come in either format, or in both."""
+
+    feeds: Feeds
+    threads: int
+    checkpoint: Path | None = None  # The prefix of an MXNet checkpoint of epoch 0.
+    onnx_file: Path | None = None
+    precision: Precision = "f32"
+    calibration: Sequence[Feeds] = ()  # Read for int8 only; shaped like `feeds`.
