@@ -1,5 +1,8 @@
 """The errors that dnnlfuse raises on purpose."""
 
+import difflib
+from collections.abc import Iterable
+
 
 class Error(Exception):
     """Base of every error that dnnlfuse raises on purpose."""
@@ -15,3 +18,9 @@ class UnsupportedError(Error):
 
 class InputError(Error, ValueError):
     """A feed or an argument is wrong."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing if no known name is close."""
+    close = difflib.get_close_matches(name, list(dict.fromkeys(known)), n=3)
+    return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""

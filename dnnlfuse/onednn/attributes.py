@@ -59,7 +59,7 @@ class _PostOps(Handle):
 
 
 class Attributes(Handle):
-    """`masks` maps `Arg.SCALES + argument` or `Arg.ZERO_POINTS + argument` to the axes that it varies along."""
+    """`masks` maps `Arg.SCALES + argument` or `Arg.ZERO_POINTS + argument` to its mask of axes."""
 
     kind = "primitive_attr"
 

@@ -62,7 +62,11 @@ def convolution(
 
 
 def inner_product(
-    source: Descriptor, weights: Descriptor, bias: Descriptor | None, result: Descriptor, attributes: Attributes
+    source: Descriptor,
+    weights: Descriptor,
+    bias: Descriptor | None,
+    result: Descriptor,
+    attributes: Attributes,
 ) -> Found:
     return _forward("inner_product", source, weights, bias, result, attributes)
 

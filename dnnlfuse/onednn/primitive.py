@@ -60,7 +60,8 @@ class Invocation:
 
     def __init__(self, primitive: Primitive, stream: Stream, memories: Mapping[int, Memory]) -> None:
         self._owners = primitive, stream, memories
-        table = (abi.Argument * len(memories))(*((kind, memory.address) for kind, memory in memories.items()))
+        entries = [abi.Argument(kind, memory.address) for kind, memory in memories.items()]
+        table = (abi.Argument * len(entries))(*entries)
         self.arguments = primitive._as_parameter_, stream._as_parameter_, len(memories), table
 
     def run(self) -> None:

@@ -1,0 +1,10 @@
+"""Fuse a trained network, and run it on oneDNN."""
+
+from dnnlfuse import sym
+from dnnlfuse.errors import Error, FormatError, InputError, UnsupportedError
+from dnnlfuse.loading import load
+from dnnlfuse.model import Model
+
+__version__ = "0.1.0"
+
+__all__ = ["Error", "FormatError", "InputError", "Model", "UnsupportedError", "load", "sym"]

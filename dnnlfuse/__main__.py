@@ -1,0 +1,5 @@
+import sys
+
+from dnnlfuse.cli import main
+
+sys.exit(main())

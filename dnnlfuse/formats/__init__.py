@@ -1,0 +1,1 @@
+"""File formats. They only translate: every spelling of an operator ends here."""

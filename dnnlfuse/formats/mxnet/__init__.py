@@ -1,0 +1,1 @@
+"""MXNet checkpoints: a symbol file, a parameter file, and their translation to a graph."""

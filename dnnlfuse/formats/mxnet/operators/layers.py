@@ -1,0 +1,143 @@
+"""Layers: convolution, fully connected, pooling, normalisation and softmax."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from dnnlfuse.formats.mxnet.attributes import Attributes
+from dnnlfuse.formats.mxnet.operators.registry import Translate, translates
+from dnnlfuse.graph import Builder, Value
+
+# Each layout, with the axes that put its channels second. Empty where they already are.
+_LAYOUTS = {
+    **dict.fromkeys(("NCW", "NCHW", "NCDHW"), ()),
+    "NWC": (0, 2, 1),
+    "NHWC": (0, 3, 1, 2),
+    "NDHWC": (0, 4, 1, 2, 3),
+}
+
+
+def in_layout(build: Builder, attrs: Attributes, layer: Callable[..., Value], *tensors: Value) -> Value:
+    """Apply a channels-first `layer` to tensors that are laid out as the node says."""
+    axes = attrs.choice("layout", _LAYOUTS, "NCHW")
+    if not axes:
+        return layer(*tensors)
+    result = layer(*(build("transpose", tensor, axes=axes) for tensor in tensors))
+    return build("transpose", result, axes=(0, *range(2, len(axes)), 1))
+
+
+def sliding(attrs: Attributes) -> dict[str, Any]:
+    return {
+        "strides": attrs.integers("stride", ()),
+        "pads": tuple((pad, pad) for pad in attrs.integers("pad", ())),
+    }
+
+
+def used_bias(attrs: Attributes, bias: Value | None, no_bias: bool = False) -> Value | None:
+    if attrs.flag("no_bias", no_bias):
+        return None
+    if bias is None:
+        raise ValueError("it has no bias input, yet no_bias is not set")
+    return bias
+
+
+@translates("Convolution Convolution_v1 _npx_convolution")
+def convolution(
+    build: Builder, attrs: Attributes, data: Value, weight: Value, bias: Value | None = None
+) -> Value:
+    declared = (attrs.integer("num_filter"), None, *attrs.integers("kernel"))
+    geometry = {
+        "groups": attrs.integer("num_group", 1),
+        "dilations": attrs.integers("dilate", ()),
+        **sliding(attrs),
+    }
+
+    def layer(data: Value, weight: Value) -> Value:
+        weight = build("checked", weight, role="weight", shape=declared)
+        return build("conv", data, weight, used_bias(attrs, bias), **geometry)
+
+    return in_layout(build, attrs, layer, data, weight)
+
+
+@translates("FullyConnected _npx_fully_connected")
+def fully_connected(
+    build: Builder, attrs: Attributes, data: Value, weight: Value, bias: Value | None = None
+) -> Value:
+    weight = build("checked", weight, role="weight", shape=(attrs.integer("num_hidden"), None))
+    bias = used_bias(attrs, bias)
+    if bias and bias.constant and bias.shape[1:] == (1,):  # As sparse training stores it.
+        bias = build("reshape", bias, shape=(-1,))
+    return build("fc", build("flatten", data) if attrs.flag("flatten", True) else data, weight, bias)
+
+
+@translates("Pooling Pooling_v1 _npx_pooling")
+def pooling(build: Builder, attrs: Attributes, data: Value) -> Value:
+    attrs.ignore("p_value", "count_include_pad", "output_size")
+    op = attrs.choice("pool_type", {"max": "max_pool", "avg": "avg_pool", "sum": "sum_pool"}, "max")
+    window: dict[str, Any] = {}
+    if attrs.flag("global_pool"):
+        attrs.ignore("kernel", "stride", "pad", "pooling_convention")
+    else:
+        round_up = attrs.choice("pooling_convention", {"valid": False, "full": True}, "valid")
+        window = {"kernel": attrs.integers("kernel"), "round_up": round_up, **sliding(attrs)}
+        if op == "avg_pool":
+            window["count_pads"] = attrs.flag("count_include_pad", True)
+    return in_layout(build, attrs, lambda data: build(op, data, **window), data)
+
+
+@translates("BatchNorm BatchNorm_v1 CuDNNBatchNorm _contrib_SyncBatchNorm _npx_batch_norm")
+def batch_norm(
+    build: Builder,
+    attrs: Attributes,
+    data: Value,
+    gamma: Value,
+    beta: Value,
+    moving_mean: Value,
+    moving_var: Value,
+) -> Value:
+    attrs.ignore("momentum", "use_global_stats", "output_mean_var", "ndev", "key")
+    attrs.ignore("min_calib_range", "max_calib_range")
+    scale = None if attrs.flag("fix_gamma", True) else gamma
+    axis, epsilon = attrs.integer("axis", 1), attrs.number("eps", 1e-3)
+    return build("batch_norm", data, scale, beta, moving_mean, moving_var, axis=axis, epsilon=epsilon)
+
+
+@translates("_contrib_BatchNormWithReLU _sg_onednn_batch_norm")
+def batch_norm_with_relu(
+    build: Builder,
+    attrs: Attributes,
+    data: Value,
+    gamma: Value,
+    beta: Value,
+    moving_mean: Value,
+    moving_var: Value,
+) -> Value:
+    return build("relu", batch_norm(build, attrs, data, gamma, beta, moving_mean, moving_var))
+
+
+@translates("Dropout _npx_dropout")
+def dropout(build: Builder, attrs: Attributes, data: Value) -> Value:
+    attrs.ignore("axes")
+    if attrs.number("p", 0.5) > 0 and attrs.text("mode", "training") != "training":
+        raise NotImplementedError("with mode='always' its result is random")
+    attrs.ignore("mode")
+    return build("identity", data)
+
+
+def _softmax(op: str, sign: int) -> Translate:
+    def translate(build: Builder, attrs: Attributes, data: Value) -> Value:
+        if attrs.flag("use_length"):
+            raise NotImplementedError("use_length is not supported")
+        if dtype := attrs.dtype("dtype", None):
+            data = build("cast", data, dtype=dtype)
+        if (divisor := sign * attrs.number("temperature", 1.0)) != 1:
+            data = build("div_scalar", data, scalar=divisor)
+        return build(op, data, axis=attrs.integer("axis", -1))
+
+    return translate
+
+
+translates("softmax _npx_softmax")(_softmax("softmax", 1))
+translates("softmin")(_softmax("softmax", -1))
+translates("log_softmax _npx_log_softmax")(_softmax("log_softmax", 1))

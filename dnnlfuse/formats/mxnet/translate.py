@@ -1,0 +1,120 @@
+"""From a symbol file and its parameters to a graph."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from dnnlfuse.errors import Error, FormatError, InputError, did_you_mean
+from dnnlfuse.formats.mxnet.attributes import Attributes
+from dnnlfuse.formats.mxnet.operators import TRANSLATORS
+from dnnlfuse.formats.mxnet.symbol_file import Entry, SymbolFile, SymbolNode
+from dnnlfuse.formats.translation import placeholder, refuse_placeholders
+from dnnlfuse.graph import Array, Builder, Graph, Input, Origin, Output, Value
+
+_WAY_OUT = (
+    "Cut the graph before such a node with outputs=[name of the node before it]; "
+    "that is also the way to drop a head that exists only for training."
+)
+
+
+def translate(symbol: SymbolFile, params: Mapping[str, Array], outputs: Sequence[str] | None = None) -> Graph:
+    """`outputs` names inner nodes to end at, instead of the file's heads."""
+    translation = _Translation(symbol, params)
+    heads = symbol.heads if outputs is None else [_find(symbol, name) for name in outputs]
+    results = translation.run(heads)
+    named = tuple(_output(symbol.nodes[node], results[node], index) for node, index in heads)
+    graph = Graph(tuple(translation.inputs), tuple(translation.build.nodes), named).pruned()
+    refuse_placeholders(graph, symbol.label, _WAY_OUT)
+    return graph.without_unread_inputs()
+
+
+class _Translation:
+    def __init__(self, symbol: SymbolFile, params: Mapping[str, Array]) -> None:
+        self.symbol, self.params = symbol, params
+        self.build = Builder()
+        self.inputs: list[Input] = []
+        self._variables: dict[str, Value] = {}
+
+    def run(self, heads: Sequence[Entry]) -> dict[int, Sequence[Value]]:
+        """The results of each node that `heads` depend on."""
+        wanted = _outputs_wanted(self.symbol, heads)
+        results: dict[int, Sequence[Value]] = {}
+        for index, node in enumerate(self.symbol.nodes):
+            try:
+                if node.is_variable:
+                    results[index] = [self._variable(node.name, node.attrs)] * max(1, wanted[index])
+                elif wanted[index]:
+                    inputs = [results[entry.node][entry.output] for entry in node.inputs]
+                    results[index] = self._operator(node, inputs, wanted[index])
+            except Error:
+                raise
+            except (ValueError, LookupError, ArithmeticError) as error:
+                raise FormatError(f"{self.symbol.label}: node {node.name!r} ({node.op}): {error}") from error
+        return results
+
+    def _variable(self, name: str, attrs: Mapping[str, str]) -> Value:
+        if name not in self._variables:
+            if name in self.params:
+                self._variables[name] = self.build.constant(self.params[name])
+            else:
+                self._variables[name] = Value()
+                dtype = np.dtype(Attributes(attrs).dtype("__dtype__", "float32"))
+                self.inputs.append(Input(name, self._variables[name], dtype))
+        return self._variables[name]
+
+    def _operator(self, node: SymbolNode, inputs: list[Value], wanted: int) -> Sequence[Value]:
+        self.build.origins = (Origin(node.name, node.op),)
+        if node.op.startswith("BatchNorm") and len(inputs) == 3:  # Before 0.9 the statistics were implied.
+            inputs += [self._variable(f"{node.name}_moving_{name}", {}) for name in ("mean", "var")]
+        attrs = Attributes(node.attrs, self.symbol.version, self.symbol.numpy_shapes)
+        try:
+            if node.op not in TRANSLATORS:
+                raise NotImplementedError("this operator is not supported")
+            results = TRANSLATORS[node.op](self.build, attrs, inputs)
+            if unknown := attrs.not_understood():
+                raise NotImplementedError(f"the attribute {unknown[0]!r} is not understood")
+        except NotImplementedError as refusal:
+            return placeholder(self.build, inputs, wanted, str(refusal))
+        if len(results) >= wanted:
+            return results
+        reason = f"only its first {len(results)} output(s) exist in inference"
+        return [*results, *placeholder(self.build, inputs, wanted - len(results), reason)]
+
+
+def _outputs_wanted(symbol: SymbolFile, heads: Sequence[Entry]) -> dict[int, int]:
+    """For each node, one more than its highest output that `heads` depend on."""
+    wanted: dict[int, int] = defaultdict(int)
+
+    def want(entries: Sequence[Entry]) -> None:
+        for node, output in entries:
+            wanted[node] = max(wanted[node], output + 1)
+
+    want(heads)
+    for index in reversed(range(len(symbol.nodes))):
+        if wanted[index]:
+            want(symbol.nodes[index].inputs)
+    return wanted
+
+
+def _output(node: SymbolNode, results: Sequence[Value], index: int) -> Output:
+    suffix = "" if node.is_variable else f"_output{index if len(results) > 1 else ''}"
+    return Output(node.name + suffix, results[index])
+
+
+def _find(symbol: SymbolFile, name: str) -> Entry:
+    """The output meant by `fc1`, or by MXNet's `fc1_output` and `split_output2`."""
+    stem, suffix, number = name.rpartition("_output")
+    readings = [(name, 0), *([(stem, int(number or 0))] if suffix and (number or "0").isdecimal() else [])]
+    for node_name, output in readings:
+        found = [Entry(index, output) for index, node in enumerate(symbol.nodes) if node.name == node_name]
+        if len(found) > 1:
+            raise InputError(
+                f"outputs: {len(found)} nodes of {symbol.label} are named {node_name!r}; rename one"
+            )
+        if found:
+            return found[0]
+    hint = did_you_mean(name, (node.name for node in symbol.nodes if not node.is_variable))
+    raise InputError(f"outputs: {symbol.label} has no node named {name!r}.{hint}")

@@ -1,0 +1,35 @@
+"""What both front ends do alike: put off refusals until it is known which nodes matter."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from dnnlfuse.errors import UnsupportedError
+from dnnlfuse.graph import Builder, Graph, Value
+
+_UNSUPPORTED = "unsupported"
+_NAMES_SHOWN = 3
+
+
+def placeholder(
+    build: Builder, inputs: Sequence[Value | None], outputs: int, reason: str
+) -> tuple[Value, ...]:
+    """Stands for a node that cannot be translated. It is harmless if no output depends on it."""
+    return build.record(_UNSUPPORTED, inputs, {"reason": reason}, [None] * outputs)
+
+
+def refuse_placeholders(graph: Graph, label: str, way_out: str) -> None:
+    """Raise one error that lists every node that is needed and could not be translated."""
+    names = defaultdict(list)
+    for node in graph.nodes:
+        if node.op == _UNSUPPORTED:
+            names[node.origins[0].op, node.attrs["reason"]].append(repr(node.name))
+    if names:
+        faults = "; ".join(f"{op} at {_some(nodes)}: {reason}" for (op, reason), nodes in names.items())
+        raise UnsupportedError(f"{label} cannot run: {faults}. {way_out}")
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return f"node {', '.join(names[:_NAMES_SHOWN])}{more}"

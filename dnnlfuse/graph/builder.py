@@ -1,0 +1,95 @@
+"""Adding nodes to a graph. Wherever types are known, they are inferred and constants are folded."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from dnnlfuse.errors import Error, InputError, UnsupportedError
+from dnnlfuse.graph.graph import Node, Origin, describe
+from dnnlfuse.graph.operators import OPERATORS, Composite, Operator
+from dnnlfuse.graph.values import Array, Constant, TensorType, Value
+
+
+class Builder:
+    """Collects nodes: `relu = build("relu", build("add", x, y))`."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.origins: tuple[Origin, ...] = ()
+        """Given to each node that is added."""
+
+    def __call__(self, op: str, /, *inputs: Value | None, **attrs: Any) -> Value:
+        return self.add(op, inputs, attrs)[0]
+
+    def constant(self, data: ArrayLike, dtype: DTypeLike | None = None) -> Value:
+        return Value.holding(Constant.of(np.asarray(data, dtype)))
+
+    def add(
+        self, op: str, inputs: Sequence[Value | None], attrs: Mapping[str, Any], outputs: int = 1
+    ) -> tuple[Value, ...]:
+        """Add a node with `outputs` results, or whatever it reduces to."""
+        if any(value is not None and value.known_type is None for value in inputs):
+            return self.record(op, inputs, attrs, [None] * outputs)
+        operator = OPERATORS[op]
+        with blaming(self.origins, inputs):
+            if isinstance(operator, Composite):
+                results = operator.expand(self, *inputs, **attrs)
+                return ((results,) if isinstance(results, Value) else tuple(results))[:outputs]
+            types = operator.output_types([value and value.type for value in inputs], attrs)[:outputs]
+            if operator.foldable and all(value is None or value.constant for value in inputs):
+                return fold(operator, inputs, attrs, types)
+        return self.record(op, inputs, attrs, types)
+
+    def record(
+        self,
+        op: str,
+        inputs: Sequence[Value | None],
+        attrs: Mapping[str, Any],
+        types: Sequence[TensorType | None],
+    ) -> tuple[Value, ...]:
+        """Add a node exactly as given."""
+        results = tuple(Value(type) for type in types)
+        self.nodes.append(Node(op, tuple(inputs), results, attrs, self.origins))
+        return results
+
+
+def fold(
+    operator: Operator, inputs: Sequence[Value | None], attrs: Mapping[str, Any], types: Sequence[TensorType]
+) -> tuple[Value, ...]:
+    """The results of an operator whose inputs are all constants."""
+    present = tuple(value is not None for value in inputs)
+    operands = [value.constant for value in inputs if value and value.constant]
+
+    def result(index: int) -> Value:
+        def compute(*arrays: Array) -> Array:
+            supply = iter(arrays)
+            return operator.run([next(supply) if given else None for given in present], attrs)[index]
+
+        how = (operator.name, present, repr(sorted(attrs.items())), index)
+        return Value.holding(Constant.derived(types[index], how, compute, *operands))
+
+    return tuple(result(index) for index in range(len(types)))
+
+
+@contextmanager
+def blaming(origins: Sequence[Origin], inputs: Sequence[Value | None]) -> Iterator[None]:
+    """Turn an operator's complaint into an error that names the user's node."""
+    try:
+        yield
+    except Error:
+        raise
+    except NotImplementedError as error:
+        raise UnsupportedError(
+            f"{describe(origins)}: {error}. Cut the graph before this node with outputs=."
+        ) from error
+    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+        given = ", ".join(str(value.type) for value in inputs if value)
+        raise InputError(
+            f"{describe(origins)} cannot take ({given}): {error}. "
+            "Check the shapes of the feeds, and that the weights belong to this graph."
+        ) from error

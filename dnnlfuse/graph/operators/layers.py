@@ -1,0 +1,102 @@
+"""Convolution, pooling and matrix products. Data is (batch, channels, *spatial)."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from dnnlfuse.graph.operators.registry import expect_shape, operator, widened
+from dnnlfuse.graph.values import Array, Shape, TensorType
+from dnnlfuse.graph.window import Window
+
+
+def conv_window(x: Shape, weight: Shape, *, groups: int = 1, **sliding: Any) -> Window:
+    return Window.over(x[2:], weight[2:], **sliding)
+
+
+def _conv_type(
+    x: TensorType, weight: TensorType, bias: TensorType | None = None, *, groups: int = 1, **sliding: Any
+) -> TensorType:
+    if x.rank != weight.rank or x.rank < 3:
+        raise ValueError(f"expected data of rank {weight.rank}, like its weight")
+    filters, channels = weight.shape[:2]
+    if groups < 1 or filters % groups:
+        raise ValueError(f"{filters} filters do not divide into {groups} groups")
+    if x.shape[1] != channels * groups:
+        raise ValueError(f"expected {channels * groups} input channels, got {x.shape[1]}")
+    expect_shape("bias", bias, [filters])
+    return x.with_shape([x.shape[0], filters, *conv_window(x.shape, weight.shape, **sliding).output])
+
+
+@operator(_conv_type)
+def conv(x: Array, weight: Array, bias: Array | None = None, *, groups: int = 1, **sliding: Any) -> Array:
+    """The weight is (filters, channels / groups, *kernel)."""
+    x, weight = widened(x), widened(weight)
+    window = conv_window(x.shape, weight.shape, **sliding)
+    batch, (filters, channels), positions = len(x), weight.shape[:2], math.prod(window.output)
+    total = np.zeros((batch, groups, filters // groups, positions), np.result_type(x, weight))
+    for tap, seen in window.taps(window.padded(x)):
+        matrices = np.ascontiguousarray(np.moveaxis(weight, (0, 1), (-2, -1))[tap]).reshape(
+            groups, filters // groups, channels
+        )
+        columns = seen.reshape(batch, groups, channels, positions)
+        total += matrices * columns if channels == 1 else matrices @ columns
+    result = total.reshape(batch, filters, *window.output)
+    return result if bias is None else result + bias.reshape(-1, *[1] * len(window.output))
+
+
+def _fc_type(x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
+    if weight.rank != 2 or not x.rank:
+        raise ValueError("expected a weight of rank 2, and data of rank 1 or more")
+    if x.shape[-1] != weight.shape[1]:
+        raise ValueError(f"expected {weight.shape[1]} input features, got {x.shape[-1]}")
+    expect_shape("bias", bias, weight.shape[:1])
+    return x.with_shape([*x.shape[:-1], weight.shape[0]])
+
+
+@operator(_fc_type)
+def fc(x: Array, weight: Array, bias: Array | None = None) -> Array:
+    """A fully connected layer on the last axis. The weight is (units, features)."""
+    product: Array = widened(x) @ widened(weight).T
+    return product if bias is None else product + bias
+
+
+def pool_window(x: Shape, *, kernel: Shape | None = None, count_pads: bool = False, **sliding: Any) -> Window:
+    return Window.over(x[2:], kernel, **sliding)
+
+
+def _pool_type(x: TensorType, **attrs: Any) -> TensorType:
+    return x.with_shape([*x.shape[:2], *pool_window(x.shape, **attrs).output])
+
+
+def _pooled(combine: np.ufunc, window: Window, padded: Array) -> Array:
+    if padded.shape[2:] == window.kernel:
+        return np.asarray(combine.reduce(padded, axis=tuple(range(2, padded.ndim)), keepdims=True))
+    return functools.reduce(combine, (seen for _, seen in window.taps(padded)))
+
+
+@operator(_pool_type)
+def max_pool(x: Array, **attrs: Any) -> Array:
+    window = pool_window(x.shape, **attrs)
+    lowest = np.finfo(x.dtype).min if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+    return _pooled(np.maximum, window, window.padded(x, lowest))
+
+
+@operator(_pool_type)
+def sum_pool(x: Array, **attrs: Any) -> Array:
+    window = pool_window(x.shape, **attrs)
+    return _pooled(np.add, window, window.padded(widened(x)))
+
+
+@operator(_pool_type)
+def avg_pool(x: Array, *, count_pads: bool = False, **attrs: Any) -> Array:
+    """The overhang of a rounded-up window never counts towards the divisor."""
+    window = pool_window(x.shape, **attrs)
+    counted = window.padded(np.ones((1, 1, *x.shape[2:]), np.float32))
+    if count_pads:
+        ends = (size - extra for size, extra in zip(counted.shape[2:], window.overhang, strict=True))
+        counted[0, 0][tuple(map(slice, ends))] = 1
+    return np.asarray(sum_pool(x, **attrs) / _pooled(np.add, window, counted))

@@ -1,0 +1,109 @@
+"""How an operator is declared.
+
+Tensors are positional and attributes are keywords, alike in an operator's type rule and its reference.
+Either raises ValueError for operands that do not fit, or NotImplementedError for a valid form that we
+lack; the builder adds the node's name.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dnnlfuse.graph.values import Array, TensorType, Value
+
+Infer = Callable[..., TensorType | Sequence[TensorType]]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    infer: Infer
+    reference: Callable[..., Any]
+    foldable: bool = True
+    makes_views: bool = False
+
+    def output_types(
+        self, inputs: Sequence[TensorType | None], attrs: Mapping[str, Any]
+    ) -> tuple[TensorType, ...]:
+        types = self.infer(*inputs, **attrs)
+        return (types,) if isinstance(types, TensorType) else tuple(types)
+
+    def run(self, inputs: Sequence[Array | None], attrs: Mapping[str, Any]) -> Sequence[Array]:
+        """The results may be views of the inputs, and may be wider than their inferred types."""
+        results = self.reference(*inputs, **attrs)
+        return results if isinstance(results, tuple | list) else (results,)
+
+
+@dataclass(frozen=True)
+class Composite:
+    """An operator that is spelled out in others as soon as its inputs' types are known."""
+
+    name: str
+    expand: Callable[..., Value | Sequence[Value]]
+    """Takes a builder, then the input values."""
+
+
+OPERATORS: dict[str, Operator | Composite] = {}
+
+
+def register(entry: Operator | Composite) -> None:
+    assert entry.name not in OPERATORS, f"{entry.name} is declared twice"
+    OPERATORS[entry.name] = entry
+
+
+def primitive(op: str) -> Operator:
+    """The operator of a node in a typed graph."""
+    found = OPERATORS[op]
+    assert isinstance(found, Operator), f"{op} should have been spelled out"
+    return found
+
+
+def operator(infer: Infer, *, foldable: bool = True) -> Callable[[_Function], _Function]:
+    """Declare the decorated NumPy function as the operator of the same name."""
+
+    def declare(reference: _Function) -> _Function:
+        register(Operator(reference.__name__.rstrip("_"), infer, reference, foldable))
+        return reference
+
+    return declare
+
+
+def view_operator(reference: _Function) -> _Function:
+    """Declare a function that only makes views. Running it on a stand-in without memory gives its types."""
+
+    def infer(x: TensorType, **attrs: Any) -> list[TensorType]:
+        views = reference(np.broadcast_to(np.zeros((), x.dtype), x.shape), **attrs)
+        return [TensorType.of(view) for view in (views if isinstance(views, list) else [views])]
+
+    register(Operator(reference.__name__.rstrip("_"), infer, reference, makes_views=True))
+    return reference
+
+
+def composite(expand: _Function) -> _Function:
+    register(Composite(expand.__name__.rstrip("_"), expand))
+    return expand
+
+
+def like_first(x: TensorType, *_: TensorType | None, **__: Any) -> TensorType:
+    return x
+
+
+def positive_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ValueError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def expect_shape(role: str, found: TensorType | None, shape: Sequence[int]) -> None:
+    if found is not None and found.shape != tuple(shape):
+        raise ValueError(f"its {role} has shape {found.shape}, expected {tuple(shape)}")
+
+
+def widened(x: Array) -> Array:
+    """float16 as float32: it is too coarse to accumulate in, and NumPy emulates it slowly."""
+    return x.astype(np.float32) if x.dtype == np.float16 else x

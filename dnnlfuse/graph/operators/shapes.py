@@ -1,0 +1,121 @@
+"""Operators that move elements without computing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dnnlfuse.graph.operators.registry import composite, like_first, operator, positive_axis, view_operator
+from dnnlfuse.graph.values import Array, Shape, TensorType, Value
+
+if TYPE_CHECKING:
+    from dnnlfuse.graph.builder import Builder
+
+
+@operator(like_first)
+def identity(x: Array) -> Array:
+    return x
+
+
+def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
+    known = math.prod(size for size in shape if size != -1)
+    sizes = [x.size // known if size == -1 and known else size for size in shape]
+    if list(shape).count(-1) > 1 or min(sizes, default=0) < 0 or math.prod(sizes) != x.size:
+        raise ValueError(f"{x.size} elements do not fill the shape {tuple(shape)}")
+    return x.with_shape(sizes)
+
+
+@operator(_reshape_type)
+def reshape(x: Array, *, shape: Shape) -> Array:
+    """One size may be -1."""
+    return x.reshape(shape)
+
+
+@composite
+def flatten(build: Builder, x: Value, *, axis: int = 1) -> Value:
+    """A matrix whose columns run over the axes from `axis` on."""
+    if not -x.rank <= axis <= x.rank:
+        raise ValueError(f"axis {axis} is out of range for rank {x.rank}")
+    shape = (math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+    return x if shape == x.shape else build("reshape", x, shape=shape)
+
+
+@composite
+def reshape_like(build: Builder, x: Value, model: Value) -> Value:
+    return x if x.shape == model.shape else build("reshape", x, shape=model.shape)
+
+
+@composite
+def reshape_by_rules(
+    build: Builder, x: Value, *, rules: Sequence[Sequence[int | str]], reverse: bool = False
+) -> Value:
+    """Each rule gives the next output sizes, using up the input's sizes from the left (or the right).
+
+    ("size", n) uses one and gives n, which may be -1. ("copy",) and ("rest",) keep one or all. ("drop",)
+    removes a size of 1. ("merge",) multiplies two. ("split", a, b) divides one; a or b may be -1.
+    """
+    step = -1 if reverse else 1
+    unused, sizes = list(x.shape[::step]), []
+
+    def take() -> int:
+        if not unused:
+            raise ValueError("its target shape refers to more axes than the data has")
+        return unused.pop(0)
+
+    for rule in rules:
+        match rule:
+            case ["size", int(size)]:
+                del unused[:1]
+                sizes.append(size)
+            case ["copy"]:
+                sizes.append(take())
+            case ["rest"]:
+                sizes += [take() for _ in list(unused)]
+            case ["drop"]:
+                if take() != 1:
+                    raise ValueError("its target shape drops an axis whose size is not 1")
+            case ["merge"]:
+                sizes.append(take() * take())
+            case ["split", int(outer), int(inner)]:
+                sizes += _reshape_type(TensorType((take(),)), shape=(outer, inner)).shape
+            case _:
+                raise ValueError(f"{rule} is not a reshape rule")
+    return build("reshape", x, shape=tuple(sizes[::step]))
+
+
+@view_operator
+def transpose(x: Array, *, axes: Shape | None = None) -> Array:
+    """By default the axes are reversed."""
+    return x.transpose(axes)
+
+
+def _concat_type(*parts: TensorType, axis: int) -> TensorType:
+    first = parts[0]
+    axis = positive_axis(axis, first.rank)
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    if any(
+        (part.rank, part.shape[:axis], part.shape[axis + 1 :]) != (first.rank, before, after)
+        for part in parts
+    ):
+        raise ValueError(f"the shapes may differ along axis {axis} only")
+    shape = (*before, sum(part.shape[axis] for part in parts), *after)
+    return TensorType(shape, np.result_type(*{part.dtype for part in parts}))
+
+
+@operator(_concat_type)
+def concat(*parts: Array, axis: int) -> Array:
+    return np.concatenate(parts, axis)
+
+
+@composite
+def checked(build: Builder, x: Value, *, role: str, shape: Sequence[int | None]) -> Value:
+    """`x`, provided that it has the shape that the file declares for it. None matches any size."""
+    if x.rank != len(shape) or any(
+        want not in (None, size) for want, size in zip(shape, x.shape, strict=True)
+    ):
+        declared = ", ".join("?" if size is None else str(size) for size in shape)
+        raise ValueError(f"its {role} has shape {x.shape}, expected ({declared})")
+    return x

@@ -1,0 +1,28 @@
+"""Fixing a graph's input types, which settles every other type and folds all shape arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dnnlfuse.graph.builder import Builder
+from dnnlfuse.graph.graph import Graph, Output
+from dnnlfuse.graph.values import TensorType, Value
+
+
+def specialize(graph: Graph, types: Sequence[TensorType]) -> Graph:
+    """The graph for inputs of just these types. It holds no composite operator."""
+    build = Builder()
+    typed = {item.value: Value(type) for item, type in zip(graph.inputs, types, strict=True)}
+    for node in graph.nodes:
+        build.origins = node.origins
+        inputs = [value and typed.get(value, value) for value in node.inputs]
+        typed.update(
+            zip(node.outputs, build.add(node.op, inputs, node.attrs, len(node.outputs)), strict=True)
+        )
+    return replace(
+        graph,
+        inputs=tuple(replace(item, value=typed[item.value]) for item in graph.inputs),
+        nodes=tuple(build.nodes),
+        outputs=tuple(Output(name, typed.get(value, value)) for name, value in graph.outputs),
+    ).pruned()

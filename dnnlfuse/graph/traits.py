@@ -1,0 +1,42 @@
+"""What passes, selectors and kernels need to know about kinds of node."""
+
+from __future__ import annotations
+
+from dnnlfuse.graph.eltwise import ELTWISE
+from dnnlfuse.graph.graph import Node
+from dnnlfuse.graph.operators.arithmetic import BINARY
+from dnnlfuse.graph.values import Shape
+
+# Layers that take (data, weight, bias), with the axis of the result along which the bias lies.
+CHANNEL_AXES = {"conv": 1, "fc": -1}
+
+
+def link_kind(node: Node) -> str | None:
+    """How a node would join the chain before it, or None if it never could."""
+    if node.op in ELTWISE or node.op == "prelu":
+        return "eltwise"
+    if node.op in BINARY:
+        return "binary"
+    return node.op if node.op == "batch_norm" else None
+
+
+def channel_axis(layer: Node) -> int:
+    return CHANNEL_AXES[layer.op] % layer.output.rank
+
+
+def aligned(shape: Shape, rank: int) -> Shape:
+    """A shape with the leading ones that broadcasting gives it."""
+    return (1,) * (rank - len(shape)) + shape
+
+
+def lies_along(operand: Shape, result: Shape, axis: int) -> bool:
+    """Whether `operand` broadcasts to `result` while varying along `axis` at most."""
+    return len(operand) <= len(result) and all(
+        size == 1 or (index == axis and size == result[axis])
+        for index, size in enumerate(aligned(operand, len(result)))
+    )
+
+
+def is_depthwise(node: Node) -> bool:
+    """Whether this is a convolution with one input and one output channel in each of several groups."""
+    return node.op == "conv" and node.operands[1].shape[:2] == (node.attrs.get("groups", 1), 1) != (1, 1)

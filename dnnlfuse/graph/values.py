@@ -1,0 +1,131 @@
+"""Values, their types, and the constants that some of them hold."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+FLOAT32 = np.dtype(np.float32)
+
+# A constant of up to this many elements is computed at once and is known by its content.
+_SMALL = 16384
+# A longer recipe is computed at once, which bounds recursion and repeated work.
+_LONGEST_RECIPE = 6
+
+
+@dataclass(frozen=True)
+class TensorType:
+    shape: Shape
+    dtype: np.dtype[Any] = FLOAT32
+
+    @classmethod
+    def of(cls, array: Array) -> TensorType:
+        return cls(array.shape, array.dtype)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def with_shape(self, shape: Sequence[int]) -> TensorType:
+        return TensorType(tuple(int(size) for size in shape), self.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+class Constant:
+    """An array that never changes.
+
+    A large derived constant, such as a weight with its BatchNorm folded in, is only a recipe. Equal
+    recipes have equal keys, so every plan finds the one packed copy and no unpacked copy is kept.
+    """
+
+    def __init__(self, type: TensorType, compute: Callable[[], Array], recipe: Hashable, depth: int) -> None:
+        self.type = type
+        self._compute, self._recipe, self._depth = compute, recipe, depth
+
+    @classmethod
+    def of(cls, data: ArrayLike) -> Constant:
+        """Holds `data` itself, which nobody may change afterwards."""
+        array = np.asarray(data).view()
+        array.flags.writeable = False
+        return cls(TensorType.of(array), lambda: array, object(), depth=0)
+
+    @classmethod
+    def derived(
+        cls, type: TensorType, how: Hashable, compute: Callable[..., Array], *operands: Constant
+    ) -> Constant:
+        """`compute` of the operands' arrays. `how` must tell it from every other computation on them."""
+
+        def evaluate() -> Array:
+            with np.errstate(all="ignore"):
+                return np.asarray(compute(*(operand.array() for operand in operands)), type.dtype)
+
+        if type.size <= _SMALL:
+            return cls.of(evaluate())
+        recipe = (how, type, *(operand.key for operand in operands))
+        depth = 1 + max((operand._depth for operand in operands), default=0)
+        return cls(type, evaluate, recipe, depth) if depth <= _LONGEST_RECIPE else cls.of(evaluate())
+
+    def array(self) -> Array:
+        return self._compute()
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Constants with equal keys hold equal arrays."""
+        return (self.type, self.array().tobytes()) if self.type.size <= _SMALL else self._recipe
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Value:
+    """The result of one node, an input or a constant. Its type is known once the inputs' types are."""
+
+    known_type: TensorType | None = None
+    constant: Constant | None = None
+
+    @classmethod
+    def holding(cls, constant: Constant) -> Value:
+        return cls(constant.type, constant)
+
+    @property
+    def type(self) -> TensorType:
+        assert self.known_type is not None, "the graph has not been given input types"
+        return self.known_type
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return self.type.rank
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.type.dtype
+
+    def array(self) -> Array:
+        assert self.constant is not None, "only a constant has an array"
+        return self.constant.array()
+
+    def scalar(self) -> float | None:
+        """The number, if this is a constant with one element."""
+        return float(self.array().item()) if self.constant and self.type.size == 1 else None

@@ -1,0 +1,82 @@
+"""The sliding window of a convolution or a pooling, resolved for one input size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from dnnlfuse.graph.values import Array, Shape
+
+Pads = Sequence[Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Window:
+    kernel: Shape
+    strides: Shape
+    dilations: Shape
+    before: Shape
+    after: Shape
+    overhang: Shape
+    """How far the last window reaches beyond the padding, where sizes are rounded up."""
+    output: Shape
+
+    @classmethod
+    def over(
+        cls,
+        size: Shape,
+        kernel: Sequence[int] | None,
+        strides: Sequence[int] = (),
+        dilations: Sequence[int] = (),
+        pads: Pads = (),
+        round_up: bool = False,
+    ) -> Window:
+        """Empty attributes mean the defaults, and no kernel means the whole input."""
+        rank = len(size)
+        kernel = size if kernel is None else tuple(kernel)
+        strides, dilations = tuple(strides) or (1,) * rank, tuple(dilations) or (1,) * rank
+        pads = pads or ((0, 0),) * rank
+        if not rank or {len(kernel), len(strides), len(dilations), len(pads)} != {rank}:
+            raise ValueError(f"a window of {kernel} expects data of rank {len(kernel) + 2}")
+        before, after = tuple(pad[0] for pad in pads), tuple(pad[1] for pad in pads)
+        if min(*kernel, *strides, *dilations) < 1 or min(*before, *after) < 0:
+            raise ValueError("kernel, stride and dilation must be positive, and padding not negative")
+        output, overhang = [], []
+        for axis, stride in enumerate(strides):
+            extent = (kernel[axis] - 1) * dilations[axis] + 1
+            slack = size[axis] + before[axis] + after[axis] - extent
+            if slack < 0:
+                raise ValueError(f"its window spans {extent}, more than the padded input's {slack + extent}")
+            overhang.append(-slack % stride if round_up else 0)
+            output.append((slack + overhang[-1]) // stride + 1)
+        return cls(kernel, strides, dilations, before, after, tuple(overhang), tuple(output))
+
+    @property
+    def reach(self) -> Shape:
+        """The padding after the data, with the overhang."""
+        return tuple(pad + extra for pad, extra in zip(self.after, self.overhang, strict=True))
+
+    @property
+    def is_padded(self) -> bool:
+        return any(self.before) or any(self.after)
+
+    @property
+    def can_miss_data(self) -> bool:
+        """Whether the padding is so wide that a window could lie wholly inside it."""
+        return any(
+            max(pads) >= size for size, *pads in zip(self.kernel, self.before, self.reach, strict=True)
+        )
+
+    def padded(self, x: Array, fill: float = 0) -> Array:
+        widths = [(0, 0), (0, 0), *zip(self.before, self.reach, strict=True)]
+        return np.pad(x, widths, constant_values=fill) if self.is_padded or any(self.overhang) else x
+
+    def taps(self, padded: Array) -> Iterator[tuple[Shape, Array]]:
+        """Each position in the kernel, with what it sees at every output position."""
+        for tap in product(*map(range, self.kernel)):
+            axes = zip(tap, self.dilations, self.strides, self.output, strict=True)
+            seen = (slice(at * gap, at * gap + (count - 1) * step + 1, step) for at, gap, step, count in axes)
+            yield tap, padded[(slice(None), slice(None), *seen)]

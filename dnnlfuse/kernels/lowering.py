@@ -1,0 +1,80 @@
+"""Finding the fastest way to run each chain."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from dnnlfuse.graph import Node
+from dnnlfuse.graph.eltwise import ELTWISE
+from dnnlfuse.graph.operators.arithmetic import BINARY
+from dnnlfuse.kernels import convolution, elementwise, movement, normalization, pooling, products
+from dnnlfuse.kernels.proposal import Proposal
+from dnnlfuse.kernels.reference import add_reference
+from dnnlfuse.kernels.workspace import Workspace
+from dnnlfuse.selectors import Chain, Refusal, Support
+
+Kernel = Callable[[Workspace, Chain], Iterator[Proposal]]
+
+KERNELS: dict[str, Kernel] = {
+    "conv": convolution.convolution,
+    "fc": products.fully_connected,
+    "max_pool": pooling.pooling,
+    "avg_pool": pooling.pooling,
+    "batch_norm": normalization.batch_norm,
+    "softmax": normalization.softmax,
+    "log_softmax": normalization.softmax,
+    "concat": movement.concat,
+    "prelu": elementwise.prelu,
+    **dict.fromkeys(ELTWISE, elementwise.eltwise),
+    **dict.fromkeys(BINARY, elementwise.binary),
+}
+
+
+def lower(space: Workspace, support: Support, chain: Chain) -> list[Refusal]:
+    """Add the chain's steps. Links that only a `ref` kernel would carry are split off, and reported."""
+    kept, refusals = chain, []
+    while not _add_primitive(space, support, kept):
+        if not kept.links:
+            refusals += _add_without_onednn(space, support, kept)
+            break
+        kept = kept.without_last()
+    for node in kept.nodes:
+        space.finish(node)
+    if rest := chain.links[len(kept.links) :]:
+        refusals.append(Refusal(rest[0], f"oneDNN has no fast {chain.head.op} kernel that carries it"))
+        for part in _regrouped(support, rest):
+            refusals += lower(space, support, part)
+    return refusals
+
+
+def _add_primitive(space: Workspace, support: Support, chain: Chain) -> bool:
+    if chain.head.op in KERNELS and support.on_onednn(chain.head):
+        for proposal in KERNELS[chain.head.op](space, chain):
+            if proposal.implementation and not proposal.implementation.is_reference:
+                space.accept(proposal, chain.nodes)
+                return True
+    return False
+
+
+def _add_without_onednn(space: Workspace, support: Support, chain: Chain) -> list[Refusal]:
+    node = chain.head
+    if movement.is_view(node):
+        movement.add_view(space, node)
+        return []
+    add_reference(space, node)
+    if node.op not in KERNELS:
+        return []
+    objection = (
+        support.on_onednn(node).objection or "oneDNN has no fast kernel for these shapes and attributes"
+    )
+    return [Refusal(node, f"{objection}, so it runs in NumPy")]
+
+
+def _regrouped(support: Support, nodes: tuple[Node, ...]) -> list[Chain]:
+    chains = [Chain(nodes[0])]
+    for node in nodes[1:]:
+        if support.leads_chain(chains[-1].head) and support.can_absorb(chains[-1], node):
+            chains[-1] = chains[-1].followed_by(node)
+        else:
+            chains.append(Chain(node))
+    return chains

@@ -1,0 +1,74 @@
+"""Moving data: views, which cost nothing, and concatenation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from dnnlfuse.graph import Node
+from dnnlfuse.graph.operators import primitive
+from dnnlfuse.kernels.layout import Layout
+from dnnlfuse.kernels.proposal import Proposal, Read
+from dnnlfuse.kernels.steps import Step, Tensor, precision_of
+from dnnlfuse.kernels.workspace import Workspace
+from dnnlfuse.onednn import operations
+from dnnlfuse.onednn.abi import Arg
+from dnnlfuse.selectors import Chain
+
+
+def is_view(node: Node) -> bool:
+    return node.op in ("identity", "reshape") or primitive(node.op).makes_views
+
+
+def add_view(space: Workspace, node: Node) -> None:
+    x = node.operands[0]
+    if node.op == "identity":
+        views = [space.tensor(x)]
+    elif node.op == "reshape":
+        views = [_reshaped(space, node)]
+    else:
+        views = _strided_views(space.read_strided(x), node)
+    for value, view in zip(node.outputs, views, strict=False):
+        space.place(value, view)
+    space.steps.append(Step(node.op, "view", "view", precision_of(views[0].layout.dtype), node.origins))
+
+
+def _reshaped(space: Workspace, node: Node) -> Tensor:
+    x = node.operands[0]
+    if layout := space.layout_of(x).reshaped(node.output.shape):
+        return replace(space.tensor(x), layout=layout)
+    return replace(space.read(x, Layout.plain(x.type)), layout=Layout.plain(node.output.type))
+
+
+def _strided_views(tensor: Tensor, node: Node) -> list[Tensor]:
+    """Let the reference take its views of a stand-in that is never read, and copy their strides."""
+    layout = tensor.layout
+    stand_in = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), layout.shape, layout.strides)
+    return [
+        replace(
+            tensor,
+            layout=Layout(view.shape, layout.dtype, view.strides),
+            offset=tensor.offset + (view.ctypes.data - stand_in.ctypes.data) * layout.dtype.itemsize,
+        )
+        for view in primitive(node.op).run([stand_in], node.attrs)
+    ]
+
+
+def concat(space: Workspace, chain: Chain) -> Iterator[Proposal]:
+    node = chain.head
+    largest = max(node.operands, key=lambda part: (part.constant is None, part.type.size))
+    for style in (
+        space.dense_layout_of(largest),
+        Layout.channels_last(largest.type),
+        Layout.plain(largest.type),
+    ):
+        parts, result = (
+            [Read(part, style.like(part.type)) for part in node.operands],
+            style.like(node.output.type),
+        )
+        if all(part.layout.block == result.block for part in parts):
+            descriptors = [part.layout.descriptor for part in parts]
+            found = operations.concat(descriptors, result.descriptor, node.attrs["axis"] % node.output.rank)
+            yield Proposal(found, dict(enumerate(parts, Arg.MULTIPLE_SRC)), result)

@@ -1,0 +1,48 @@
+"""Batch norm on its own, and softmax."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from dnnlfuse.kernels.elementwise import dense_layouts
+from dnnlfuse.kernels.layout import Layout
+from dnnlfuse.kernels.proposal import Proposal, Read
+from dnnlfuse.kernels.workspace import Workspace
+from dnnlfuse.onednn import operations
+from dnnlfuse.onednn.abi import Arg
+from dnnlfuse.selectors import Chain
+
+
+def batch_norm(space: Workspace, chain: Chain) -> Iterator[Proposal]:
+    node = chain.head
+    x, gamma, (beta, mean, variance) = node.operands[0], node.optional(1), node.operands[-3:]
+    axis = node.attrs["axis"] % x.rank
+    statistics: dict[int, Read] = {
+        Arg.SCALE: Read.plain(gamma) if gamma else Read.numbers(np.ones(beta.shape)),
+        Arg.SHIFT: Read.plain(beta),
+        Arg.MEAN: Read.plain(mean),
+        Arg.VARIANCE: Read.plain(variance),
+    }
+    # oneDNN normalises axis 1, so any other is brought there by merging its neighbours.
+    merged = [math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]), 1]
+    views = [(layout, layout) for layout in dense_layouts(space, x) if axis == 1]
+    for layout, seen in [*views, (Layout.plain(x.type), Layout.plain(x.type.with_shape(merged)))]:
+        found = operations.batch_normalization(
+            seen.descriptor, node.attrs["epsilon"], with_relu=bool(chain.links)
+        )
+        names = tuple(link.op for link in chain.links)
+        yield Proposal(found, {Arg.SRC: Read(x, layout), **statistics}, layout, names)
+
+
+def softmax(space: Workspace, chain: Chain) -> Iterator[Proposal]:
+    x = chain.head.operands[0]
+    axis = chain.head.attrs["axis"] % x.rank
+    algorithm = "softmax_log" if chain.head.op == "log_softmax" else "softmax_accurate"
+    axis_innermost = Layout.plain(x.type, sorted(range(x.rank), key=lambda index: index == axis))
+    for layout in (space.dense_layout_of(x), axis_innermost):
+        yield Proposal(
+            operations.softmax(algorithm, layout.descriptor, axis), {Arg.SRC: Read(x, layout)}, layout
+        )

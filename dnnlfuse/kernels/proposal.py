@@ -1,0 +1,47 @@
+"""What a kernel offers for a chain. Making a proposal changes nothing; the plan takes the first fast one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from dnnlfuse.graph import Constant, Value
+from dnnlfuse.kernels.layout import Layout
+from dnnlfuse.onednn.primitive import Implementation
+
+
+class Read(NamedTuple):
+    """A value in this layout. The primitive may see that memory under another shape."""
+
+    value: Value
+    layout: Layout
+
+    @classmethod
+    def plain(cls, value: Value) -> Read:
+        return cls(value, Layout.plain(value.type))
+
+    @classmethod
+    def numbers(cls, data: ArrayLike, dtype: DTypeLike = np.float32) -> Read:
+        return cls.plain(Value.holding(Constant.of(np.asarray(data, dtype))))
+
+
+class Pack(NamedTuple):
+    """Weights, in whichever layout the primitive chose."""
+
+    value: Value
+    plain: Layout
+    """The value's C-ordered elements, in the primitive's axes."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    implementation: Implementation | None
+    sources: Mapping[int, Read | Pack]
+    result: Layout
+    post_ops: tuple[str, ...] = ()
+    addend: Value | None = None
+    """What the result's memory must hold beforehand, for a sum post-op."""

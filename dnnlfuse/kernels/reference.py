@@ -1,0 +1,39 @@
+"""Running a node on its NumPy reference."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dnnlfuse.graph import Array, Node
+from dnnlfuse.graph.builder import blaming
+from dnnlfuse.graph.operators import primitive
+from dnnlfuse.kernels.layout import Layout
+from dnnlfuse.kernels.steps import NumpyCall, Step, Tensor, precision_of
+from dnnlfuse.kernels.workspace import Workspace
+
+
+def evaluate(node: Node, inputs: Sequence[Array | None]) -> Sequence[Array]:
+    """The results may be views of the inputs, and wider than the node's types."""
+    with blaming(node.origins, node.inputs), np.errstate(all="ignore"):
+        return primitive(node.op).run(inputs, node.attrs)[: len(node.outputs)]
+
+
+def reference_step(node: Node) -> Step:
+    return Step(node.op, "numpy", "numpy", precision_of(node.output.dtype), node.origins)
+
+
+def add_reference(space: Workspace, node: Node) -> None:
+    inputs = [value and space.read_strided(value) for value in node.inputs]
+    outputs = [Tensor.fresh(Layout.plain(value.type)) for value in node.outputs]
+
+    def run(*arrays: Array) -> None:
+        count = len(node.inputs)
+        for target, result in zip(arrays[count:], evaluate(node, arrays[:count]), strict=True):
+            np.copyto(target, result, casting="unsafe")
+
+    space.steps.append(replace(reference_step(node), call=NumpyCall(run, (*inputs, *outputs))))
+    for value, tensor in zip(node.outputs, outputs, strict=True):
+        space.place(value, tensor)

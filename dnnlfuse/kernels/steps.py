@@ -1,0 +1,89 @@
+"""What a plan is made of: buffers, tensors inside them, and the steps that read and write those."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, final
+
+import numpy as np
+
+from dnnlfuse.graph import Array, Origin
+from dnnlfuse.kernels.layout import Layout
+from dnnlfuse.onednn.memory import Descriptor
+from dnnlfuse.onednn.primitive import Primitive
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    size: int
+    """In bytes."""
+    constant: Array | None = None
+    """The bytes, if they never change."""
+    is_feed: bool = False
+
+    @property
+    def is_writable(self) -> bool:
+        return self.constant is None and not self.is_feed
+
+
+@final
+@dataclass(frozen=True)
+class Tensor:
+    buffer: Buffer
+    layout: Layout
+    offset: int = 0
+    """In bytes."""
+
+    @classmethod
+    def fresh(cls, layout: Layout) -> Tensor:
+        return cls(Buffer(layout.type.nbytes), layout)
+
+    def operand(self, descriptor: Descriptor | None = None) -> Operand:
+        return Operand(self.buffer, self.offset, descriptor or self.layout.descriptor)
+
+
+class Operand(NamedTuple):
+    """Memory as a primitive takes it."""
+
+    buffer: Buffer
+    offset: int
+    descriptor: Descriptor
+
+
+@dataclass(frozen=True)
+class PrimitiveCall:
+    primitive: Primitive
+    operands: Mapping[int, Operand]
+
+    def buffers(self) -> Iterable[Buffer]:
+        return (operand.buffer for operand in self.operands.values())
+
+
+@dataclass(frozen=True)
+class NumpyCall:
+    function: Callable[..., None]
+    """Takes an array for each tensor, and writes its results into the last of them."""
+    tensors: tuple[Tensor | None, ...]
+
+    def buffers(self) -> Iterable[Buffer]:
+        return (tensor.buffer for tensor in self.tensors if tensor)
+
+
+@dataclass(frozen=True)
+class Step:
+    op: str
+    engine: str
+    impl: str
+    precision: str
+    origins: tuple[Origin, ...] = ()
+    post_ops: tuple[str, ...] = ()
+    detail: str = ""
+    call: PrimitiveCall | NumpyCall | None = None
+    """None for a view, which costs nothing."""
+
+
+def precision_of(dtype: np.dtype[Any]) -> str:
+    if dtype.kind == "f":
+        return f"f{8 * dtype.itemsize}"
+    return "int8" if dtype.name in ("int8", "uint8") else dtype.name

@@ -1,0 +1,159 @@
+"""A plan under construction: where each value lies, and the steps so far."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from dnnlfuse.graph import Array, Graph, Node, Value
+from dnnlfuse.graph.graph import origins_of
+from dnnlfuse.kernels.layout import Layout
+from dnnlfuse.kernels.proposal import Pack, Proposal, Read
+from dnnlfuse.kernels.steps import Buffer, NumpyCall, Operand, PrimitiveCall, Step, Tensor, precision_of
+from dnnlfuse.kernels.weights import WeightStore, reorder_between
+from dnnlfuse.onednn.abi import Arg
+from dnnlfuse.onednn.primitive import Implementation, Primitive
+
+
+class Workspace:
+    def __init__(self, graph: Graph, weights: WeightStore, channel_block: int) -> None:
+        self.channel_block = channel_block
+        """The block of this plan's float convolutions, or 0 for channels last."""
+        self.steps: list[Step] = []
+        self._weights = weights
+        self._homes: dict[Value, list[Tensor]] = defaultdict(list)
+        """Where a value was made, then its copies in other layouts."""
+        self._reads_due = Counter(value for node in graph.nodes for value in node.operands)
+        self._reads_due.update(output.value for output in graph.outputs)
+        self._buffer_reads_due: Counter[Buffer] = Counter()
+
+    def place(self, value: Value, tensor: Tensor) -> None:
+        self._homes[value].append(tensor)
+        self._buffer_reads_due[tensor.buffer] += self._reads_due[value]
+
+    def finish(self, node: Node) -> None:
+        """Note that a node has been lowered, and so has read its inputs for the last time."""
+        for value in node.operands:
+            self._reads_due[value] -= 1
+            self._buffer_reads_due.subtract(tensor.buffer for tensor in self._homes[value])
+
+    def tensor(self, value: Value) -> Tensor:
+        """The value as it lies now."""
+        if value.constant and not self._homes[value]:
+            self.place(value, Tensor(self._weights.plain(value.constant), Layout.plain(value.type)))
+        return self._homes[value][0]
+
+    def layout_of(self, value: Value) -> Layout:
+        return Layout.plain(value.type) if value.constant else self.tensor(value).layout
+
+    def dense_layout_of(self, value: Value) -> Layout:
+        """The layout in which to read a value when any dense one will do."""
+        layout = self.layout_of(value)
+        return layout.like(value.type) if 0 not in layout.strides else Layout.plain(value.type)
+
+    def is_expendable(self, value: Value) -> bool:
+        """Whether the one read that is due may overwrite the value: it is ours, and dead under every view."""
+        if value.constant:
+            return False
+        buffer = self.tensor(value).buffer
+        return buffer.is_writable and self._buffer_reads_due[buffer] == 1
+
+    def read(self, value: Value, layout: Layout) -> Tensor:
+        """The value in this layout, converted once if need be."""
+        if value.constant and not layout.matches(Layout.plain(value.type)):
+            return Tensor(
+                self._weights.packed(value.constant, Layout.plain(value.type), layout.descriptor), layout
+            )
+        for tensor in (self.tensor(value), *self._homes[value]):
+            if tensor.layout.matches(layout):
+                return replace(tensor, layout=layout)
+        self.place(value, copy := self.copy(value, layout))
+        return copy
+
+    def read_strided(self, value: Value) -> Tensor:
+        """The value in a layout that NumPy can address."""
+        layout = self.layout_of(value)
+        return self.read(value, Layout.channels_last(value.type) if layout.block else layout)
+
+    def copy(self, value: Value, layout: Layout) -> Tensor:
+        """A copy that nothing else refers to."""
+        source, result = self.tensor(value), Tensor.fresh(layout)
+        if layout.block and not source.layout.suits_onednn:
+            source = self.read(value, Layout.channels_last(value.type))
+        detail = f"{source.layout.name} to {layout.name}"
+        if source.layout.suits_onednn:
+            implementation = reorder_between(source.layout.descriptor, layout.descriptor)
+            self._add_reorder(implementation, source, result.operand(), detail)
+        else:
+            call = NumpyCall(_copy, (source, result))
+            self.steps.append(
+                Step("reorder", "numpy", "numpy", precision_of(layout.dtype), detail=detail, call=call)
+            )
+        return result
+
+    def accept(self, proposal: Proposal, nodes: tuple[Node, ...]) -> None:
+        """Add the step that runs `nodes` as proposed, after any conversions that it needs."""
+        implementation = proposal.implementation
+        assert implementation is not None
+        operands = {
+            arg: self._operand(implementation, arg, source) for arg, source in proposal.sources.items()
+        }
+        result = (
+            self._accumulator(proposal.addend, proposal.result)
+            if proposal.addend
+            else Tensor.fresh(proposal.result)
+        )
+        operands[Arg.DST] = result.operand(implementation.descriptor(Arg.DST))
+        step = Step(
+            nodes[0].op,
+            "onednn",
+            implementation.name,
+            "f32",
+            origins_of(nodes),
+            proposal.post_ops,
+            result.layout.name,
+        )
+        self._add_primitive(step, implementation, operands)
+        self.place(nodes[-1].output, result)
+
+    def _operand(self, implementation: Implementation, argument: int, source: Read | Pack) -> Operand:
+        if isinstance(source, Read):
+            tensor = self.read(*source)
+            return tensor.operand(implementation.descriptor(argument) if argument < Arg.SCALES else None)
+        wanted = implementation.descriptor(argument)
+        if source.value.constant:
+            return Operand(self._weights.packed(source.value.constant, source.plain, wanted), 0, wanted)
+        plain = replace(self.read(*Read.plain(source.value)), layout=source.plain)
+        packed = Operand(Buffer(wanted.size), 0, wanted)
+        self._add_reorder(
+            reorder_between(source.plain.descriptor, wanted), plain, packed, "packs computed weights"
+        )
+        return packed
+
+    def _accumulator(self, addend: Value, layout: Layout) -> Tensor:
+        if self.is_expendable(addend) and self.layout_of(addend).matches(layout):
+            return replace(self.tensor(addend), layout=layout)
+        return self.copy(addend, layout)
+
+    def _add_reorder(
+        self, implementation: Implementation, source: Tensor, result: Operand, detail: str
+    ) -> None:
+        step = Step(
+            "reorder", "onednn", implementation.name, precision_of(source.layout.dtype), detail=detail
+        )
+        self._add_primitive(step, implementation, {Arg.SRC: source.operand(), Arg.DST: result})
+
+    def _add_primitive(
+        self, step: Step, implementation: Implementation, operands: Mapping[int, Operand]
+    ) -> None:
+        scratch = implementation.descriptor(Arg.SCRATCHPAD)
+        if scratch.size:
+            operands = {**operands, Arg.SCRATCHPAD: Operand(Buffer(scratch.size), 0, scratch)}
+        self.steps.append(replace(step, call=PrimitiveCall(Primitive(implementation), operands)))
+
+
+def _copy(source: Array, result: Array) -> None:
+    np.copyto(result, source)

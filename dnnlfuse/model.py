@@ -1,0 +1,65 @@
+"""The model that users hold."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from dnnlfuse.backends import Backend
+from dnnlfuse.graph import Array, Graph
+from dnnlfuse.reports.explanation import Explanation
+from dnnlfuse.runtime.feeds import as_feed, as_shape, by_name, in_input_order
+from dnnlfuse.runtime.program import Program, Settings
+
+
+class Model:
+    """A network that is ready to run. Get one from `load`. It never changes, and threads may share it."""
+
+    def __init__(self, graph: Graph, settings: Settings) -> None:
+        self._graph, self._settings = graph, settings
+        self._program = Program(graph, settings)
+
+    @property
+    def input_names(self) -> list[str]:
+        """The variables that have no stored value, in the file's order."""
+        return [item.name for item in self._graph.inputs]
+
+    @property
+    def output_names(self) -> list[str]:
+        """The outputs, in the file's order and under the source framework's names."""
+        return [output.name for output in self._graph.outputs]
+
+    @property
+    def backend(self) -> str:
+        """The backend's name, with aliases resolved."""
+        return self._settings.backend.name
+
+    def run(self, feeds: Mapping[str, ArrayLike]) -> list[Array]:
+        """Compute every output. The feeds are never written to, and the results are the caller's to keep."""
+        return self._run(in_input_order(self._graph, feeds))
+
+    def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> Any:
+        """As `run`, with feeds by position or by name. A single output comes back bare."""
+        if named or len(arrays) != len(self._graph.inputs):
+            outputs = self.run(by_name(self._graph, arrays, named))
+        else:
+            outputs = self._run(arrays)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def optimize_for(self, backend: str) -> Model:
+        """The same network on another backend."""
+        return Model(self._graph, replace(self._settings, backend=Backend.named(backend)))
+
+    def explain(self, shapes: Mapping[str, Sequence[int]]) -> Explanation:
+        """The plan that runs for these input shapes: what fused, what did not, and why."""
+        given = in_input_order(self._graph, shapes)
+        return Explanation(self._program.plan_for(*map(as_shape, self._graph.inputs, given)))
+
+    def __repr__(self) -> str:
+        return f"<dnnlfuse.Model {self.input_names} -> {self.output_names} on {self.backend}>"
+
+    def _run(self, given: Sequence[ArrayLike]) -> list[Array]:
+        return self._program.run(list(map(as_feed, self._graph.inputs, given)))

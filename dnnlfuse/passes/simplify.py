@@ -1,0 +1,52 @@
+"""Removing what does nothing, and giving each thing one spelling."""
+
+from __future__ import annotations
+
+from dnnlfuse.graph import Editor, Graph, Node, Value
+
+# A function of two tensors, to its eltwise form with the scalar on the right, and on the left.
+_SCALAR_FORMS = {
+    "add": ("add_scalar", "add_scalar"),
+    "sub": ("sub_scalar", "rsub_scalar"),
+    "mul": ("mul_scalar", "mul_scalar"),
+    "div": ("div_scalar", "rdiv_scalar"),
+    "maximum": ("max_scalar", "max_scalar"),
+    "minimum": ("min_scalar", "min_scalar"),
+    "pow": ("pow_scalar", None),
+}
+
+
+def remove_copies(graph: Graph) -> Graph:
+    """Dropout, copies, and casts and transposes that change nothing."""
+    editor = Editor(graph)
+    for node in editor.walk():
+        if _is_copy(node):
+            editor.replace(node.output, node.operands[0])
+    return editor.finish()
+
+
+def _is_copy(node: Node) -> bool:
+    match node.op:
+        case "cast":
+            return node.output.dtype == node.operands[0].dtype
+        case "transpose":
+            return tuple(node.attrs.get("axes") or [-1]) == tuple(range(node.output.rank))
+    return node.op == "identity"
+
+
+def use_scalar_forms(graph: Graph) -> Graph:
+    """Arithmetic with a one-element constant becomes the eltwise operation that it is."""
+    editor = Editor(graph)
+    for node in editor.walk():
+        if node.op == "prelu" and (slope := node.operands[1].scalar()) is not None:
+            editor.replace(node.output, editor("leaky_relu", node.operands[0], slope=slope))
+        elif node.op in _SCALAR_FORMS and node.output.dtype.kind == "f":
+            for form, (tensor, other) in zip(_SCALAR_FORMS[node.op], _both_ways(node), strict=True):
+                if form and tensor.type == node.output.type and (scalar := other.scalar()) is not None:
+                    editor.replace(node.output, editor(form, tensor, scalar=scalar))
+                    break
+    return editor.finish()
+
+
+def _both_ways(node: Node) -> tuple[tuple[Value, ...], ...]:
+    return node.operands, node.operands[::-1]

@@ -1,0 +1,1 @@
+"""Plans: built once for a set of input shapes, and run often."""

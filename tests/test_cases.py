@@ -1,0 +1,27 @@
+"""Small graphs that each break a careless fuser, with answers from MXNet or ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+import dnnlfuse
+from testkit.checks import assert_close, shared_folders
+
+
+def read_case(folder):
+    with np.load(folder / "io.npz") as arrays:
+        feeds = {name.removeprefix("in:"): arrays[name] for name in arrays if name.startswith("in:")}
+        expected = [arrays[f"out:{index}"] for index in range(len(arrays) - len(feeds))]
+    onnx_file = folder / "model.onnx"
+    return onnx_file if onnx_file.exists() else folder / "model", feeds, expected
+
+
+@pytest.mark.parametrize("backend", ["ONEDNN", "NONE", "REFERENCE"])
+@pytest.mark.parametrize("folder", shared_folders("cases", "mx-*"))
+def test_float(folder, backend):
+    path, feeds, expected = read_case(folder)
+    originals = [feed.copy() for feed in feeds.values()]
+    model = dnnlfuse.load(path, backend=backend)
+    for outputs in (model.run(feeds), model.run(feeds)):
+        assert [output.dtype for output in outputs] == [output.dtype for output in expected]
+        assert_close(outputs, expected, 1e-2 if expected[0].dtype == np.float16 else 1e-4)
+    assert_close(list(feeds.values()), originals, tolerance=0)
