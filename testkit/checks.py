@@ -67,4 +67,5 @@ def groups(model: dnnlfuse.Model, feeds: Feeds) -> list[str]:
 
 
 def refusals(model: dnnlfuse.Model, feeds: Feeds) -> dict[str, str]:
-    return {refusal["node"]: refusal["reason"] for refusal in plan_of(model, feeds)["refusals"]}
+    """The first reason given for each node."""
+    return {refusal["node"]: refusal["reason"] for refusal in reversed(plan_of(model, feeds)["refusals"])}

@@ -137,3 +137,14 @@ def test_the_other_layers_run_on_onednn_in_one_layout(net):
     assert {step["engine"] for step in steps} == {"onednn"}
     assert "reorder" not in [step["op"] for step in steps[1:-1]]
     assert_matches_reference(model, net.feeds)
+
+
+@pytest.mark.parametrize("shape", [(3, 17, 1), (3, 48, 1, 1), (1, 49, 2, 4)])
+def test_arithmetic_carries_no_post_op_with_an_operand(net, shape):
+    y = sym.elemwise_add(net.input(*shape), net.input(*shape, name="other"), name="add")
+    check(net, [net.batch_norm(y, shape[1], name="bn")], ["add", "bn"])
+
+
+def test_a_transposed_tensor_is_reordered_before_a_primitive_reads_it(net):
+    y = sym.transpose(net.input(3, 16, 3, 3, 2), axes=(1, 2, 3, 4, 0))
+    check(net, [sym.LeakyReLU(y, net.random(3), act_type="prelu", name="prelu")], ["prelu"])

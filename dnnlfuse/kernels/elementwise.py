@@ -15,12 +15,6 @@ from dnnlfuse.onednn.abi import Arg
 from dnnlfuse.selectors import Chain
 
 
-def dense_layouts(space: Workspace, value: Value) -> list[Layout]:
-    """The value's own layout, to spare a conversion; then the two that most kernels take."""
-    choices = space.dense_layout_of(value), Layout.channels_last(value.type), Layout.plain(value.type)
-    return list(dict.fromkeys(choices))
-
-
 def binary(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     node, row = chain.head, BINARY[chain.head.op]
     left, right = node.operands
@@ -31,14 +25,14 @@ def binary(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     ):
         left, right = right, left
     if left.shape == node.output.shape:  # oneDNN's fast kernels broadcast the right operand only.
-        for layout in dense_layouts(space, left):
+        for layout in space.standard_layouts(left):
             yield from _binary(row.onednn or "", Read(left, layout), right, PostOps(chain, layout))
 
 
 def eltwise(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     x = chain.head.operands[0]
     stages = eltwise_post_ops(chain.head)
-    for layout in dense_layouts(space, x):
+    for layout in space.standard_layouts(x):
         if len(stages) == 1 and not chain.links:
             yield Proposal(
                 operations.eltwise(stages[0], layout.descriptor), {Arg.SRC: Read(x, layout)}, layout
@@ -65,7 +59,7 @@ def _binary(algorithm: str, left: Read, right: Value, post_ops: PostOps) -> Iter
 
 def prelu(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     x, slopes = chain.head.operands
-    for layout in dense_layouts(space, x):
+    for layout in space.standard_layouts(x):
         # The fast kernel wants the slopes in the data's own style of layout, so they go in as weights.
         plain = Layout.plain(slopes.type).with_rank(x.rank)
         found = operations.prelu(layout.descriptor, layout.like(plain.type).descriptor)

@@ -59,11 +59,7 @@ def _strided_views(tensor: Tensor, node: Node) -> list[Tensor]:
 def concat(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     node = chain.head
     largest = max(node.operands, key=lambda part: (part.constant is None, part.type.size))
-    for style in (
-        space.dense_layout_of(largest),
-        Layout.channels_last(largest.type),
-        Layout.plain(largest.type),
-    ):
+    for style in space.standard_layouts(largest):
         parts, result = (
             [Read(part, style.like(part.type)) for part in node.operands],
             style.like(node.output.type),

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dnnlfuse.kernels.elementwise import dense_layouts
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.proposal import Proposal, Read
 from dnnlfuse.kernels.workspace import Workspace
@@ -28,7 +27,7 @@ def batch_norm(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     }
     # oneDNN normalises axis 1, so any other is brought there by merging its neighbours.
     merged = [math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]), 1]
-    views = [(layout, layout) for layout in dense_layouts(space, x) if axis == 1]
+    views = [(layout, layout) for layout in space.standard_layouts(x) if axis == 1]
     for layout, seen in [*views, (Layout.plain(x.type), Layout.plain(x.type.with_shape(merged)))]:
         found = operations.batch_normalization(
             seen.descriptor, node.attrs["epsilon"], with_relu=bool(chain.links)
@@ -41,8 +40,11 @@ def softmax(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     x = chain.head.operands[0]
     axis = chain.head.attrs["axis"] % x.rank
     algorithm = "softmax_log" if chain.head.op == "log_softmax" else "softmax_accurate"
-    axis_innermost = Layout.plain(x.type, sorted(range(x.rank), key=lambda index: index == axis))
-    for layout in (space.dense_layout_of(x), axis_innermost):
-        yield Proposal(
-            operations.softmax(algorithm, layout.descriptor, axis), {Arg.SRC: Read(x, layout)}, layout
-        )
+    own = space.standard_layouts(x)[0]
+    yield Proposal(operations.softmax(algorithm, own.descriptor, axis), {Arg.SRC: Read(x, own)}, own)
+    # With its axis innermost, any softmax is one over the rows of a matrix.
+    innermost = Layout.plain(x.type, sorted(range(x.rank), key=lambda index: index == axis))
+    rows = Layout.plain(x.type.with_shape([x.type.size // x.shape[axis], x.shape[axis]]))
+    yield Proposal(
+        operations.softmax(algorithm, rows.descriptor, 1), {Arg.SRC: Read(x, innermost)}, innermost
+    )

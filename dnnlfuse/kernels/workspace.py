@@ -49,10 +49,16 @@ class Workspace:
     def layout_of(self, value: Value) -> Layout:
         return Layout.plain(value.type) if value.constant else self.tensor(value).layout
 
-    def dense_layout_of(self, value: Value) -> Layout:
-        """The layout in which to read a value when any dense one will do."""
-        layout = self.layout_of(value)
-        return layout.like(value.type) if 0 not in layout.strides else Layout.plain(value.type)
+    def standard_layouts(self, value: Value) -> list[Layout]:
+        """The layouts in which a primitive may read a value, starting with any that spares a conversion.
+
+        oneDNN accepts other orders of the axes, but some of its kernels then give wrong answers.
+        """
+        current = self.layout_of(value)
+        usual = dict.fromkeys([Layout.channels_last(value.type), Layout.plain(value.type)])
+        if current.block:
+            return [current.holding(value.dtype), *usual]
+        return sorted(usual, key=lambda layout: not layout.holding(current.dtype).matches(current))
 
     def is_expendable(self, value: Value) -> bool:
         """Whether the one read that is due may overwrite the value: it is ours, and dead under every view."""

@@ -18,6 +18,11 @@ _FILE_NAME = "libdnnl.so.3"
 _WAYS_OUT = (
     f"or set {LIBRARY_VARIABLE} to the path of any libdnnl 3.x, or use backend='REFERENCE', which needs none"
 )
+_REMEDIES = {
+    "libgomp": "Install GNU OpenMP (`apt-get install libgomp1` or `dnf install libgomp`)",
+    "libstdc++": "Name the libstdc++ that it was built with in LD_PRELOAD",
+    "": f"Run `pip install --force-reinstall {_WHEEL}`",
+}
 
 
 @functools.cache
@@ -83,11 +88,7 @@ def _open(path: Path) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(path))
     except OSError as error:
-        remedy = (
-            "Install GNU OpenMP (`apt-get install libgomp1` or `dnf install libgomp`)"
-            if "libgomp" in str(error)
-            else f"Run `pip install --force-reinstall {_WHEEL}`"
-        )
+        remedy = next(remedy for symptom, remedy in _REMEDIES.items() if symptom in str(error))
         raise UnsupportedError(f"{path} did not load: {error}. {remedy}, {_WAYS_OUT}.") from error
 
 

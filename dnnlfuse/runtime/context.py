@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from dnnlfuse.graph import Array
 from dnnlfuse.kernels.steps import Buffer, NumpyCall, Operand, PrimitiveCall, Tensor
 from dnnlfuse.onednn.handles import Stream
@@ -34,9 +32,8 @@ class Context:
         self._calls = [self._bind(step.call) for step in schedule.steps if step.call]
         self._point_at = library().dnnl_memory_set_data_handle
 
-    def run(self, feeds: Sequence[Array]) -> list[Array]:
-        """`feeds` are C-ordered, and of the schedule's types."""
-        outputs = [np.empty(type.shape, type.dtype) for type in self._schedule.outputs.values()]
+    def run(self, feeds: Sequence[Array], outputs: Sequence[Array]) -> None:
+        """The arrays are C-ordered, and of the schedule's types."""
         arrays = self._arrays
         try:
             arrays[:] = *feeds, *outputs
@@ -49,7 +46,6 @@ class Context:
                         check(status, "primitive_execute")
         finally:
             arrays.clear()
-        return outputs
 
     def _bind(self, call: PrimitiveCall | NumpyCall) -> _Call:
         if isinstance(call, NumpyCall):

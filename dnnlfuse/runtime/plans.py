@@ -36,13 +36,17 @@ class CompiledPlan:
         self._idle: list[Context] = []
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
+        outputs = [np.empty(type.shape, type.dtype) for type in self._schedule.outputs.values()]
+        self.run_into(feeds, outputs)
+        return outputs
+
+    def run_into(self, feeds: Sequence[Array], outputs: Sequence[Array]) -> None:
         try:
             context = self._idle.pop()
         except IndexError:
             context = Context(self._schedule, self._threads)
-        outputs = context.run(feeds)
+        context.run(feeds, outputs)
         self._idle.append(context)
-        return outputs
 
 
 class InterpretedPlan:

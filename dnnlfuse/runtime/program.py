@@ -11,6 +11,7 @@ from dnnlfuse.graph import Array, Graph, Shape, TensorType
 from dnnlfuse.graph.specialize import specialize
 from dnnlfuse.kernels.weights import WeightStore
 from dnnlfuse.runtime.plans import CompiledPlan, InterpretedPlan, Plan
+from dnnlfuse.runtime.slicing import in_slices
 
 MAX_PLANS = 32
 
@@ -40,4 +41,4 @@ def _plan(graph: Graph, settings: Settings, weights: WeightStore, *shapes: Shape
     )
     if settings.backend.name == "REFERENCE":
         return InterpretedPlan(typed)
-    return CompiledPlan(typed, settings.backend, weights, settings.threads)
+    return in_slices(typed, lambda graph: CompiledPlan(graph, settings.backend, weights, settings.threads))

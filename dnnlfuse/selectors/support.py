@@ -78,6 +78,10 @@ class Support:
     def _has_room(self, chain: Chain, node: Node) -> Verdict:
         if chain.head.op == "batch_norm" and (chain.links or node.op != "relu"):
             return Verdict("a batch norm carries one relu and nothing else")
+        if chain.head.op not in CHANNEL_AXES and node.op not in ELTWISE:
+            return Verdict(
+                "only a layer carries a post-op with an operand; oneDNN's binary kernel misreads it"
+            )
         return Verdict("one primitive carries no more post-ops") if len(chain.links) >= MAX_LINKS else YES
 
     def _is_post_op(self, value: Value, node: Node) -> Verdict:

@@ -1,0 +1,66 @@
+"""Whether a typed graph treats each sample of a batch on its own, and the same graph for fewer samples."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from dnnlfuse.graph.eltwise import ELTWISE
+from dnnlfuse.graph.graph import Graph, Node, Output
+from dnnlfuse.graph.operators.arithmetic import BINARY
+from dnnlfuse.graph.values import Value
+
+# These never mix samples, provided that the first operand alone depends on the batch.
+_LAYERS = frozenset({"conv", "max_pool", "avg_pool", "sum_pool", "reshape", "identity", "cast", *ELTWISE})
+_ALONG_AN_AXIS = frozenset({"batch_norm", "softmax", "log_softmax"})
+
+
+def separable_batch(graph: Graph) -> int:
+    """The batch size, if axis 0 of every tensor is a batch of independent samples; otherwise 1."""
+    values = [item.value for item in graph.inputs] + [value for node in graph.nodes for value in node.outputs]
+    sizes = {value.shape[:1] for value in values}
+    if len(sizes) != 1 or sizes == {()} or any(value.constant for _, value in graph.outputs):
+        return 1
+    return sizes.pop()[0] if all(map(_keeps_samples_apart, graph.nodes)) else 1
+
+
+def _keeps_samples_apart(node: Node) -> bool:
+    rank = node.output.rank
+    if node.op in BINARY or node.op == "prelu":
+        return all(
+            value.rank < rank or value.shape[0] == 1 if value.constant else value.rank == rank
+            for value in node.operands
+        )
+    if node.op == "concat":
+        return bool(node.attrs["axis"] % rank) and not any(value.constant for value in node.operands)
+    if not all(value.constant for value in node.operands[1:]):
+        return False
+    if node.op == "transpose":
+        return bool((node.attrs.get("axes") or [-1])[0] == 0)
+    if node.op in _ALONG_AN_AXIS:
+        return bool(node.attrs["axis"] % rank)
+    return node.op in _LAYERS or (node.op == "fc" and rank > 1)
+
+
+def with_batch(graph: Graph, batch: int) -> Graph:
+    """A graph whose batch is separable, for another batch size."""
+    resized: dict[Value, Value] = {}
+
+    def resize(value: Value) -> Value:
+        if value.constant is None and value not in resized:
+            resized[value] = Value(value.type.with_shape([batch, *value.shape[1:]]))
+        return resized.get(value, value)
+
+    def rebatched(node: Node) -> Node:
+        inputs, outputs = (
+            tuple(value and resize(value) for value in node.inputs),
+            tuple(map(resize, node.outputs)),
+        )
+        attrs = {"shape": outputs[0].shape} if node.op == "reshape" else node.attrs
+        return replace(node, inputs=inputs, outputs=outputs, attrs=attrs)
+
+    return replace(
+        graph,
+        inputs=tuple(replace(item, value=resize(item.value)) for item in graph.inputs),
+        nodes=tuple(map(rebatched, graph.nodes)),
+        outputs=tuple(Output(name, resize(value)) for name, value in graph.outputs),
+    )
