@@ -9,6 +9,8 @@ demo: $(VENV)/.runtime
 
 test: check
 	$(BIN)/pytest -q
+	ONEDNN_MAX_CPU_ISA=AVX2 $(BIN)/pytest -q -m int8
+	ONEDNN_MAX_CPU_ISA=AVX512_CORE $(BIN)/pytest -q -m int8
 
 check: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -4,7 +4,18 @@ from dnnlfuse import sym
 from dnnlfuse.errors import Error, FormatError, InputError, UnsupportedError
 from dnnlfuse.loading import load
 from dnnlfuse.model import Model
+from dnnlfuse.quantization import quantize_model, quantize_net
 
 __version__ = "0.1.0"
 
-__all__ = ["Error", "FormatError", "InputError", "Model", "UnsupportedError", "load", "sym"]
+__all__ = [
+    "Error",
+    "FormatError",
+    "InputError",
+    "Model",
+    "UnsupportedError",
+    "load",
+    "quantize_model",
+    "quantize_net",
+    "sym",
+]

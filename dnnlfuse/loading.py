@@ -9,10 +9,13 @@ from pathlib import Path
 
 from dnnlfuse.backends import Backend
 from dnnlfuse.errors import InputError
+from dnnlfuse.formats import saved
+from dnnlfuse.formats.files import read_bytes, starts_with
 from dnnlfuse.formats.mxnet.checkpoint import Params, read_checkpoint, read_params
 from dnnlfuse.formats.mxnet.symbol_file import parse_symbol
 from dnnlfuse.formats.mxnet.translate import translate
 from dnnlfuse.graph import Graph
+from dnnlfuse.graph.cut import cut
 from dnnlfuse.model import Model
 from dnnlfuse.onednn.threads import default_thread_count
 from dnnlfuse.runtime.program import Settings
@@ -23,7 +26,7 @@ _PRECISIONS = ("f32",)
 
 
 def load(
-    path: str | PathLike[str] | Symbol,
+    path: str | PathLike[str] | Symbol | Model,
     params: Params | None = None,
     *,
     outputs: str | Sequence[str] | None = None,
@@ -34,7 +37,7 @@ def load(
     """Read a model.
 
     Args:
-        path: A `-symbol.json` file, a checkpoint prefix, or a symbol.
+        path: A `-symbol.json` file, a checkpoint prefix, a `.dnnlfuse` file, a symbol or a model.
         params: A `.params` file or a mapping of arrays. By default, the newest epoch beside the symbol.
         outputs: Names of inner nodes at which to cut the graph.
         backend: `ONEDNN`, `NONE` (nothing fused) or `REFERENCE` (NumPy alone). By default
@@ -62,6 +65,17 @@ def _output_names(outputs: str | Sequence[str] | None) -> list[str] | None:
 def _read_graph(source: object, params: Params | None, outputs: list[str] | None) -> Graph:
     if hasattr(source, "tojson"):  # Our symbols, and MXNet's too.
         return translate(parse_symbol(source.tojson(), "the symbol"), read_params(params), outputs)
+    if isinstance(source, Model):
+        return _self_contained(source._graph, params, outputs)
     if not isinstance(source, str | PathLike):
         raise InputError(f"the first argument must be a path or a symbol, not {type(source).__name__}")
-    return translate(*read_checkpoint(Path(source).expanduser(), params), outputs)
+    path = Path(source).expanduser()
+    if path.suffix == ".dnnlfuse" or starts_with(path, saved.MAGIC):
+        return _self_contained(saved.deserialize(read_bytes(path), str(path)), params, outputs)
+    return translate(*read_checkpoint(path, params), outputs)
+
+
+def _self_contained(graph: Graph, params: Params | None, outputs: list[str] | None) -> Graph:
+    if params:
+        raise InputError("this model holds its own parameters; leave params= out")
+    return graph if outputs is None else cut(graph, outputs)

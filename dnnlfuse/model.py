@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from dnnlfuse.backends import Backend
+from dnnlfuse.formats import saved
+from dnnlfuse.formats.files import write_atomically
 from dnnlfuse.graph import Array, Graph
 from dnnlfuse.reports.explanation import Explanation
+from dnnlfuse.reports.quantization import QuantizationReport
 from dnnlfuse.runtime.feeds import as_feed, as_shape, by_name, in_input_order
 from dnnlfuse.runtime.program import Program, Settings
 
@@ -18,8 +23,8 @@ from dnnlfuse.runtime.program import Program, Settings
 class Model:
     """A network that is ready to run. Get one from `load`. It never changes, and threads may share it."""
 
-    def __init__(self, graph: Graph, settings: Settings) -> None:
-        self._graph, self._settings = graph, settings
+    def __init__(self, graph: Graph, settings: Settings, report: QuantizationReport | None = None) -> None:
+        self._graph, self._settings, self._report = graph, settings, report
         self._program = Program(graph, settings)
 
     @property
@@ -37,6 +42,11 @@ class Model:
         """The backend's name, with aliases resolved."""
         return self._settings.backend.name
 
+    @property
+    def quantization_report(self) -> QuantizationReport | None:
+        """Each layer's scale, type and error, on a model that `quantize_net` returned."""
+        return self._report
+
     def run(self, feeds: Mapping[str, ArrayLike]) -> list[Array]:
         """Compute every output. The feeds are never written to, and the results are the caller's to keep."""
         return self._run(in_input_order(self._graph, feeds))
@@ -51,12 +61,16 @@ class Model:
 
     def optimize_for(self, backend: str) -> Model:
         """The same network on another backend."""
-        return Model(self._graph, replace(self._settings, backend=Backend.named(backend)))
+        return Model(self._graph, replace(self._settings, backend=Backend.named(backend)), self._report)
 
     def explain(self, shapes: Mapping[str, Sequence[int]]) -> Explanation:
         """The plan that runs for these input shapes: what fused, what did not, and why."""
         given = in_input_order(self._graph, shapes)
         return Explanation(self._program.plan_for(*map(as_shape, self._graph.inputs, given)))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one `.dnnlfuse` file that loads on any CPU. If this fails, an older file stays whole."""
+        write_atomically(Path(path).expanduser(), saved.serialize(self._graph))
 
     def __repr__(self) -> str:
         return f"<dnnlfuse.Model {self.input_names} -> {self.output_names} on {self.backend}>"

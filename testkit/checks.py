@@ -1,6 +1,6 @@
 """Assertions on a model's numbers and on its plan."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,9 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 Feeds = Mapping[str, np.ndarray]
 
 
-def shared_folders(kind: str, pattern: str = "*") -> list[Any]:
+def shared_folders(kind: str, pattern: str = "*", keep: Callable[[Path], bool] = Path.is_dir) -> list[Any]:
     """Parameters for a test over outside data, or one skip where that data is absent."""
-    folders = sorted(path for path in (SHARED / kind).glob(pattern) if path.is_dir())
+    folders = sorted(path for path in (SHARED / kind).glob(pattern) if keep(path))
     absent = pytest.param(None, marks=pytest.mark.skip(reason=f"../shared/{kind} is absent"))
     return [pytest.param(folder, id=folder.name) for folder in folders] or [absent]
 

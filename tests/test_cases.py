@@ -1,10 +1,12 @@
 """Small graphs that each break a careless fuser, with answers from MXNet or ONNX Runtime."""
 
+import json
+
 import numpy as np
 import pytest
 
 import dnnlfuse
-from testkit.checks import assert_close, shared_folders
+from testkit.checks import assert_close, compute_steps, relative_error, shared_folders
 
 
 def read_case(folder):
@@ -25,3 +27,18 @@ def test_float(folder, backend):
         assert [output.dtype for output in outputs] == [output.dtype for output in expected]
         assert_close(outputs, expected, 1e-2 if expected[0].dtype == np.float16 else 1e-4)
     assert_close(list(feeds.values()), originals, tolerance=0)
+
+
+def is_marked_int8(folder):
+    return json.loads((folder / "case.json").read_text())["int8"]
+
+
+@pytest.mark.int8
+@pytest.mark.parametrize("folder", shared_folders("cases", "mx-*", is_marked_int8))
+def test_int8(folder):
+    path, feeds, expected = read_case(folder)
+    model = dnnlfuse.quantize_net(dnnlfuse.load(path), calib_data=feeds)
+    layers = [step for step in compute_steps(model, feeds) if step["op"] in ("conv", "fc")]
+    assert "int8" in {step["precision"] for step in layers}
+    for outputs in (model.run(feeds), model.run(feeds)):
+        assert max(map(relative_error, outputs, expected)) <= 0.05

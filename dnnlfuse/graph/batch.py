@@ -7,6 +7,7 @@ from dataclasses import replace
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.graph import Graph, Node, Output
 from dnnlfuse.graph.operators.arithmetic import BINARY
+from dnnlfuse.graph.traits import is_per_tensor
 from dnnlfuse.graph.values import Value
 
 # These never mix samples, provided that the first operand alone depends on the batch.
@@ -36,6 +37,8 @@ def _keeps_samples_apart(node: Node) -> bool:
         return False
     if node.op == "transpose":
         return bool((node.attrs.get("axes") or [-1])[0] == 0)
+    if node.op in ("quantize", "dequantize"):
+        return is_per_tensor(node)
     if node.op in _ALONG_AN_AXIS:
         return bool(node.attrs["axis"] % rank)
     return node.op in _LAYERS or (node.op == "fc" and rank > 1)

@@ -50,6 +50,10 @@ class Node:
     def optional(self, index: int) -> Value | None:
         return self.inputs[index] if index < len(self.inputs) else None
 
+    def with_values(self, new: Mapping[Value, Value]) -> Node:
+        inputs = tuple(value and new.get(value, value) for value in self.inputs)
+        return replace(self, inputs=inputs, outputs=tuple(new.get(value, value) for value in self.outputs))
+
     def other_operand(self, value: Value) -> Value:
         """Of two operands, the one that `value` is combined with."""
         left, right = self.operands
@@ -109,6 +113,10 @@ class Graph:
                 kept.append(node)
                 needed.update(node.operands)
         return replace(self, nodes=tuple(reversed(kept)))
+
+    def returning(self, values: Iterable[Value]) -> Graph:
+        """The part that computes these values, with the same inputs."""
+        return replace(self, outputs=tuple(Output("", value) for value in values)).pruned()
 
     def without_unread_inputs(self) -> Graph:
         read = tuple(item for item in self.inputs if self.readers(item.value) or self.is_output(item.value))

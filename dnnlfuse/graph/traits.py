@@ -10,6 +10,9 @@ from dnnlfuse.graph.values import Shape
 # Layers that take (data, weight, bias), with the axis of the result along which the bias lies.
 CHANNEL_AXES = {"conv": 1, "fc": -1}
 
+# Operators whose results hold elements of their first operand, unchanged.
+REARRANGEMENTS = frozenset({"identity", "reshape", "reshape_by_rules", "flatten", "transpose"})
+
 
 def link_kind(node: Node) -> str | None:
     """How a node would join the chain before it, or None if it never could."""
@@ -17,7 +20,7 @@ def link_kind(node: Node) -> str | None:
         return "eltwise"
     if node.op in BINARY:
         return "binary"
-    return node.op if node.op == "batch_norm" else None
+    return node.op if node.op in ("batch_norm", "quantize") else None
 
 
 def channel_axis(layer: Node) -> int:
@@ -40,3 +43,13 @@ def lies_along(operand: Shape, result: Shape, axis: int) -> bool:
 def is_depthwise(node: Node) -> bool:
     """Whether this is a convolution with one input and one output channel in each of several groups."""
     return node.op == "conv" and node.operands[1].shape[:2] == (node.attrs.get("groups", 1), 1) != (1, 1)
+
+
+def is_int8(node: Node) -> bool:
+    """Whether this is a layer that holds its weight as codes and scales."""
+    return node.op in CHANNEL_AXES and node.optional(3) is not None
+
+
+def is_per_tensor(node: Node) -> bool:
+    """Whether a quantize or dequantize node has a single scale and zero point."""
+    return all(parameter.type.size == 1 for parameter in node.operands[1:])

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dnnlfuse.graph import Node, TensorType
+from dnnlfuse.graph import Node
 from dnnlfuse.graph.operators.layers import conv_window
 from dnnlfuse.graph.window import Window
-from dnnlfuse.kernels.layout import ONEDNN_TYPES, Layout
+from dnnlfuse.kernels.layer import Layer
+from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.post_ops import PostOps
-from dnnlfuse.kernels.proposal import Pack, Proposal, Read
+from dnnlfuse.kernels.proposal import Proposal
 from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.onednn import operations
-from dnnlfuse.onednn.abi import Arg
-from dnnlfuse.onednn.memory import Descriptor
 from dnnlfuse.selectors import Chain
 
 # With so few channels, the blocked kernels read a plain image directly.
@@ -24,38 +23,32 @@ def sliding_of(window: Window) -> operations.Sliding:
     return operations.Sliding(window.strides, window.dilations, window.before, window.reach)
 
 
-def any_layout(type: TensorType) -> Descriptor:
-    return Descriptor.tagged(type.shape, ONEDNN_TYPES[type.dtype])
-
-
 def convolution(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     node = chain.head
-    (x, weight), bias = node.operands[:2], node.optional(2)
-    groups = node.attrs.get("groups", 1)
-    filters, *rest = weight.shape
-    weights = Layout.plain(
-        weight.type.with_shape([groups, filters // groups, *rest]) if groups > 1 else weight.type
+    x, weight = node.operands[:2]
+    window = conv_window(x.shape, weight.shape, **node.attrs)
+    groups, (filters, *rest) = node.attrs.get("groups", 1), weight.shape
+    weight_shape, scale_mask = (
+        ((groups, filters // groups, *rest), 0b11) if groups > 1 else (weight.shape, 0b1)
     )
-    sliding = sliding_of(conv_window(x.shape, weight.shape, **node.attrs))
-    parameters: dict[int, Read | Pack] = {Arg.WEIGHTS: Pack(weight, weights)}
-    if bias:
-        parameters[Arg.BIAS] = Read.plain(bias)
-    for source, result in _layouts(space, node):
-        for post_ops in PostOps.options(space, chain, result):
-            found = operations.convolution(
-                source.descriptor,
-                any_layout(weights.type),
-                bias and Layout.plain(bias.type).descriptor,
-                result.descriptor,
-                sliding,
-                post_ops.attributes(),
-            )
-            yield post_ops.proposal(found, {Arg.SRC: Read(x, source), **parameters})
+    for layer in Layer.forms(space, node):
+        for source, result in _layouts(node, 0 if layer.quantization else space.channel_block):
+            for post_ops in PostOps.options(space, chain, result):
+                given = layer.operands(source, weight_shape, post_ops, scale_mask, window.is_padded)
+                found = operations.convolution(
+                    given.source.layout.descriptor,
+                    given.weight_descriptor,
+                    given.bias_descriptor,
+                    post_ops.result.descriptor,
+                    sliding_of(window),
+                    given.attributes,
+                )
+                yield given.proposal(found)
 
 
-def _layouts(space: Workspace, node: Node) -> Iterator[tuple[Layout, Layout]]:
+def _layouts(node: Node, block: int) -> Iterator[tuple[Layout, Layout]]:
     x, y = node.operands[0].type, node.output.type
-    source, result = Layout.blocked(x, space.channel_block), Layout.blocked(y, space.channel_block)
+    source, result = Layout.blocked(x, block), Layout.blocked(y, block)
     if result.block and source.block:
         yield source, result
     elif result.block and x.shape[1] <= _IMAGE_CHANNELS:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dnnlfuse.graph import Node
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.arithmetic import BINARY
-from dnnlfuse.kernels import convolution, elementwise, movement, normalization, pooling, products
+from dnnlfuse.kernels import convolution, elementwise, movement, normalization, pooling, products, quantize
 from dnnlfuse.kernels.proposal import Proposal
 from dnnlfuse.kernels.reference import add_reference
 from dnnlfuse.kernels.workspace import Workspace
@@ -24,6 +24,7 @@ KERNELS: dict[str, Kernel] = {
     "softmax": normalization.softmax,
     "log_softmax": normalization.softmax,
     "concat": movement.concat,
+    "quantize": quantize.quantize,
     "prelu": elementwise.prelu,
     **dict.fromkeys(ELTWISE, elementwise.eltwise),
     **dict.fromkeys(BINARY, elementwise.binary),
@@ -48,11 +49,16 @@ def lower(space: Workspace, support: Support, chain: Chain) -> list[Refusal]:
 
 
 def _add_primitive(space: Workspace, support: Support, chain: Chain) -> bool:
-    if chain.head.op in KERNELS and support.on_onednn(chain.head):
-        for proposal in KERNELS[chain.head.op](space, chain):
-            if proposal.implementation and not proposal.implementation.is_reference:
-                space.accept(proposal, chain.nodes)
-                return True
+    head = chain.head
+    if not support.on_onednn(head):
+        return False
+    if head.op in ("quantize", "dequantize") and (codes := quantize.without_a_step(space, head)):
+        space.place(head.output, codes)
+        return True
+    for proposal in KERNELS[head.op](space, chain) if head.op in KERNELS else ():
+        if proposal.implementation and not proposal.implementation.is_reference:
+            space.accept(proposal, chain.nodes)
+            return True
     return False
 
 
@@ -73,7 +79,7 @@ def _add_without_onednn(space: Workspace, support: Support, chain: Chain) -> lis
 def _regrouped(support: Support, nodes: tuple[Node, ...]) -> list[Chain]:
     chains = [Chain(nodes[0])]
     for node in nodes[1:]:
-        if support.leads_chain(chains[-1].head) and support.can_absorb(chains[-1], node):
+        if support.may_grow(chains[-1]) and support.can_absorb(chains[-1], node):
             chains[-1] = chains[-1].followed_by(node)
         else:
             chains.append(Chain(node))

@@ -11,7 +11,7 @@ from dnnlfuse.graph import Node
 from dnnlfuse.graph.operators import primitive
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.proposal import Proposal, Read
-from dnnlfuse.kernels.steps import Step, Tensor, precision_of
+from dnnlfuse.kernels.steps import Quantization, Step, Tensor, precision_of
 from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.onednn import operations
 from dnnlfuse.onednn.abi import Arg
@@ -29,7 +29,7 @@ def add_view(space: Workspace, node: Node) -> None:
     elif node.op == "reshape":
         views = [_reshaped(space, node)]
     else:
-        views = _strided_views(space.read_strided(x), node)
+        views = _strided_views(space.read_strided(x, as_stored=True), node)
     for value, view in zip(node.outputs, views, strict=False):
         space.place(value, view)
     space.steps.append(Step(node.op, "view", "view", precision_of(views[0].layout.dtype), node.origins))
@@ -39,7 +39,8 @@ def _reshaped(space: Workspace, node: Node) -> Tensor:
     x = node.operands[0]
     if layout := space.layout_of(x).reshaped(node.output.shape):
         return replace(space.tensor(x), layout=layout)
-    return replace(space.read(x, Layout.plain(x.type)), layout=Layout.plain(node.output.type))
+    plain = Layout.plain(space.layout_of(x).type)
+    return replace(space.read(x, plain), layout=Layout.plain(plain.type.with_shape(node.output.shape)))
 
 
 def _strided_views(tensor: Tensor, node: Node) -> list[Tensor]:
@@ -59,12 +60,23 @@ def _strided_views(tensor: Tensor, node: Node) -> list[Tensor]:
 def concat(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     node = chain.head
     largest = max(node.operands, key=lambda part: (part.constant is None, part.type.size))
+    quantization = _shared_quantization(space, node)
+    dtype = space.layout_of(largest).dtype if quantization else largest.dtype
     for style in space.standard_layouts(largest):
-        parts, result = (
-            [Read(part, style.like(part.type)) for part in node.operands],
-            style.like(node.output.type),
-        )
+        parts = [Read(part, style.like(part.type).holding(dtype)) for part in node.operands]
+        result = style.like(node.output.type).holding(dtype)
         if all(part.layout.block == result.block for part in parts):
             descriptors = [part.layout.descriptor for part in parts]
             found = operations.concat(descriptors, result.descriptor, node.attrs["axis"] % node.output.rank)
-            yield Proposal(found, dict(enumerate(parts, Arg.MULTIPLE_SRC)), result)
+            sources = dict(enumerate(parts, Arg.MULTIPLE_SRC))
+            yield Proposal(found, sources, result, precision=precision_of(dtype), quantization=quantization)
+
+
+def _shared_quantization(space: Workspace, node: Node) -> Quantization | None:
+    """Set if every operand is stored as codes that mean the same."""
+    tensors = [space.tensor(part) for part in node.operands]
+    meanings = {
+        (tensor.layout.dtype, tensor.quantization and (tensor.quantization.fixed or tensor.quantization))
+        for tensor in tensors
+    }
+    return tensors[0].quantization if len(meanings) == 1 else None

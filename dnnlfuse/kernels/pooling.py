@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dnnlfuse.graph import Node
 from dnnlfuse.graph.operators.layers import pool_window
@@ -11,6 +12,8 @@ from dnnlfuse.kernels.convolution import sliding_of
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.post_ops import PostOps
 from dnnlfuse.kernels.proposal import Proposal, Read
+from dnnlfuse.kernels.rescaling import linear
+from dnnlfuse.kernels.steps import precision_of
 from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.onednn import operations
 from dnnlfuse.onednn.abi import Arg
@@ -23,18 +26,33 @@ def pooling(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     algorithm = _algorithm(node, window)
     if algorithm is None or window.can_miss_data:
         return
-    current = space.layout_of(x)
-    for layout in [*([current] if current.block else []), Layout.channels_last(x.type)]:
-        post_ops = PostOps(chain, layout.like(node.output.type))
+
+    def propose(source: Layout, result: Layout, post_ops: PostOps) -> Proposal:
         found = operations.pooling(
             algorithm,
-            layout.descriptor,
-            post_ops.result.descriptor,
+            source.descriptor,
+            result.descriptor,
             window.kernel,
             sliding_of(window),
             post_ops.attributes(),
         )
-        yield post_ops.proposal(found, {Arg.SRC: Read(x, layout)})
+        proposal = post_ops.proposal(found, {Arg.SRC: Read(x, source)}, precision_of(source.dtype))
+        return replace(proposal, result=result)
+
+    current, fixed = space.layout_of(x), space.fixed_quantization(x)
+    # Padding that counts stands for real zero, which oneDNN takes to be the code 0.
+    if fixed and not (fixed.zero_point and algorithm == "pooling_avg_include_padding"):
+        source, result = Layout.channels_last(current.type), Layout.channels_last(node.output.type)
+        if node.op == "max_pool" and not chain.links:  # The largest code is the code of the largest value.
+            proposal = propose(source, result.holding(source.dtype), PostOps(chain, result))
+            yield replace(proposal, quantization=space.tensor(x).quantization)
+        post_ops = PostOps(chain, result, leading=[linear(fixed.scale, -fixed.scale * fixed.zero_point)])
+        yield propose(source, post_ops.result, post_ops)
+        if chain.links and node.op == "max_pool":
+            return  # Splitting off the quantization is cheaper than pooling in float.
+    for layout in [*([current] if current.block else []), Layout.channels_last(x.type)]:
+        post_ops = PostOps(chain, layout.like(node.output.type))
+        yield propose(layout, post_ops.result, post_ops)
 
 
 def _algorithm(node: Node, window: Window) -> str | None:

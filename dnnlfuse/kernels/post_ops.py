@@ -6,17 +6,20 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from dnnlfuse.graph import Constant, Node, Value
+from dnnlfuse.graph import Node, Value
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.arithmetic import BINARY
 from dnnlfuse.graph.traits import aligned, lies_along
+from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.proposal import Pack, Proposal, Read
+from dnnlfuse.kernels.rescaling import linear, with_quantization
+from dnnlfuse.kernels.steps import Quantization
 from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.onednn.abi import Arg, post_op_argument
 from dnnlfuse.onednn.attributes import Attributes, BinaryPostOp, EltwisePostOp, PostOp, PreluPostOp, SumPostOp
 from dnnlfuse.onednn.primitive import Implementation
-from dnnlfuse.passes.fold_affine import as_affine
+from dnnlfuse.passes.fold_affine import Affine, as_affine
 from dnnlfuse.selectors import Chain
 
 Project = Callable[[Layout], Layout | None]
@@ -49,20 +52,21 @@ class PostOps:
         chain: Chain,
         result: Layout,
         project: Project = _unchanged,
-        summed: Node | None = None,
+        sums: Mapping[Node, SumPostOp] | None = None,
         leading: Sequence[PostOp] = (),
     ) -> None:
-        self.result = result
-        self.entries = list(leading)
+        self.result = result.holding(chain.output.dtype)
         self.is_expressible = True
+        self._entries = list(leading)
         self._project = project
-        self._sources: dict[int, Read] = {}
+        self._reads: list[Read] = []
+        """The operand of each entry that has one, in order."""
         self._addend: Value | None = None
-        self._names = tuple("sum" if link is summed else link.op for link in chain.links)
+        self._names = tuple("sum" if link in (sums or {}) else link.op for link in chain.links)
         for value, link in chain.flow():
-            if link is summed:
+            if sums and link in sums:
                 self._addend = link.other_operand(value)
-                self.entries.append(SumPostOp())
+                self._entries.append(sums[link])
             else:
                 self._add_link(value, link)
 
@@ -70,32 +74,62 @@ class PostOps:
     def options(
         cls, space: Workspace, chain: Chain, result: Layout, project: Project = _unchanged
     ) -> Iterator[PostOps]:
-        """A sum is cheapest but overwrites its addend, so a binary post-op goes first if that is needed."""
-        addends = {
-            link: link.other_operand(value)
-            for value, link in chain.flow()
-            if link.op == "add" and link.other_operand(value).shape == value.shape
-        }
-        free = [link for link, addend in addends.items() if space.is_expendable(addend)]
-        for summed in dict.fromkeys([*free[:1], None, *list(addends)[:1]]):
-            if (post_ops := cls(chain, result, project, summed)).is_expressible:
+        """A sum is cheapest, but it overwrites its addend. If that is needed, a binary post-op goes first."""
+        free: list[dict[Node, SumPostOp]] = []
+        costly: list[dict[Node, SumPostOp]] = []
+        for value, link in chain.flow():
+            if link.op == "add" and (addend := link.other_operand(value)).shape == value.shape:
+                fixed, stored = space.fixed_quantization(addend), space.layout_of(addend).dtype
+                if chain.output.dtype == FLOAT32:
+                    (free if space.is_expendable(addend) or stored != FLOAT32 else costly).append(
+                        {link: SumPostOp()}
+                    )
+                elif fixed and stored == chain.output.dtype:
+                    free.append({link: SumPostOp(*fixed)})
+        for sums in [*free[:1], {}, *costly[:1]]:
+            if (post_ops := cls(chain, result, project, sums)).is_expressible:
                 yield post_ops
 
-    def attributes(self) -> Attributes:
-        return Attributes(self.entries)
+    def take_leading_affine(self) -> Affine:
+        """Leave a first linear post-op to the caller, whose scales and bias can do it for free."""
+        match self._entries:
+            case [EltwisePostOp("eltwise_linear", gain, offset), *_]:
+                del self._entries[0]
+                return Affine(gain, offset)
+        return Affine()
 
-    def proposal(self, implementation: Implementation | None, sources: Mapping[int, Read | Pack]) -> Proposal:
-        return Proposal(implementation, {**sources, **self._sources}, self.result, self._names, self._addend)
+    def attributes(self, masks: Mapping[int, int] | None = None) -> Attributes:
+        return Attributes(self._entries, masks)
+
+    def proposal(
+        self,
+        implementation: Implementation | None,
+        sources: Mapping[int, Read | Pack],
+        precision: str = "f32",
+    ) -> Proposal:
+        arguments = [
+            post_op_argument(index, Arg.SRC_1 if isinstance(entry, BinaryPostOp) else Arg.WEIGHTS)
+            for index, entry in enumerate(self._entries)
+            if isinstance(entry, BinaryPostOp | PreluPostOp)
+        ]
+        sources = {**sources, **dict(zip(arguments, self._reads, strict=True))}
+        return Proposal(implementation, sources, self.result, self._names, self._addend, precision)
 
     def _add_link(self, value: Value, link: Node) -> None:
         if link.op in ELTWISE:
-            self.entries += eltwise_post_ops(link)
+            self._entries += eltwise_post_ops(link)
+        elif link.op == "quantize":
+            fixed = Quantization.of(link).fixed
+            assert fixed is not None
+            self._entries = with_quantization(
+                self._entries, 1 / fixed.scale, fixed.zero_point, link.output.dtype
+            )
         elif link.op == "prelu":
             self._add_prelu(link.operands[1])
         elif link.op == "batch_norm":
             self._add_batch_norm(value, link)
         elif link.op == "sub" and link.inputs[0] is not value:
-            self.entries.append(EltwisePostOp("eltwise_linear", -1.0))
+            self._entries.append(linear(-1.0))
             self._add_binary("add", link.operands[0])
         else:
             self._add_binary(link.op, link.other_operand(value))
@@ -103,14 +137,14 @@ class PostOps:
     def _add_binary(self, op: str, operand: Value) -> None:
         read = broadcast_read(operand, self.result)
         if seen := self._seen(read):
-            self._sources[post_op_argument(len(self.entries), Arg.SRC_1)] = read
-            self.entries.append(BinaryPostOp(BINARY[op].onednn or "", seen.descriptor))
+            self._reads.append(read)
+            self._entries.append(BinaryPostOp(BINARY[op].onednn or "", seen.descriptor))
 
     def _add_prelu(self, slopes: Value) -> None:
         seen, whole = self._seen(Read.plain(slopes)), self._project(self.result)
         if seen and whole and len(whole.shape) > 1 and lies_along(seen.shape, whole.shape, axis=1):
-            self._sources[post_op_argument(len(self.entries), Arg.WEIGHTS)] = Read.plain(slopes)
-            self.entries.append(PreluPostOp(mask=2 if slopes.type.size > 1 else 0))
+            self._reads.append(Read.plain(slopes))
+            self._entries.append(PreluPostOp(mask=2 if slopes.type.size > 1 else 0))
         else:
             self.is_expressible = False
 
@@ -119,8 +153,9 @@ class PostOps:
         affine = as_affine(link, value, axis)
         assert affine is not None
         for op, vector in (("mul", affine.scale), ("add", affine.shift)):
-            per_channel = np.asarray(vector, np.float32).reshape((-1,) + (1,) * (value.rank - 1 - axis))
-            self._add_binary(op, Value.holding(Constant.of(per_channel)))
+            self._add_binary(
+                op, Read.numbers(np.reshape(vector, (-1,) + (1,) * (value.rank - 1 - axis))).value
+            )
 
     def _seen(self, read: Read) -> Layout | None:
         seen = self._project(read.layout.with_rank(len(self.result.shape)))

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from dnnlfuse.graph import Constant, Value
 from dnnlfuse.kernels.layout import Layout
+from dnnlfuse.kernels.steps import Quantization
 from dnnlfuse.onednn.primitive import Implementation
 
 
@@ -45,3 +46,6 @@ class Proposal:
     post_ops: tuple[str, ...] = ()
     addend: Value | None = None
     """What the result's memory must hold beforehand, for a sum post-op."""
+    precision: str = "f32"
+    quantization: Quantization | None = None
+    """Set where the result is a float value that is stored as codes."""

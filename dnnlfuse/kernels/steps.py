@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, final
 
 import numpy as np
 
-from dnnlfuse.graph import Array, Origin
+from dnnlfuse.graph import Array, Node, Origin, Value
 from dnnlfuse.kernels.layout import Layout
+from dnnlfuse.onednn.abi import Arg
 from dnnlfuse.onednn.memory import Descriptor
 from dnnlfuse.onednn.primitive import Primitive
 
@@ -27,6 +29,36 @@ class Buffer:
         return self.constant is None and not self.is_feed
 
 
+class FixedQuantization(NamedTuple):
+    scale: float
+    zero_point: int
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """What the codes of a tensor stand for. It may be measured during the call."""
+
+    scale: Value
+    zero_point: Value
+
+    @classmethod
+    def of(cls, node: Node) -> Quantization:
+        return cls(*node.operands[1:])
+
+    @property
+    def fixed(self) -> FixedQuantization | None:
+        """The numbers, if they are constants and the codes rise with the values."""
+        scale, zero_point = self.scale.scalar(), self.zero_point.scalar()
+        if scale is None or zero_point is None or not 0 < scale < math.inf:
+            return None
+        return FixedQuantization(scale, int(zero_point))
+
+    def arguments(self, role: Arg) -> dict[int, Value]:
+        """As a primitive takes it for its source or its result."""
+        zero_point = {} if self.zero_point.scalar() == 0 else {Arg.ZERO_POINTS + role: self.zero_point}
+        return {Arg.SCALES + role: self.scale, **zero_point}
+
+
 @final
 @dataclass(frozen=True)
 class Tensor:
@@ -34,10 +66,12 @@ class Tensor:
     layout: Layout
     offset: int = 0
     """In bytes."""
+    quantization: Quantization | None = None
+    """Set where a float value is stored as codes."""
 
     @classmethod
-    def fresh(cls, layout: Layout) -> Tensor:
-        return cls(Buffer(layout.type.nbytes), layout)
+    def fresh(cls, layout: Layout, quantization: Quantization | None = None) -> Tensor:
+        return cls(Buffer(layout.type.nbytes), layout, 0, quantization)
 
     def operand(self, descriptor: Descriptor | None = None) -> Operand:
         return Operand(self.buffer, self.offset, descriptor or self.layout.descriptor)

@@ -12,14 +12,25 @@ from dnnlfuse.graph import Array, Graph, Node, Value
 from dnnlfuse.graph.graph import origins_of
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.proposal import Pack, Proposal, Read
-from dnnlfuse.kernels.steps import Buffer, NumpyCall, Operand, PrimitiveCall, Step, Tensor, precision_of
+from dnnlfuse.kernels.steps import (
+    Buffer,
+    FixedQuantization,
+    NumpyCall,
+    Operand,
+    PrimitiveCall,
+    Step,
+    Tensor,
+    precision_of,
+)
 from dnnlfuse.kernels.weights import WeightStore, reorder_between
 from dnnlfuse.onednn.abi import Arg
+from dnnlfuse.onednn.attributes import Attributes
 from dnnlfuse.onednn.primitive import Implementation, Primitive
 
 
 class Workspace:
     def __init__(self, graph: Graph, weights: WeightStore, channel_block: int) -> None:
+        self.graph = graph
         self.channel_block = channel_block
         """The block of this plan's float convolutions, or 0 for channels last."""
         self.steps: list[Step] = []
@@ -33,6 +44,10 @@ class Workspace:
     def place(self, value: Value, tensor: Tensor) -> None:
         self._homes[value].append(tensor)
         self._buffer_reads_due[tensor.buffer] += self._reads_due[value]
+
+    def keep(self, *values: Value) -> None:
+        """Never overwrite these: steps that are yet to come read them on another value's behalf."""
+        self._buffer_reads_due.update(self.tensor(value).buffer for value in values)
 
     def finish(self, node: Node) -> None:
         """Note that a node has been lowered, and so has read its inputs for the last time."""
@@ -48,6 +63,10 @@ class Workspace:
 
     def layout_of(self, value: Value) -> Layout:
         return Layout.plain(value.type) if value.constant else self.tensor(value).layout
+
+    def fixed_quantization(self, value: Value) -> FixedQuantization | None:
+        quantization = None if value.constant else self.tensor(value).quantization
+        return quantization.fixed if quantization else None
 
     def standard_layouts(self, value: Value) -> list[Layout]:
         """The layouts in which a primitive may read a value, starting with any that spares a conversion.
@@ -79,20 +98,23 @@ class Workspace:
         self.place(value, copy := self.copy(value, layout))
         return copy
 
-    def read_strided(self, value: Value) -> Tensor:
-        """The value in a layout that NumPy can address."""
+    def read_strided(self, value: Value, as_stored: bool = False) -> Tensor:
+        """The value in a layout that NumPy can address; as codes if it is stored so and that is asked for."""
         layout = self.layout_of(value)
-        return self.read(value, Layout.channels_last(value.type) if layout.block else layout)
+        if layout.block or (layout.dtype != value.dtype and not as_stored):
+            layout = Layout.channels_last(layout.type if as_stored else value.type)
+        return self.read(value, layout)
 
     def copy(self, value: Value, layout: Layout) -> Tensor:
-        """A copy that nothing else refers to."""
-        source, result = self.tensor(value), Tensor.fresh(layout)
-        if layout.block and not source.layout.suits_onednn:
-            source = self.read(value, Layout.channels_last(value.type))
+        """A copy that nothing else refers to. Codes are dequantized if `layout` is of floats."""
+        source = self.tensor(value)
+        keeps_type = source.layout.dtype == layout.dtype
+        if not source.layout.suits_onednn and (layout.block or not keeps_type):
+            source = self.read(value, Layout.channels_last(source.layout.type))
+        result = Tensor.fresh(layout, source.quantization if keeps_type else None)
         detail = f"{source.layout.name} to {layout.name}"
         if source.layout.suits_onednn:
-            implementation = reorder_between(source.layout.descriptor, layout.descriptor)
-            self._add_reorder(implementation, source, result.operand(), detail)
+            self._add_reorder(source, result.operand(), detail, dequantize=not keeps_type)
         else:
             call = NumpyCall(_copy, (source, result))
             self.steps.append(
@@ -110,14 +132,14 @@ class Workspace:
         result = (
             self._accumulator(proposal.addend, proposal.result)
             if proposal.addend
-            else Tensor.fresh(proposal.result)
+            else Tensor.fresh(proposal.result, proposal.quantization)
         )
         operands[Arg.DST] = result.operand(implementation.descriptor(Arg.DST))
         step = Step(
             nodes[0].op,
             "onednn",
             implementation.name,
-            "f32",
+            proposal.precision,
             origins_of(nodes),
             proposal.post_ops,
             result.layout.name,
@@ -134,23 +156,22 @@ class Workspace:
             return Operand(self._weights.packed(source.value.constant, source.plain, wanted), 0, wanted)
         plain = replace(self.read(*Read.plain(source.value)), layout=source.plain)
         packed = Operand(Buffer(wanted.size), 0, wanted)
-        self._add_reorder(
-            reorder_between(source.plain.descriptor, wanted), plain, packed, "packs computed weights"
-        )
+        self._add_reorder(plain, packed, "packs computed weights")
         return packed
 
     def _accumulator(self, addend: Value, layout: Layout) -> Tensor:
         if self.is_expendable(addend) and self.layout_of(addend).matches(layout):
-            return replace(self.tensor(addend), layout=layout)
-        return self.copy(addend, layout)
+            return replace(self.tensor(addend), layout=layout, quantization=None)
+        return replace(self.copy(addend, layout), quantization=None)
 
-    def _add_reorder(
-        self, implementation: Implementation, source: Tensor, result: Operand, detail: str
-    ) -> None:
-        step = Step(
-            "reorder", "onednn", implementation.name, precision_of(source.layout.dtype), detail=detail
-        )
-        self._add_primitive(step, implementation, {Arg.SRC: source.operand(), Arg.DST: result})
+    def _add_reorder(self, source: Tensor, result: Operand, detail: str, dequantize: bool = False) -> None:
+        parameters = source.quantization.arguments(Arg.SRC) if source.quantization and dequantize else {}
+        attributes = Attributes(masks=dict.fromkeys(parameters, 0))
+        implementation = reorder_between(source.layout.descriptor, result.descriptor, attributes)
+        operands = {arg: self.tensor(value).operand() for arg, value in parameters.items()}
+        op, precision = "dequantize" if dequantize else "reorder", precision_of(source.layout.dtype)
+        step = Step(op, "onednn", implementation.name, precision, detail=detail)
+        self._add_primitive(step, implementation, {Arg.SRC: source.operand(), Arg.DST: result, **operands})
 
     def _add_primitive(
         self, step: Step, implementation: Implementation, operands: Mapping[int, Operand]

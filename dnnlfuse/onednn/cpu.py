@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from enum import IntEnum
 
 from dnnlfuse.onednn.library import library
@@ -24,3 +25,20 @@ def has(level: Isa) -> bool:
 def float_lanes() -> int:
     """How many float32 values one vector register holds."""
     return 16 if has(Isa.AVX512_CORE) else 8
+
+
+@dataclass(frozen=True)
+class Features:
+    """What decides whether an int8 kernel is right. The defaults are those of a CPU with no such faults."""
+
+    avx512: bool = True
+    vnni: bool = True
+
+    def miscomputes_pointwise(self, pixels: int) -> bool:
+        """The int8 1 x 1 kernel for AVX-512 without VNNI is wrong on some very small maps."""
+        return self.avx512 and not self.vnni and 1 < pixels < 8
+
+
+def features() -> Features:
+    avx512 = has(Isa.AVX512_CORE)
+    return Features(avx512, has(Isa.AVX512_CORE_VNNI if avx512 else Isa.AVX2_VNNI))

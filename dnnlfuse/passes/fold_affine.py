@@ -98,9 +98,11 @@ def _affine_followers(graph: Graph, layer: Node, backend: Backend) -> tuple[list
 
 
 def _folded(editor: Editor, layer: Node, affine: Affine) -> Value:
-    x, weight = layer.operands[:2]
-    if affine.scales:
+    (x, weight), scales = layer.operands[:2], layer.optional(3)
+    if scales:
+        scales = editor.constant(scales.array() * affine.scale, FLOAT32)
+    elif affine.scales:
         per_filter = np.reshape(affine.scale, (-1,) + (1,) * (weight.rank - 1))
         weight = editor("mul", weight, editor.constant(per_filter, FLOAT32))
     bias = editor.constant(np.broadcast_to(affine.shift, weight.shape[:1]), FLOAT32)
-    return editor(layer.op, x, weight, bias, **layer.attrs)
+    return editor(layer.op, x, weight, bias, scales, **layer.attrs)

@@ -22,7 +22,9 @@ class Explanation:
         self._steps = [
             step for step in plan.steps if step.engine != "view" or not computed.issuperset(step.origins)
         ]
-        self._refusals = list(dict.fromkeys((node.name, reason) for node, reason in plan.refusals))
+        self._refusals = list(
+            dict.fromkeys((node.name, reason) for node, reason in plan.refusals if node.origins)
+        )
 
     def to_dict(self) -> dict[str, list[dict[str, Any]]]:
         """`steps` in the order in which they run, and `refusals`."""

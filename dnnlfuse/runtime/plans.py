@@ -28,10 +28,12 @@ class Plan(Protocol):
 class CompiledPlan:
     """Calls that overlap each borrow a context of their own."""
 
-    def __init__(self, graph: Graph, backend: Backend, weights: WeightStore, threads: int) -> None:
+    def __init__(
+        self, graph: Graph, backend: Backend, weights: WeightStore, threads: int, refusals: Sequence[Refusal]
+    ) -> None:
         with ThreadCount(threads):  # A primitive keeps the thread count that it was made with.
             self._schedule = schedule(graph, backend, weights)
-        self.steps, self.refusals = self._schedule.steps, self._schedule.refusals
+        self.steps, self.refusals = self._schedule.steps, (*refusals, *self._schedule.refusals)
         self._threads = threads
         self._idle: list[Context] = []
 

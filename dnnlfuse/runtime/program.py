@@ -10,6 +10,7 @@ from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Array, Graph, Shape, TensorType
 from dnnlfuse.graph.specialize import specialize
 from dnnlfuse.kernels.weights import WeightStore
+from dnnlfuse.runtime.optimize import optimize
 from dnnlfuse.runtime.plans import CompiledPlan, InterpretedPlan, Plan
 from dnnlfuse.runtime.slicing import in_slices
 
@@ -41,4 +42,7 @@ def _plan(graph: Graph, settings: Settings, weights: WeightStore, *shapes: Shape
     )
     if settings.backend.name == "REFERENCE":
         return InterpretedPlan(typed)
-    return in_slices(typed, lambda graph: CompiledPlan(graph, settings.backend, weights, settings.threads))
+    typed, refusals = optimize(typed, settings.backend)
+    return in_slices(
+        typed, lambda graph: CompiledPlan(graph, settings.backend, weights, settings.threads, refusals)
+    )

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Graph, TensorType, Value
-from dnnlfuse.graph.traits import is_depthwise
+from dnnlfuse.graph.traits import is_depthwise, is_int8
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.lowering import lower
 from dnnlfuse.kernels.steps import Buffer, Step, Tensor
 from dnnlfuse.kernels.weights import WeightStore
 from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.onednn import cpu
-from dnnlfuse.passes import canonicalize
 from dnnlfuse.runtime.arena import Arena, plan_arena
 from dnnlfuse.selectors import Refusal, Support, partition
 
@@ -29,9 +28,7 @@ class Schedule:
 
 
 def schedule(graph: Graph, backend: Backend, weights: WeightStore) -> Schedule:
-    if backend.fuses:
-        graph = canonicalize(graph, backend)
-    support = Support(graph, backend)
+    support = Support(graph, backend, cpu.features())
     space = Workspace(graph, weights, _channel_block(graph))
     feeds = tuple(Buffer(item.value.type.nbytes, is_feed=True) for item in graph.inputs)
     for item, buffer in zip(graph.inputs, feeds, strict=True):
@@ -48,7 +45,7 @@ def schedule(graph: Graph, backend: Backend, weights: WeightStore) -> Schedule:
 
 def _channel_block(graph: Graph) -> int:
     """Depthwise kernels are faster on blocks, and dense ones on channels last."""
-    return cpu.float_lanes() if any(map(is_depthwise, graph.nodes)) else 0
+    return cpu.float_lanes() if any(is_depthwise(node) and not is_int8(node) for node in graph.nodes) else 0
 
 
 def _output_buffer(space: Workspace, value: Value, taken: dict[Buffer, TensorType]) -> Buffer:

@@ -38,7 +38,7 @@ def partition(support: Support) -> Partition:
 def select_chain(support: Support, head: Node, taken: set[Node]) -> tuple[Chain, list[Refusal]]:
     """Grow the longest chain from `head` that one primitive can run, and say why it stops."""
     chain = Chain(head)
-    while support.leads_chain(head):
+    while support.may_grow(chain):
         readers = dict.fromkeys(support.graph.readers(chain.output))
         verdicts = {
             node: support.can_absorb(chain, node) for node in readers if link_kind(node) and node not in taken

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Graph, Node, Value
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.arithmetic import BINARY
-from dnnlfuse.graph.traits import CHANNEL_AXES, link_kind
+from dnnlfuse.graph.operators.layers import conv_window
+from dnnlfuse.graph.operators.quantized import INT8, UINT8
+from dnnlfuse.graph.traits import CHANNEL_AXES, is_depthwise, is_int8, is_per_tensor, link_kind
 from dnnlfuse.graph.values import FLOAT32
+from dnnlfuse.onednn.cpu import Features
 from dnnlfuse.selectors.chain import Chain
+from dnnlfuse.selectors.saturation import PAIR_LIMIT, extent_of
 
 # oneDNN takes 32 post-ops, and a link makes two at most.
 MAX_LINKS = 15
+
+_POOLS = ("max_pool", "avg_pool")
 
 
 @dataclass(frozen=True)
@@ -33,23 +40,51 @@ YES = Verdict()
 class Support:
     graph: Graph
     backend: Backend
+    cpu: Features
 
     def on_onednn(self, node: Node) -> Verdict:
         """Whether oneDNN computes this node right, for these types."""
         if any(value.type.size == 0 for value in (*node.operands, *node.outputs)):
             return Verdict("a tensor is empty")
-        if other := next((value.dtype for value in node.operands if value.dtype != FLOAT32), None):
-            return Verdict(f"oneDNN has no kernel for {other}")
+        if node.op in ("quantize", "dequantize"):
+            return self._converts(node)
+        floats = (*node.inputs[:1], *node.inputs[2:]) if is_int8(node) else node.inputs
+        if others := [value.dtype for value in floats if value and value.dtype != FLOAT32]:
+            return Verdict(f"oneDNN has no kernel for {others[0]}")
         if (node.op in ELTWISE and not ELTWISE[node.op].stages(node.attrs)) or (
             node.op in BINARY and not BINARY[node.op].onednn
         ):
             return Verdict(f"oneDNN has no algorithm for {node.op}")
         return YES
 
-    def leads_chain(self, node: Node) -> bool:
-        """Whether this node's primitive can carry others."""
-        carries = node.op in CHANNEL_AXES or (link_kind(node) is not None and node.op != "prelu")
-        return carries and self.backend.fuses and bool(self.on_onednn(node))
+    def runs_in_int8(self, layer: Node) -> Verdict:
+        """Keeps clear of the int8 configurations that some release of oneDNN is known to get wrong."""
+        if not (verdict := self.on_onednn(layer)) or layer.op != "conv":
+            return verdict
+        x, weight = layer.operands[:2]
+        window = conv_window(x.shape, weight.shape, **layer.attrs)
+        if len(window.kernel) > 2:
+            return Verdict("oneDNN's 3-D int8 convolutions are unreliable")
+        if window.can_miss_data:
+            return Verdict("oneDNN's int8 convolutions are unreliable with padding as wide as the kernel")
+        if set(window.kernel) == {1} and self.cpu.miscomputes_pointwise(math.prod(window.output)):
+            return Verdict("oneDNN's int8 1 x 1 convolution is unreliable on so small a map without VNNI")
+        return YES
+
+    def exact_weight_parts(self, layer: Node, codes: Value) -> int:
+        """Into how many summands a weight's codes must be divided for int8 arithmetic to be exact."""
+        assert codes.constant
+        extent = extent_of(codes.constant)
+        if extent.saturates and not self.cpu.vnni and not is_depthwise(layer):
+            return max(2, math.ceil(max(-extent.lowest, extent.highest) / (PAIR_LIMIT // 2)))
+        return math.ceil(max(extent.lowest / -128, extent.highest / 127, 1))
+
+    def may_grow(self, chain: Chain) -> bool:
+        """Whether this chain's primitive can carry any more nodes."""
+        head = chain.head
+        carries = head.op in (*CHANNEL_AXES, *_POOLS, "batch_norm") or head.op in ELTWISE or head.op in BINARY
+        is_float = chain.output.dtype == FLOAT32
+        return carries and is_float and self.backend.fuses and bool(self.on_onednn(head))
 
     def can_absorb(self, chain: Chain, node: Node) -> Verdict:
         """Whether `node`, which reads the chain's result, may become its next post-op."""
@@ -59,6 +94,7 @@ class Support:
             and self._is_enabled(chain, node)
             and self._has_room(chain, node)
             and self._is_post_op(chain.output, node)
+            and self._is_computed_right(chain, node)
         )
 
     def is_private(self, value: Value, producer: Node, reader: Node) -> Verdict:
@@ -71,6 +107,19 @@ class Support:
             return Verdict(f"the result of {producer.last_name!r} is also read by {other.name!r}")
         return Verdict(f"it reads the result of {producer.last_name!r} twice")
 
+    def _converts(self, node: Node) -> Verdict:
+        codes, real = (node.output, node.operands[0])[:: 1 if node.op == "quantize" else -1]
+        if codes.dtype not in (INT8, UINT8) or {real.dtype, node.operands[1].dtype} != {FLOAT32}:
+            return Verdict(f"oneDNN has no kernel between {real.dtype} and {codes.dtype}")
+        return YES if is_per_tensor(node) else Verdict("it has a scale for each channel")
+
+    def _is_computed_right(self, chain: Chain, node: Node) -> Verdict:
+        head = chain.head
+        has_tail = is_int8(head) and is_depthwise(head) and head.output.shape[1] % 8 > 1
+        if has_tail and _has_operand(node) and not self.cpu.avx512:
+            return Verdict("oneDNN's int8 depthwise kernel for AVX2 misreads a post-op's last channels")
+        return YES
+
     def _is_enabled(self, chain: Chain, node: Node) -> Verdict:
         switch = self.backend.switch_against(chain.head.op, link_kind(node) or "")
         return Verdict(f"{switch} is set") if switch else YES
@@ -78,7 +127,9 @@ class Support:
     def _has_room(self, chain: Chain, node: Node) -> Verdict:
         if chain.head.op == "batch_norm" and (chain.links or node.op != "relu"):
             return Verdict("a batch norm carries one relu and nothing else")
-        if chain.head.op not in CHANNEL_AXES and node.op not in ELTWISE:
+        if chain.head.op in _POOLS and node.op != "quantize":
+            return Verdict("pooling carries a quantization and nothing else")
+        if chain.head.op not in CHANNEL_AXES and _has_operand(node):
             return Verdict(
                 "only a layer carries a post-op with an operand; oneDNN's binary kernel misreads it"
             )
@@ -91,6 +142,14 @@ class Support:
             node.op in BINARY and (BINARY[node.op].commutes or node.op == "sub")
         ):
             return Verdict("a post-op takes the chain's result as its first operand only")
+        if node.op == "quantize" and not (
+            node.operands[2].constant and 0 < (node.operands[1].scalar() or 0) < math.inf
+        ):
+            return Verdict("its scale is not a positive constant")
         if node.op == "batch_norm" and not all(statistic.constant for statistic in node.operands[1:]):
             return Verdict("its statistics are not constants")
         return YES
+
+
+def _has_operand(link: Node) -> bool:
+    return link.op not in ELTWISE and link.op != "quantize"

@@ -1,6 +1,6 @@
 """Every canonical operator, with its type rule and its NumPy reference."""
 
-from dnnlfuse.graph.operators import arithmetic, layers, normalization, shapes
+from dnnlfuse.graph.operators import arithmetic, layers, normalization, quantized, shapes
 from dnnlfuse.graph.operators.registry import OPERATORS, Composite, Operator, primitive
 
 __all__ = [
@@ -11,5 +11,6 @@ __all__ = [
     "layers",
     "normalization",
     "primitive",
+    "quantized",
     "shapes",
 ]

@@ -13,12 +13,23 @@ from dnnlfuse.graph.values import Array, Shape, TensorType
 from dnnlfuse.graph.window import Window
 
 
+def _real(weight: Array, scales: Array | None) -> Array:
+    """A layer that runs in int8 holds its weight as codes, with a scale for each output channel."""
+    return widened(weight) if scales is None else weight * scales.reshape(-1, *[1] * (weight.ndim - 1))
+
+
 def conv_window(x: Shape, weight: Shape, *, groups: int = 1, **sliding: Any) -> Window:
     return Window.over(x[2:], weight[2:], **sliding)
 
 
 def _conv_type(
-    x: TensorType, weight: TensorType, bias: TensorType | None = None, *, groups: int = 1, **sliding: Any
+    x: TensorType,
+    weight: TensorType,
+    bias: TensorType | None = None,
+    scales: TensorType | None = None,
+    *,
+    groups: int = 1,
+    **sliding: Any,
 ) -> TensorType:
     if x.rank != weight.rank or x.rank < 3:
         raise ValueError(f"expected data of rank {weight.rank}, like its weight")
@@ -32,9 +43,17 @@ def _conv_type(
 
 
 @operator(_conv_type)
-def conv(x: Array, weight: Array, bias: Array | None = None, *, groups: int = 1, **sliding: Any) -> Array:
+def conv(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    scales: Array | None = None,
+    *,
+    groups: int = 1,
+    **sliding: Any,
+) -> Array:
     """The weight is (filters, channels / groups, *kernel)."""
-    x, weight = widened(x), widened(weight)
+    x, weight = widened(x), _real(weight, scales)
     window = conv_window(x.shape, weight.shape, **sliding)
     batch, (filters, channels), positions = len(x), weight.shape[:2], math.prod(window.output)
     total = np.zeros((batch, groups, filters // groups, positions), np.result_type(x, weight))
@@ -48,7 +67,9 @@ def conv(x: Array, weight: Array, bias: Array | None = None, *, groups: int = 1,
     return result if bias is None else result + bias.reshape(-1, *[1] * len(window.output))
 
 
-def _fc_type(x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
+def _fc_type(
+    x: TensorType, weight: TensorType, bias: TensorType | None = None, scales: TensorType | None = None
+) -> TensorType:
     if weight.rank != 2 or not x.rank:
         raise ValueError("expected a weight of rank 2, and data of rank 1 or more")
     if x.shape[-1] != weight.shape[1]:
@@ -58,9 +79,9 @@ def _fc_type(x: TensorType, weight: TensorType, bias: TensorType | None = None) 
 
 
 @operator(_fc_type)
-def fc(x: Array, weight: Array, bias: Array | None = None) -> Array:
+def fc(x: Array, weight: Array, bias: Array | None = None, scales: Array | None = None) -> Array:
     """A fully connected layer on the last axis. The weight is (units, features)."""
-    product: Array = widened(x) @ widened(weight).T
+    product: Array = widened(x) @ _real(weight, scales).T
     return product if bias is None else product + bias
 
 

@@ -1,0 +1,158 @@
+"""The `.dnnlfuse` file: a graph and its constants, as data only. docs/format.md specifies it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dnnlfuse.errors import FormatError, UnsupportedError
+from dnnlfuse.graph import Array, Constant, Graph, Input, Node, Origin, Output, Value
+from dnnlfuse.graph.operators import OPERATORS
+
+MAGIC = b"DNNLFUSE"
+VERSION = 1
+
+_PREAMBLE = struct.Struct("<8sIQ")  # The magic, the version, and the header's length.
+_DIGEST_SIZE = hashlib.sha256().digest_size
+
+
+def serialize(graph: Graph) -> Iterator[bytes]:
+    """The file, in pieces."""
+    writer = _Writer()
+    document = {"graph": writer.graph(graph), "constants": writer.records}
+    header = json.dumps(document, separators=(",", ":"), allow_nan=False).encode()
+    digest = hashlib.sha256()
+
+    def pieces() -> Iterator[bytes]:
+        yield _PREAMBLE.pack(MAGIC, VERSION, len(header)) + header
+        for constant in writer.constants:
+            yield constant.array().astype(constant.type.dtype.newbyteorder("<"), copy=False).tobytes()
+
+    for piece in pieces():
+        digest.update(piece)
+        yield piece
+    yield digest.digest()
+
+
+def deserialize(content: bytes, label: str) -> Graph:
+    if not content.startswith(MAGIC):
+        raise FormatError(f"{label} is not a .dnnlfuse file")
+    body = memoryview(content)[:-_DIGEST_SIZE]
+    if len(body) < _PREAMBLE.size or hashlib.sha256(body).digest() != content[-_DIGEST_SIZE:]:
+        raise FormatError(f"{label} is damaged or cut short: its checksum is wrong. Copy it again.")
+    _, version, header_size = _PREAMBLE.unpack_from(body)
+    if version > VERSION:
+        raise UnsupportedError(
+            f"{label} has format version {version}, and this dnnlfuse reads up to {VERSION}; upgrade it"
+        )
+    try:
+        document = json.loads(bytes(body[_PREAMBLE.size :][:header_size]))
+        arrays = _arrays(document["constants"], body[_PREAMBLE.size + header_size :])
+        return _Reader(arrays, label).graph(document["graph"])
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+        raise FormatError(f"{label} is not a valid .dnnlfuse file: {error!r}") from error
+
+
+class _Writer:
+    """A constant is referred to as `c<index>`, and any other value as `v<index>`."""
+
+    def __init__(self) -> None:
+        self.constants: list[Constant] = []
+        self.records: list[dict[str, Any]] = []
+        self._names: dict[object, str] = {}
+
+    def graph(self, graph: Graph) -> dict[str, Any]:
+        return {
+            "inputs": [self._input(item) for item in graph.inputs],
+            "nodes": [self._node(node) for node in graph.nodes],
+            "outputs": [[name, self._name(value)] for name, value in graph.outputs],
+            "unread_inputs": sorted(graph.unread_inputs),
+        }
+
+    def _input(self, item: Input) -> dict[str, Any]:
+        return {"name": item.name, "value": self._name(item.value), "dtype": item.dtype.name}
+
+    def _node(self, node: Node) -> dict[str, Any]:
+        return {
+            "op": node.op,
+            "inputs": [value and self._name(value) for value in node.inputs],
+            "outputs": [self._name(value) for value in node.outputs],
+            "attrs": {key: self._attribute(value) for key, value in node.attrs.items()},
+            "origins": node.origins,
+        }
+
+    def _attribute(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, tuple | list):
+            return [self._attribute(item) for item in value]
+        return {"float": repr(value)} if isinstance(value, float) and not math.isfinite(value) else value
+
+    def _name(self, value: Value) -> str:
+        if not value.constant:
+            return self._names.setdefault(value, f"v{len(self._names) - len(self.constants)}")
+        if value.constant.key not in self._names:
+            self._names[value.constant.key] = f"c{len(self.constants)}"
+            self.constants.append(value.constant)
+            self.records.append({"dtype": value.dtype.name, "shape": value.shape})
+        return self._names[value.constant.key]
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    dtype = np.dtype(str(name))
+    if dtype.kind not in "biuf":
+        raise ValueError(f"{name} is not a numeric type")
+    return dtype
+
+
+def _arrays(records: list[dict[str, Any]], data: memoryview) -> list[Array]:
+    arrays, position = [], 0
+    for record in records:
+        dtype = _dtype(record["dtype"])
+        size = math.prod(record["shape"]) * dtype.itemsize
+        stored = np.frombuffer(data[position : position + size], dtype.newbyteorder("<"))
+        arrays.append(stored.reshape(record["shape"]).astype(dtype))
+        position += size
+    return arrays
+
+
+class _Reader:
+    def __init__(self, arrays: list[Array], label: str) -> None:
+        self._values = {f"c{index}": Value.holding(Constant.of(array)) for index, array in enumerate(arrays)}
+        self._label = label
+
+    def graph(self, record: dict[str, Any]) -> Graph:
+        return Graph(
+            tuple(self._input(item) for item in record["inputs"]),
+            tuple(self._node(node) for node in record["nodes"]),
+            tuple(Output(str(name), self._values[value]) for name, value in record["outputs"]),
+            frozenset(record["unread_inputs"]),
+        )
+
+    def _input(self, record: dict[str, Any]) -> Input:
+        return Input(str(record["name"]), self._define(record["value"]), _dtype(record["dtype"]))
+
+    def _node(self, record: dict[str, Any]) -> Node:
+        if record["op"] not in OPERATORS:
+            raise UnsupportedError(f"{self._label} uses the operator {record['op']!r}; upgrade dnnlfuse")
+        inputs = tuple(None if name is None else self._values[name] for name in record["inputs"])
+        attrs = {key: self._attribute(value) for key, value in record["attrs"].items()}
+        origins = tuple(Origin(str(name), str(op)) for name, op in record["origins"])
+        return Node(record["op"], inputs, tuple(map(self._define, record["outputs"])), attrs, origins)
+
+    def _attribute(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(map(self._attribute, value))
+        return float(value["float"]) if isinstance(value, dict) else value
+
+    def _define(self, name: str) -> Value:
+        if name in self._values:
+            raise ValueError(f"{name} is assigned twice")
+        self._values[name] = Value()
+        return self._values[name]

@@ -1,0 +1,70 @@
+"""Between real numbers and their integer codes: real = scale * (code - zero_point).
+
+A zero point is always int32. A scale and its zero point are single numbers, or vectors along `axis`.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dnnlfuse.graph.operators.registry import operator, positive_axis, widened
+from dnnlfuse.graph.values import Array, TensorType
+
+INT32, UINT8, INT8 = np.dtype(np.int32), np.dtype(np.uint8), np.dtype(np.int8)
+
+
+def _check_parameters(x: TensorType, scale: TensorType, zero_point: TensorType, axis: int) -> None:
+    if zero_point.dtype != INT32 or scale.dtype.kind != "f":
+        raise ValueError("expected a float scale and an int32 zero point")
+    for parameter in (scale, zero_point):
+        if parameter.size != 1 and parameter.shape != (x.shape[positive_axis(axis, x.rank)],):
+            raise ValueError(f"expected one scale and zero point, or one for each index of axis {axis}")
+
+
+def _spread(parameter: Array, x: Array, axis: int) -> Array:
+    return parameter.reshape(() if parameter.size == 1 else (-1,) + (1,) * (x.ndim - 1 - axis % x.ndim))
+
+
+def _quantize_type(
+    x: TensorType, scale: TensorType, zero_point: TensorType, *, dtype: str, axis: int = 1
+) -> TensorType:
+    _check_parameters(x, scale, zero_point, axis)
+    return TensorType(x.shape, np.dtype(dtype))
+
+
+@operator(_quantize_type)
+def quantize(x: Array, scale: Array, zero_point: Array, *, dtype: str, axis: int = 1) -> Array:
+    """Rounds half to even, and saturates."""
+    limits = np.iinfo(np.dtype(dtype))
+    codes = np.rint(x / _spread(scale, x, axis)).astype(np.float64) + _spread(zero_point, x, axis)
+    return np.asarray(np.clip(codes, limits.min, limits.max), dtype)
+
+
+def _dequantize_type(
+    x: TensorType, scale: TensorType, zero_point: TensorType, *, axis: int = 1
+) -> TensorType:
+    _check_parameters(x, scale, zero_point, axis)
+    return TensorType(x.shape, scale.dtype)
+
+
+# Not folded like other constants: a layer that runs in int8 needs the codes of its weight.
+@operator(_dequantize_type, foldable=False)
+def dequantize(x: Array, scale: Array, zero_point: Array, *, axis: int = 1) -> Array:
+    steps = (x.astype(INT32) - _spread(zero_point, x, axis)).astype(widened(scale).dtype)
+    return np.asarray(steps * _spread(scale, x, axis))
+
+
+def covering(low: float, high: float, dtype: str) -> tuple[float, int]:
+    """The scale and zero point whose codes span this range and zero. int8 is symmetric."""
+    low, high = min(low, 0.0), max(high, 0.0)
+    scale = float(np.float32(max(-low, high) / 127 if dtype == "int8" else (high - low) / 255))
+    if not scale >= np.finfo(np.float32).tiny:  # Nothing but zeros, for which any scale is exact.
+        return 1 / 255, 0
+    return scale, 0 if dtype == "int8" else round(-low / scale) if np.isfinite(scale) else 0
+
+
+@operator(lambda x, *, dtype: (TensorType(()), TensorType((), INT32)))
+def measure_range(x: Array, *, dtype: str) -> tuple[Array, Array]:
+    """The scale and zero point for the values that `x` has in this call."""
+    scale, zero_point = covering(float(x.min(initial=0)), float(x.max(initial=0)), dtype)
+    return np.asarray(scale, np.float32), np.asarray(zero_point, INT32)

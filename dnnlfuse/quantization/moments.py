@@ -1,0 +1,81 @@
+"""The mean and covariance of what a layer multiplies its weights with."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from dnnlfuse.graph import Array, Node
+from dnnlfuse.graph.operators.layers import conv_window
+
+# Covariance is kept within blocks of at most this many inputs, which bounds memory and time.
+_BLOCK = 2304
+# Positions are sampled to about this many in all. More measure no better.
+_ROWS = 8192
+# Rows wait until there are this many, since each update rewrites the whole covariance.
+_PENDING_ROWS = 512
+
+
+class InputMoments:
+    """A row is the input of one output position, as (groups, channels of a group x kernel taps)."""
+
+    def __init__(self, layer: Node, pieces: int) -> None:
+        self._layer, self._rows_a_piece = layer, math.ceil(_ROWS / pieces)
+        self._random = np.random.default_rng(0)
+        groups, (channels, *kernel) = layer.attrs.get("groups", 1), layer.operands[1].shape[1:]
+        taps = math.prod(kernel)
+        # A block holds whole pairs of channels, for the sake of `rounding`.
+        step = 2 * taps * math.ceil(channels / math.ceil(channels * taps / _BLOCK) / 2)
+        self.blocks = [
+            slice(start, min(start + step, channels * taps)) for start in range(0, channels * taps, step)
+        ]
+        self.rows = 0
+        self._pending: list[Array] = []
+        self._centre = np.zeros((groups, 1, channels * taps), np.float32)
+        self._sum = np.zeros((groups, channels * taps))
+        self._products = [
+            np.zeros((groups, *[block.stop - block.start] * 2), np.float32) for block in self.blocks
+        ]
+
+    def add(self, x: Array) -> None:
+        self._pending.append(self._sampled_rows(x).reshape(-1, *self._sum.shape).swapaxes(0, 1))
+        if sum(rows.shape[1] for rows in self._pending) >= _PENDING_ROWS:
+            self._accumulate()
+
+    def mean(self) -> Array:
+        self._accumulate()
+        return np.asarray(self._centre[:, 0] + self._sum / self.rows)
+
+    def covariance(self, index: int) -> Array:
+        self._accumulate()
+        offset = self._sum[:, self.blocks[index]] / self.rows
+        return np.asarray(self._products[index] / self.rows - offset[:, :, None] * offset[:, None, :])
+
+    def _sampled_rows(self, x: Array) -> Array:
+        if self._layer.op == "fc":
+            rows = x.reshape(-1, x.shape[-1])
+            return rows[self._sample(len(rows))]
+        window = conv_window(x.shape, self._layer.operands[1].shape, **self._layer.attrs)
+        positions = (len(x), *window.output)
+        sample, *at = np.unravel_index(self._sample(math.prod(positions)), positions)
+        return np.stack(
+            [np.moveaxis(seen, 1, -1)[(sample, *at)] for _, seen in window.taps(window.padded(x))], -1
+        )
+
+    def _sample(self, available: int) -> Array:
+        return np.sort(self._random.choice(available, min(available, self._rows_a_piece), replace=False))
+
+    def _accumulate(self) -> None:
+        if not self._pending:
+            return
+        rows, self._pending = np.concatenate(self._pending, axis=1), []
+        if not self.rows:  # Sums about a rough mean lose no precision to cancellation.
+            self._centre = rows.mean(axis=1, keepdims=True)
+        rows -= self._centre
+        self.rows += rows.shape[1]
+        self._sum += rows.sum(axis=1)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for block, products in zip(self.blocks, self._products, strict=True):
+                part = np.ascontiguousarray(rows[:, :, block])
+                products += part.swapaxes(1, 2) @ part

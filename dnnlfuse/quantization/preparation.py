@@ -1,0 +1,40 @@
+"""Bringing a float graph into the form in which it is quantized."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from dnnlfuse.backends import Backend
+from dnnlfuse.graph import Editor, Graph, Origin, TensorType
+from dnnlfuse.graph.specialize import annotate
+from dnnlfuse.graph.values import FLOAT32
+from dnnlfuse.passes import canonicalize
+from dnnlfuse.passes.fold_affine import as_affine
+from dnnlfuse.quantization.placement import Placer
+
+
+def prepare(
+    graph: Graph, types: Sequence[TensorType], backend: Backend, excluded: Collection[Origin]
+) -> Graph:
+    """The graph still takes any batch and image size. Its values carry the calibration data's types."""
+    graph = canonicalize(annotate(graph, types), backend)
+    return _with_batch_norms_as_layers(Placer(graph, backend, excluded))
+
+
+def _with_batch_norms_as_layers(placer: Placer) -> Graph:
+    """A batch norm between int8 layers becomes a depthwise convolution, which reads and writes codes."""
+    graph, wanted = placer.graph, placer.wanted(set(placer.candidates()))
+    editor = Editor(graph)
+    for node in editor.walk():
+        chain = placer.chain_of[node]
+        if node.op != "batch_norm" or node is not chain.head or placer.is_excluded(node):
+            continue
+        x = node.operands[0]
+        is_between = graph.producer(x) and x.rank in (3, 4) and chain.output in wanted
+        if is_between and (affine := as_affine(node, x, axis=1)) and affine.fits_float32:
+            weight = editor.constant(np.reshape(affine.scale, (-1,) + (1,) * (x.rank - 1)), FLOAT32)
+            bias = editor.constant(affine.shift, FLOAT32)
+            editor.replace(node.output, editor("conv", x, weight, bias, groups=x.shape[1]))
+    return editor.finish()

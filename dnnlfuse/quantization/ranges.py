@@ -1,0 +1,94 @@
+"""Choosing the range that a tensor's codes cover."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from dnnlfuse.graph import Array
+
+_BINS = 4096
+_CHUNK = 1 << 16  # Small enough for the temporaries to stay in cache.
+_SHRINK_FACTORS = np.geomspace(1, 1 / 32, 96)
+# On little data, KL divergence prefers ranges that cut off a great deal.
+_MOST_CLIPPED = 1e-4
+
+
+class Range(NamedTuple):
+    """Always includes zero."""
+
+    low: float
+    high: float
+
+
+class Histogram:
+    """Of the values that are not zero: zero has an exact code whatever the range."""
+
+    def __init__(self, extremes: Range) -> None:
+        self.extremes = extremes
+        self.counts = np.zeros(_BINS, np.int64)
+        self._width = (extremes.high - extremes.low) / _BINS
+        self.centres = extremes.low + (np.arange(_BINS) + 0.5) * self._width
+
+    def add(self, values: Array) -> None:
+        if self._width < np.finfo(np.float32).tiny:
+            return
+        flat = values.reshape(-1)
+        for start in range(0, flat.size, _CHUNK):
+            chunk = flat[start : start + _CHUNK]
+            self.counts += np.bincount(self._bins(chunk), minlength=_BINS)
+        self.counts[self._bins(np.zeros(1, flat.dtype))] -= np.count_nonzero(flat == 0)
+
+    def _bins(self, values: Array) -> Array:
+        positions = (values - np.float32(self.extremes.low)) * np.float32(1 / self._width)
+        return np.asarray(positions.clip(0, _BINS - 1, out=positions), np.intp)
+
+
+def least_squared_error(histogram: Histogram, symmetric: bool) -> Range:
+    """Weighs what clipping loses against what finer steps gain."""
+    seen = histogram.counts > 0
+    counts, centres = histogram.counts[seen], histogram.centres[seen]
+
+    def best_of(lows: Array | float, highs: Array | float) -> Range:
+        low, high = (bound[:, None] for bound in np.broadcast_arrays(lows, highs))
+        clipping = np.square(centres - np.clip(centres, low, high))
+        rounding = np.minimum(np.square(centres), np.square((high - low) / 255) / 12)
+        best = np.argmin((clipping + rounding) @ counts)
+        return Range(float(low[best, 0]), float(high[best, 0]))
+
+    low, high = histogram.extremes
+    if symmetric:
+        return best_of(-max(-low, high) * _SHRINK_FACTORS, max(-low, high) * _SHRINK_FACTORS)
+    return best_of(low * _SHRINK_FACTORS, best_of(low, high * _SHRINK_FACTORS).high)
+
+
+def least_divergence(histogram: Histogram, symmetric: bool) -> Range:
+    """The threshold on magnitudes that keeps the most information, by KL divergence."""
+    low, high = histogram.extremes
+    top, levels = max(-low, high), 255 if low == 0 and not symmetric else 127
+    if not histogram.counts.any():
+        return histogram.extremes
+    counts = np.histogram(np.abs(histogram.centres), _BINS // 2, (0, top), weights=histogram.counts)[0]
+
+    def divergence(stop: int) -> float:
+        clipped = counts[stop:].sum()
+        if clipped > _MOST_CLIPPED * counts.sum():
+            return np.inf
+        true = counts[:stop].astype(float)
+        level = np.arange(stop) * levels // stop
+        mass, occupied = np.bincount(level, true), np.bincount(level, true > 0)
+        coarse = np.maximum(mass / np.maximum(occupied, 1), 1e-4)[level]
+        true[-1] += clipped
+        p, q = true[true > 0], coarse[true > 0]
+        return float(np.sum(p / p.sum() * np.log(p / p.sum() * q.sum() / q)))
+
+    threshold = top * min(range(len(counts), levels, -16), key=divergence) / len(counts)
+    return Range(max(low, -threshold), min(high, threshold))
+
+
+RANGE_RULES: dict[str, Callable[[Histogram, bool], Range]] = {
+    "mse": least_squared_error,
+    "entropy": least_divergence,
+}
