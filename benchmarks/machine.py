@@ -11,5 +11,16 @@ def cpu_name() -> str:
     return match[1] if match else platform.machine()
 
 
+def has_vnni() -> bool:
+    """Without VNNI, int8 kernels add pairs of products in 16 bits, which can saturate."""
+    return not {"avx_vnni", "avx512_vnni"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
+
+
+def peak_resident_bytes() -> int:
+    """The most memory that this process has held. `getrusage` would count its parent's too."""
+    kibibytes = re.findall(r"^VmHWM:\s*(\d+) kB$", Path("/proc/self/status").read_text(), re.MULTILINE)[0]
+    return 1024 * int(kibibytes)
+
+
 def usable_cpus() -> int:
     return len(os.sched_getaffinity(0))

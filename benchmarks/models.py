@@ -1,7 +1,7 @@
-"""The zoo's models as workloads, exported once and then kept."""
+"""Models as workloads, exported once and then kept."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,33 +14,33 @@ CALIBRATION_BATCHES = 2  # Ranges do not change the speed, so a few will do.
 
 def zoo_workload(name: str, batch: int, precision: Precision, threads: int, *, with_onnx: bool) -> Workload:
     seeds = range(1, 1 + CALIBRATION_BATCHES) if precision == "int8" else ()
+    checkpoint = cached_checkpoint(name, zoo.export)
     return Workload(
         feeds=zoo.seeded_feeds(name, batch),
         threads=threads,
-        checkpoint=cached_checkpoint(name),
-        onnx_file=cached_onnx_file(name, batch) if with_onnx else None,
+        checkpoint=checkpoint,
+        onnx_file=cached_onnx_file(checkpoint, zoo.input_shape(name, batch)) if with_onnx else None,
         precision=precision,
         calibration=[zoo.seeded_feeds(name, batch, seed) for seed in seeds],
     )
 
 
-def cached_checkpoint(name: str) -> Path:
+def cached_checkpoint(name: str, export: Callable[[str, Path], Path]) -> Path:
     folder = CACHE / name
     if not folder.exists():
         with _staged(folder) as draft:
-            zoo.export(name, draft)
+            export(name, draft)
     return folder / name
 
 
-def cached_onnx_file(name: str, batch: int) -> Path:
+def cached_onnx_file(checkpoint: Path, input_shape: tuple[int, ...]) -> Path:
     """There is a file for each batch size, since static shapes let a runtime optimize the most."""
     from benchmarks.onnx_export import export_onnx  # A race of checkpoint readers needs no onnx.
 
-    checkpoint = cached_checkpoint(name)
-    file = checkpoint.with_name(f"{name}-batch{batch}.onnx")
+    file = checkpoint.with_name(f"{checkpoint.name}-batch{input_shape[0]}.onnx")
     if not file.exists():
         with _staged(file) as draft:
-            export_onnx(checkpoint, [zoo.input_shape(name, batch)], draft)
+            export_onnx(checkpoint, [input_shape], draft)
     return file
 
 

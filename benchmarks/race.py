@@ -6,13 +6,11 @@ import sys
 from pathlib import Path
 from typing import get_args
 
-from rich.console import Console
-
 from benchmarks import machine, runner
 from benchmarks.agreement import disagreements
 from benchmarks.engines import ENGINES
 from benchmarks.models import zoo_workload
-from benchmarks.report import Report, Row
+from benchmarks.report import Report, Row, print_table
 from benchmarks.workload import Precision
 from testkit import zoo
 
@@ -38,7 +36,7 @@ def main() -> int:
             failures += [f"{label}: {disagreement}" for disagreement in disagreements(answers)]
 
     report = Report(machine.cpu_name(), options.threads, options.precision, options.rounds, rows)
-    Console().print(report.to_table())
+    print_table(report.to_table())
     if options.json:
         options.json.write_text(report.to_json() + "\n")
     for failure in failures:

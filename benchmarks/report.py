@@ -5,9 +5,11 @@ from dataclasses import asdict, dataclass
 from statistics import geometric_mean
 
 from rich import box
+from rich.console import Console
 from rich.table import Table
 
 OURS = "dnnlfuse"
+COLUMNS = 100
 
 
 @dataclass(frozen=True)
@@ -50,20 +52,37 @@ class Report:
         return json.dumps(asdict(self) | {"rows": rows, "geometric_mean": self.geometric_mean}, indent=2)
 
     def to_table(self) -> Table:
-        title = f"{self.cpu}, {self.threads} threads, {self.precision}: milliseconds a call"
-        table = Table(
-            title=title, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
+        table = plain_table(
+            title=f"{self.cpu}, {self.threads} threads, {self.precision}",
+            caption="Milliseconds a call. vs: their time over ours; above 1, we are faster.",
         )
         table.add_column("model, batch", no_wrap=True)
         for engine in self.rows[0].milliseconds:
             table.add_column(engine, justify="right", no_wrap=True)
         for rival in self.rows[0].leads:
-            table.add_column(f"lead over {rival}".replace(" ", "\n"), justify="right", no_wrap=True)
+            table.add_column(f"vs {rival}", justify="right", no_wrap=True)
         for row in self.rows:
             table.add_row(f"{row.model}, {row.batch}", *_cells(row.milliseconds, row.leads))
         table.add_section()
         table.add_row("geometric mean", *_cells(**self.geometric_mean))
         return table
+
+
+def plain_table(title: str, caption: str) -> Table:
+    return Table(
+        title=title,
+        caption=caption,
+        title_justify="left",
+        caption_justify="left",
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
+    )
+
+
+def print_table(table: Table) -> None:
+    """The width is fixed, since rich would cut figures short to fit a pipe's 80 columns."""
+    Console(width=COLUMNS).print(table)
 
 
 def _geometric_means(rows: list[dict[str, float]]) -> dict[str, float]:

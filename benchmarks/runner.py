@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from benchmarks.engines.base import Engine
-from benchmarks.workload import Workload
+from benchmarks.workload import Feeds, Workload
 
 ROUNDS = 8
 ROUND_SECONDS = 0.3
@@ -30,11 +30,15 @@ class Result:
         return min(self.round_medians_ms)
 
 
+def own_process() -> ProcessPoolExecutor:
+    """Start one fresh worker. A fork would inherit this process's libraries."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
 def race(engines: Mapping[str, type[Engine]], workload: Workload, rounds: int = ROUNDS) -> dict[str, Result]:
     """Run `workload` on each engine, and return their answers and times."""
-    spawn = multiprocessing.get_context("spawn")  # A fork would inherit this process's libraries.
     with ExitStack() as stack:
-        workers = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in engines}
+        workers = {name: stack.enter_context(own_process()) for name in engines}
         results = {
             name: Result(worker.submit(_start, engines[name], workload).result(), round_medians_ms=[])
             for name, worker in workers.items()
@@ -48,14 +52,15 @@ def race(engines: Mapping[str, type[Engine]], workload: Workload, rounds: int = 
 
 # The rest runs in a worker process, which keeps its one engine from turn to turn.
 _engine: Engine
+_feeds: Feeds
 
 
 def _start(engine_type: type[Engine], workload: Workload) -> list[np.ndarray]:
     """Set the engine up, and return its answer once it is warm."""
-    global _engine
-    _engine = engine_type(workload)
+    global _engine, _feeds
+    _engine, _feeds = engine_type(workload), workload.feeds
     for _ in range(WARM_UP_CALLS):
-        outputs = _engine.run()
+        outputs = _engine.run(_feeds)
     return outputs
 
 
@@ -64,6 +69,6 @@ def _time_round() -> float:
     seconds = []
     deadline = time.perf_counter() + ROUND_SECONDS
     while (start := time.perf_counter()) < deadline:
-        _engine.run()
+        _engine.run(_feeds)
         seconds.append(time.perf_counter() - start)
     return 1000 * statistics.median(seconds)

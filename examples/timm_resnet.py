@@ -38,7 +38,9 @@ def _network(weights: Weights) -> sym.Symbol:
             x = _block(x, weights, f"layer{stage}.{index}", stride=2 if stage > 1 and index == 0 else 1)
     x = sym.Pooling(x, pool_type="avg", global_pool=True, kernel=(1, 1), name="global_pool")
     classes = len(weights["fc.bias"])
-    return sym.FullyConnected(x, *_variables("fc", "weight", "bias"), num_hidden=classes, name="fc")
+    return sym.FullyConnected(
+        x, *_variables("fc", "weight", "bias"), num_hidden=classes, flatten=True, name="fc"
+    )
 
 
 def _block(x: sym.Symbol, weights: Weights, name: str, stride: int) -> sym.Symbol:

@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable
 from typing import NamedTuple
 
+import dnnlfuse
 from dnnlfuse import sym
 from dnnlfuse.sym import Symbol
 from testkit import eltwise
@@ -50,6 +51,13 @@ class RandomGraph:
             self._values.append(move(source))
         inner = self._random.choices(self._values, k=self._random.choice([0, 0, 1, 2]))
         self.outputs = [value.symbol for value in (self._values[-1], *inner)]
+
+    def quantized(self) -> dnnlfuse.Model:
+        """With seeded options, calibrated on its own feeds."""
+        mode = self._random.choice(["mse", "mse", "naive", "entropy", "none"])
+        dtype = self._random.choice(["auto", "auto", "int8"])
+        model = self.net.load(*self.outputs)
+        return dnnlfuse.quantize_net(model, dtype, calib_data=self.net.feeds, calib_mode=mode)
 
     def _conv(self, x: Typed) -> Typed:
         pick, (batch, channels, *size) = self._random.choice, x.shape

@@ -4,7 +4,7 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
-from benchmarks.workload import Workload
+from benchmarks.workload import Feeds, Workload
 
 
 class Engine(Protocol):
@@ -17,7 +17,7 @@ class Engine(Protocol):
     reads_checkpoints: ClassVar[bool]  # If not, the workload must have an ONNX file.
 
     def __init__(self, workload: Workload) -> None:
-        """Load, optimize and, for int8, quantize. This is not timed."""
+        """Load, optimize and, for int8, quantize. A race does not time this."""
 
-    def run(self) -> list[np.ndarray]:
-        """Answer the workload's feeds, from NumPy arrays in to NumPy arrays out. This is timed."""
+    def run(self, feeds: Feeds) -> list[np.ndarray]:
+        """Answer feeds shaped like the workload's, from NumPy in to NumPy out. A race times this."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.workload import Workload
+from benchmarks.workload import Feeds, Workload
 
 
 class DnnlfuseEngine:
@@ -14,8 +14,7 @@ class DnnlfuseEngine:
         model = dnnlfuse.load(workload.checkpoint or workload.onnx_file, threads=workload.threads)
         if workload.precision == "int8":
             model = dnnlfuse.quantize_net(model, calib_data=workload.calibration)
-        self._model = model
-        self._feeds = workload.feeds
+        self.model = model
 
-    def run(self) -> list[np.ndarray]:
-        return self._model.run(self._feeds)
+    def run(self, feeds: Feeds) -> list[np.ndarray]:
+        return self.model.run(feeds)

@@ -12,6 +12,8 @@ from benchmarks.workload import Feeds, Workload
 
 class OnnxRuntimeEngine:
     reads_checkpoints = False
+    reduce_range = False
+    exact_products = False
 
     def __init__(self, workload: Workload) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -21,15 +23,28 @@ class OnnxRuntimeEngine:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
         options.intra_op_num_threads = workload.threads
-        model = _quantize(workload) if workload.precision == "int8" else workload.onnx_file
+        if self.exact_products:
+            options.add_session_config_entry("session.x64quantprecision", "1")
+        model = _quantize(workload, self.reduce_range) if workload.precision == "int8" else workload.onnx_file
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        self._feeds = workload.feeds
 
-    def run(self) -> list[np.ndarray]:
-        return self._session.run(None, self._feeds)
+    def run(self, feeds: Feeds) -> list[np.ndarray]:
+        return self._session.run(None, feeds)
 
 
-def _quantize(workload: Workload) -> bytes:
+class OnnxRuntimeReducedRangeEngine(OnnxRuntimeEngine):
+    """Weights of 7 bits, whose products cannot saturate on a CPU without VNNI."""
+
+    reduce_range = True
+
+
+class OnnxRuntimeExactEngine(OnnxRuntimeEngine):
+    """Weights of 8 bits, on slower kernels that do not saturate on a CPU without VNNI."""
+
+    exact_products = True
+
+
+def _quantize(workload: Workload, reduce_range: bool) -> bytes:
     """Return the serialized int8 model."""
     from onnxruntime import quantization
 
@@ -42,6 +57,7 @@ def _quantize(workload: Workload) -> bytes:
             quantized,
             _CalibrationReader(workload.calibration),
             per_channel=True,
+            reduce_range=reduce_range,
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
         )

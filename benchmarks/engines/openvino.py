@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workload import Workload
+from benchmarks.workload import Feeds, Workload
 
 
 class OpenVinoEngine:
     reads_checkpoints = False
+    fixes_overflow = False
 
     def __init__(self, workload: Workload) -> None:
         # OpenVINO and NNCF both report usage through this package, and go without if it fails to import.
@@ -22,21 +23,32 @@ class OpenVinoEngine:
         model = core.read_model(workload.onnx_file)
         model.reshape({name: list(feed.shape) for name, feed in workload.feeds.items()})
         if workload.precision == "int8":
-            model = _quantize(model, workload)
+            model = _quantize(model, workload, self.fixes_overflow)
         settings = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": workload.threads,
             "INFERENCE_PRECISION_HINT": "f32",  # Otherwise it silently uses bf16 where the CPU has it.
         }
         self._request = core.compile_model(model, "CPU", settings).create_infer_request()
-        self._feeds = workload.feeds
 
-    def run(self) -> list[np.ndarray]:
-        return list(self._request.infer(self._feeds, share_inputs=True).values())
+    def run(self, feeds: Feeds) -> list[np.ndarray]:
+        return list(self._request.infer(feeds, share_inputs=True).values())
 
 
-def _quantize(model: Any, workload: Workload) -> Any:
+class OpenVinoOverflowFixEngine(OpenVinoEngine):
+    """Weights of 7 bits in every layer, not only the first, so that none saturates on a CPU without VNNI."""
+
+    fixes_overflow = True
+
+
+def _quantize(model: Any, workload: Workload, fixes_overflow: bool) -> Any:
     with contextlib.redirect_stdout(io.StringIO()):  # NNCF's progress bars would mix with the results.
         import nncf
 
-        return nncf.quantize(model, nncf.Dataset(workload.calibration), subset_size=len(workload.calibration))
+        overflow_fix = nncf.OverflowFix.ENABLE if fixes_overflow else None  # None leaves it to NNCF.
+        return nncf.quantize(
+            model,
+            nncf.Dataset(workload.calibration),
+            subset_size=len(workload.calibration),
+            advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=overflow_fix),
+        )

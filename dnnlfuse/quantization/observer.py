@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import logging
+import math
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -55,23 +57,18 @@ def tensor_name(graph: Graph, value: Value) -> str:
 
 
 def relative_error(squared_error: float, squared_norm: float) -> float:
-    return (
-        float((squared_error / squared_norm) ** 0.5)
-        if squared_norm
-        else float("inf")
-        if squared_error
-        else 0.0
-    )
+    if not squared_norm:
+        return math.inf if squared_error else 0.0
+    return math.sqrt(squared_error / squared_norm)
 
 
 def pairwise_errors(results: Iterable[Sequence[tuple[Array, Array]]]) -> list[float]:
     """Given (found, expected) pairs for each piece of data, the relative L2 error of each pair overall."""
-    totals: Array | float = 0.0
+    totals: dict[int, Array] = defaultdict(lambda: np.zeros(2))
     for pairs in results:
-        totals = totals + np.array(
-            [(_energy(found - expected.astype(float)), _energy(expected)) for found, expected in pairs]
-        )
-    return [relative_error(*total) for total in np.reshape(totals, (-1, 2))]
+        for index, (found, expected) in enumerate(pairs):
+            totals[index] += _energy(found - expected.astype(float)), _energy(expected)
+    return [relative_error(*total) for total in totals.values()]
 
 
 def _energy(array: Array) -> float:
