@@ -60,6 +60,12 @@ class Window:
         return tuple(pad + extra for pad, extra in zip(self.after, self.overhang, strict=True))
 
     @property
+    def span(self) -> Shape:
+        """From the start of the first window to the end of the last."""
+        axes = zip(self.output, self.strides, self.kernel, self.dilations, strict=True)
+        return tuple((count - 1) * step + (size - 1) * gap + 1 for count, step, size, gap in axes)
+
+    @property
     def is_padded(self) -> bool:
         return any(self.before) or any(self.after)
 

@@ -70,7 +70,7 @@ def _tied_values(node: Node, axis: int, count: int) -> list[Value]:
     x = node.operands[0] if node.operands else node.output
     if node.op in _HOMOGENEOUS and all(value.rank == node.output.rank for value in node.operands):
         tied = [*node.operands, node.output]
-    elif node.op == "prelu" or (axis == 1 and (node.op in _POOLS or node.op == "flatten")):
+    elif node.op == "prelu" or (node.op in (*_POOLS, "flatten") and (axis == 1 or x.rank == 2)):
         tied = [x, node.output]
     else:
         return []

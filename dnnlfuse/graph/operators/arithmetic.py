@@ -91,3 +91,8 @@ def along_axis(build: Builder, vector: Value, data: Value, *, axis: int) -> Valu
         return vector
     trailing = data.rank - 1 - positive_axis(axis, data.rank)
     return build("reshape", vector, shape=vector.shape + (1,) * trailing)
+
+
+@composite
+def cast_like(build: Builder, x: Value, model: Value) -> Value:
+    return x if x.dtype == model.dtype else build("cast", x, dtype=model.dtype.name)

@@ -4,18 +4,42 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import expect_shape, operator, widened
-from dnnlfuse.graph.values import Array, Shape, TensorType
-from dnnlfuse.graph.window import Window
+from dnnlfuse.graph.operators.registry import composite, expect_shape, operator, widened
+from dnnlfuse.graph.operators.slicing import pad
+from dnnlfuse.graph.values import Array, Shape, TensorType, Value
+from dnnlfuse.graph.window import Pads, Window
+
+if TYPE_CHECKING:
+    from dnnlfuse.graph.builder import Builder
+
+_ENDLESS = 2**62
 
 
 def _real(weight: Array, scales: Array | None) -> Array:
     """A layer that runs in int8 holds its weight as codes, with a scale for each output channel."""
     return widened(weight) if scales is None else weight * scales.reshape(-1, *[1] * (weight.ndim - 1))
+
+
+def _check_filters(x: TensorType, weight: TensorType, bias: TensorType | None, groups: int) -> None:
+    if x.rank != weight.rank or x.rank < 3:
+        raise ValueError(f"expected data of rank {weight.rank}, like its weight")
+    filters, channels = weight.shape[:2]
+    if groups < 1 or filters % groups:
+        raise ValueError(f"{filters} filters do not divide into {groups} groups")
+    if x.shape[1] != channels * groups:
+        raise ValueError(f"expected {channels * groups} input channels, got {x.shape[1]}")
+    expect_shape("bias", bias, [filters])
+
+
+def _tap_matrices(weight: Array, tap: Shape, groups: int) -> Array:
+    """For each group, the (filters, channels) that one position of the kernel multiplies by."""
+    matrix = np.ascontiguousarray(np.moveaxis(weight, (0, 1), (-2, -1))[tap])
+    return matrix.reshape(groups, len(weight) // groups, weight.shape[1])
 
 
 def conv_window(x: Shape, weight: Shape, *, groups: int = 1, **sliding: Any) -> Window:
@@ -31,15 +55,8 @@ def _conv_type(
     groups: int = 1,
     **sliding: Any,
 ) -> TensorType:
-    if x.rank != weight.rank or x.rank < 3:
-        raise ValueError(f"expected data of rank {weight.rank}, like its weight")
-    filters, channels = weight.shape[:2]
-    if groups < 1 or filters % groups:
-        raise ValueError(f"{filters} filters do not divide into {groups} groups")
-    if x.shape[1] != channels * groups:
-        raise ValueError(f"expected {channels * groups} input channels, got {x.shape[1]}")
-    expect_shape("bias", bias, [filters])
-    return x.with_shape([x.shape[0], filters, *conv_window(x.shape, weight.shape, **sliding).output])
+    _check_filters(x, weight, bias, groups)
+    return x.with_shape([x.shape[0], weight.shape[0], *conv_window(x.shape, weight.shape, **sliding).output])
 
 
 @operator(_conv_type)
@@ -58,13 +75,70 @@ def conv(
     batch, (filters, channels), positions = len(x), weight.shape[:2], math.prod(window.output)
     total = np.zeros((batch, groups, filters // groups, positions), np.result_type(x, weight))
     for tap, seen in window.taps(window.padded(x)):
-        matrices = np.ascontiguousarray(np.moveaxis(weight, (0, 1), (-2, -1))[tap]).reshape(
-            groups, filters // groups, channels
-        )
+        matrices = _tap_matrices(weight, tap, groups)
         columns = seen.reshape(batch, groups, channels, positions)
         total += matrices * columns if channels == 1 else matrices @ columns
     result = total.reshape(batch, filters, *window.output)
     return result if bias is None else result + bias.reshape(-1, *[1] * len(window.output))
+
+
+def deconv_window(x: Shape, weight: Shape, *, groups: int = 1, pads: Pads = (), **sliding: Any) -> Window:
+    """Over the result: the window of the convolution whose transpose this is. Padding may be negative."""
+    steps = Window.over((_ENDLESS,) * len(x[2:]), weight[2:], **sliding)
+    before, after = zip(*(pads or [(0, 0)] * len(x[2:])), strict=True)
+    return replace(steps, before=before, after=after, output=x[2:])
+
+
+def _deconv_type(
+    x: TensorType, weight: TensorType, bias: TensorType | None = None, *, groups: int = 1, **sliding: Any
+) -> TensorType:
+    _check_filters(x, weight, bias, groups)
+    window = deconv_window(x.shape, weight.shape, **sliding)
+    axes = zip(window.span, window.before, window.after, strict=True)
+    size = [span - before - after for span, before, after in axes]
+    if min(size) < 1:
+        raise ValueError("its padding leaves no result")
+    return x.with_shape([x.shape[0], weight.shape[0], *size])
+
+
+@operator(_deconv_type)
+def deconv(x: Array, weight: Array, bias: Array | None = None, *, groups: int = 1, **sliding: Any) -> Array:
+    """The weight is (filters, channels / groups, *kernel), as for `conv`. Padding is cut from the result."""
+    x, weight = widened(x), widened(weight)
+    window = deconv_window(x.shape, weight.shape, **sliding)
+    batch, (filters, channels) = len(x), weight.shape[:2]
+    total = np.zeros((batch, filters, *window.span), np.result_type(x, weight))
+    columns = x.reshape(batch, groups, channels, math.prod(window.output))
+    for tap, reached in window.taps(total):
+        reached += (_tap_matrices(weight, tap, groups) @ columns).reshape(reached.shape)
+    result = pad(
+        total, pads=[(0, 0), (0, 0), *((-b, -a) for b, a in zip(window.before, window.after, strict=True))]
+    )
+    return result if bias is None else result + bias.reshape(-1, *[1] * len(window.output))
+
+
+@composite
+def filters_first(build: Builder, weight: Value, *, groups: int) -> Value:
+    """A transposed convolution's weight, from the (channels, filters / groups, *kernel) that files hold."""
+    channels, filters, *kernel = weight.shape
+    if groups < 1 or channels % groups:
+        raise ValueError(f"{channels} channels do not divide into {groups} groups")
+    grouped = build("reshape", weight, shape=(groups, channels // groups, filters, math.prod(kernel)))
+    swapped = build("transpose", grouped, axes=(0, 2, 1, 3))
+    return build("reshape", swapped, shape=(groups * filters, channels // groups, *kernel))
+
+
+def _matmul_type(left: TensorType, right: TensorType) -> TensorType:
+    if min(left.rank, right.rank) < 2 or left.shape[-1] != right.shape[-2]:
+        raise ValueError("expected matrices, the first with as many columns as the second has rows")
+    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    return TensorType((*batch, left.shape[-2], right.shape[-1]), np.result_type(left.dtype, right.dtype))
+
+
+@operator(_matmul_type)
+def matmul(left: Array, right: Array) -> Array:
+    """Of the last two axes. The axes before them broadcast."""
+    return np.asarray(widened(left) @ widened(right))
 
 
 def _fc_type(

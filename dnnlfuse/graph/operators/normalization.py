@@ -49,3 +49,39 @@ def softmax(x: Array, *, axis: int) -> Array:
 def log_softmax(x: Array, *, axis: int) -> Array:
     shifted = widened(x) - x.max(axis, keepdims=True)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)))
+
+
+def _layer_norm_type(
+    x: TensorType, gamma: TensorType | None = None, beta: TensorType | None = None, *, epsilon: float
+) -> TensorType:
+    positive_axis(-1, x.rank)
+    expect_shape("gamma", gamma, x.shape[-1:])
+    expect_shape("beta", beta, x.shape[-1:])
+    return x
+
+
+@operator(_layer_norm_type)
+def layer_norm(x: Array, gamma: Array | None = None, beta: Array | None = None, *, epsilon: float) -> Array:
+    """Over the last axis."""
+    centred = widened(x) - widened(x).mean(-1, keepdims=True)
+    result: Array = centred / np.sqrt(np.square(centred).mean(-1, keepdims=True) + epsilon)
+    result = result if gamma is None else result * gamma
+    return result if beta is None else result + beta
+
+
+def _lrn_type(x: TensorType, *, size: int, alpha: float, beta: float, bias: float) -> TensorType:
+    if x.rank < 2 or size < 1:
+        raise ValueError("expected data with a channel axis, and a positive window size")
+    return x
+
+
+@operator(_lrn_type)
+def lrn(x: Array, *, size: int, alpha: float, beta: float, bias: float) -> Array:
+    """x / (bias + alpha / size * the sum of squares over `size` neighbouring channels) ** beta."""
+    squares, channels = np.square(widened(x)), x.shape[1]
+    total = np.zeros_like(squares)
+    for shift in range(max(-((size - 1) // 2), 1 - channels), min(size // 2 + 1, channels)):
+        total[:, max(-shift, 0) : channels - max(shift, 0)] += squares[
+            :, max(shift, 0) : channels + min(shift, 0)
+        ]
+    return np.asarray(x / (bias + alpha / size * total) ** beta)

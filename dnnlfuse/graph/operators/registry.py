@@ -7,7 +7,9 @@ lack; the builder adds the node's name.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -54,6 +56,12 @@ OPERATORS: dict[str, Operator | Composite] = {}
 def register(entry: Operator | Composite) -> None:
     assert entry.name not in OPERATORS, f"{entry.name} is declared twice"
     OPERATORS[entry.name] = entry
+
+
+def import_declarations(package: str, folders: Iterable[str]) -> None:
+    """Import every module of a package, so that none can be left out of its registry."""
+    for module in pkgutil.iter_modules(folders):
+        importlib.import_module(f"{package}.{module.name}")
 
 
 def primitive(op: str) -> Operator:

@@ -1,6 +1,8 @@
-"""MXNet's operators, each translated to canonical ones."""
+"""MXNet's operators, each translated to canonical ones. Each module here declares some."""
 
-from dnnlfuse.formats.mxnet.operators import arithmetic, heads, layers, shapes
 from dnnlfuse.formats.mxnet.operators.registry import TRANSLATORS
+from dnnlfuse.graph.operators.registry import import_declarations
 
-__all__ = ["TRANSLATORS", "arithmetic", "heads", "layers", "shapes"]
+__all__ = ["TRANSLATORS"]
+
+import_declarations(__name__, __path__)
