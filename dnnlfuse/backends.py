@@ -30,6 +30,8 @@ SWITCHES = {
     "FC_SUM": ("fc", "binary"),
     "BN_RELU_OPT": ("batch_norm", _ANY),
     "FUSE_BN_RELU": ("batch_norm", _ANY),
+    "BATCH_DOT_FUSE": ("matmul", _ANY),
+    "TRANSFORMER_OPT": ("matmul", _ANY),
     "POW_MUL_SCALAR_OPT": ("pow_scalar", _ANY),
 }
 

@@ -11,8 +11,10 @@ from dnnlfuse.graph.traits import is_per_tensor
 from dnnlfuse.graph.values import Value
 
 # These never mix samples, provided that the first operand alone depends on the batch.
-_LAYERS = frozenset({"conv", "max_pool", "avg_pool", "sum_pool", "reshape", "identity", "cast", *ELTWISE})
-_ALONG_AN_AXIS = frozenset({"batch_norm", "softmax", "log_softmax"})
+_LAYERS = frozenset(
+    {"conv", "deconv", "lrn", "max_pool", "avg_pool", "sum_pool", "reshape", "identity", "cast", *ELTWISE}
+)
+_ALONG_AN_AXIS = frozenset({"batch_norm", "softmax", "log_softmax", "split"})
 
 
 def separable_batch(graph: Graph) -> int:
@@ -39,9 +41,13 @@ def _keeps_samples_apart(node: Node) -> bool:
         return bool((node.attrs.get("axes") or [-1])[0] == 0)
     if node.op in ("quantize", "dequantize"):
         return is_per_tensor(node)
+    if node.op in ("slice", "resample", "reduce"):
+        return all(axis % node.operands[0].rank for axis in node.attrs.get("axes") or [0])
+    if node.op == "pad":
+        return not any(node.attrs["pads"][0])
     if node.op in _ALONG_AN_AXIS:
         return bool(node.attrs["axis"] % rank)
-    return node.op in _LAYERS or (node.op == "fc" and rank > 1)
+    return node.op in _LAYERS or (node.op in ("fc", "layer_norm") and rank > 1)
 
 
 def with_batch(graph: Graph, batch: int) -> Graph:

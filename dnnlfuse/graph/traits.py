@@ -8,7 +8,10 @@ from dnnlfuse.graph.operators.arithmetic import BINARY
 from dnnlfuse.graph.values import Shape
 
 # Layers that take (data, weight, bias), with the axis of the result along which the bias lies.
-CHANNEL_AXES = {"conv": 1, "fc": -1}
+CHANNEL_AXES = {"conv": 1, "deconv": 1, "fc": -1}
+
+# Operators that sum products. They take the time, and carry post-ops almost for free.
+PRODUCTS = frozenset({*CHANNEL_AXES, "matmul"})
 
 # Operators whose results hold elements of their first operand, unchanged.
 REARRANGEMENTS = frozenset({"identity", "reshape", "reshape_by_rules", "flatten", "transpose"})

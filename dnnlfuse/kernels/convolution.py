@@ -1,11 +1,11 @@
-"""Convolution, with its post-ops."""
+"""Convolution and its transpose, with their post-ops."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from dnnlfuse.graph import Node
-from dnnlfuse.graph.operators.layers import conv_window
+from dnnlfuse.graph.operators.layers import conv_window, deconv_window
 from dnnlfuse.graph.window import Window
 from dnnlfuse.kernels.layer import Layer
 from dnnlfuse.kernels.layout import Layout
@@ -26,13 +26,14 @@ def sliding_of(window: Window) -> operations.Sliding:
 def convolution(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     node = chain.head
     x, weight = node.operands[:2]
-    window = conv_window(x.shape, weight.shape, **node.attrs)
+    transposed = node.op == "deconv"
+    window = (deconv_window if transposed else conv_window)(x.shape, weight.shape, **node.attrs)
     groups, (filters, *rest) = node.attrs.get("groups", 1), weight.shape
     weight_shape, scale_mask = (
         ((groups, filters // groups, *rest), 0b11) if groups > 1 else (weight.shape, 0b1)
     )
     for layer in Layer.forms(space, node):
-        for source, result in _layouts(node, 0 if layer.quantization else space.channel_block):
+        for source, result in _layouts(node, 0 if layer.quantization or transposed else space.channel_block):
             for post_ops in PostOps.options(space, chain, result):
                 given = layer.operands(source, weight_shape, post_ops, scale_mask, window.is_padded)
                 found = operations.convolution(
@@ -42,8 +43,11 @@ def convolution(space: Workspace, chain: Chain) -> Iterator[Proposal]:
                     post_ops.result.descriptor,
                     sliding_of(window),
                     given.attributes,
+                    transposed,
                 )
-                yield given.proposal(found)
+                # The generic transposed kernel applies post-ops in scalar code.
+                if not (found and found.name.startswith("conv:") and chain.links):
+                    yield given.proposal(found)
 
 
 def _layouts(node: Node, block: int) -> Iterator[tuple[Layout, Layout]]:

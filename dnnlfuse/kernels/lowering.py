@@ -7,7 +7,19 @@ from collections.abc import Callable, Iterator
 from dnnlfuse.graph import Node
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.arithmetic import BINARY
-from dnnlfuse.kernels import convolution, elementwise, movement, normalization, pooling, products, quantize
+from dnnlfuse.kernels import (
+    convolution,
+    elementwise,
+    matmul,
+    movement,
+    normalization,
+    pooling,
+    products,
+    quantize,
+    recurrent,
+    reduction,
+    resampling,
+)
 from dnnlfuse.kernels.proposal import Proposal
 from dnnlfuse.kernels.reference import add_reference
 from dnnlfuse.kernels.workspace import Workspace
@@ -17,6 +29,13 @@ Kernel = Callable[[Workspace, Chain], Iterator[Proposal]]
 
 KERNELS: dict[str, Kernel] = {
     "conv": convolution.convolution,
+    "deconv": convolution.convolution,
+    "matmul": matmul.matmul,
+    "rnn": recurrent.recurrent,
+    "resample": resampling.resample,
+    "reduce": reduction.reduce,
+    "layer_norm": normalization.layer_norm,
+    "lrn": normalization.lrn,
     "fc": products.fully_connected,
     "max_pool": pooling.pooling,
     "avg_pool": pooling.pooling,

@@ -1,4 +1,4 @@
-"""Batch norm on its own, and softmax."""
+"""Normalisations and softmax."""
 
 from __future__ import annotations
 
@@ -34,6 +34,25 @@ def batch_norm(space: Workspace, chain: Chain) -> Iterator[Proposal]:
         )
         names = tuple(link.op for link in chain.links)
         yield Proposal(found, {Arg.SRC: Read(x, layout), **statistics}, layout, names)
+
+
+def layer_norm(space: Workspace, chain: Chain) -> Iterator[Proposal]:
+    node, x = chain.head, chain.head.operands[0]
+    gamma, beta = node.optional(1), node.optional(2)
+    rows = Layout.plain(x.type.with_shape([x.type.size // x.shape[-1], x.shape[-1]]))
+    current = space.layout_of(x)  # The order of the rows does not matter.
+    has_dense_rows = current.is_dense and not current.block and current.order[-1] == x.rank - 1
+    layout = current.holding(x.dtype) if has_dense_rows else Layout.plain(x.type)
+    affine = {arg: Read.plain(value) for arg, value in ((Arg.SCALE, gamma), (Arg.SHIFT, beta)) if value}
+    found = operations.layer_normalization(rows.descriptor, node.attrs["epsilon"], bool(gamma), bool(beta))
+    yield Proposal(found, dict([(Arg.SRC, Read(x, layout)), *affine.items()]), layout)
+
+
+def lrn(space: Workspace, chain: Chain) -> Iterator[Proposal]:
+    node, x = chain.head, chain.head.operands[0]
+    if node.attrs["size"] % 2:  # oneDNN centres an even window differently.
+        layout = Layout.channels_last(x.type)
+        yield Proposal(operations.lrn(layout.descriptor, **node.attrs), {Arg.SRC: Read(x, layout)}, layout)
 
 
 def softmax(space: Workspace, chain: Chain) -> Iterator[Proposal]:

@@ -14,8 +14,6 @@ from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.onednn import cpu, operations
 from dnnlfuse.selectors import Chain
 
-_POINTWISE = operations.Sliding((1, 1), (1, 1), (0, 0), (0, 0))
-
 
 def fully_connected(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     for layer in Layer.forms(space, chain.head):
@@ -62,7 +60,7 @@ def _as_convolution(space: Workspace, chain: Chain, layer: Layer) -> Iterator[Pr
             given.weight_descriptor,
             given.bias_descriptor,
             image(post_ops.result).descriptor,
-            _POINTWISE,
+            operations.POINTWISE,
             given.attributes,
         )
         yield given.proposal(found)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,3 +49,5 @@ class Proposal:
     precision: str = "f32"
     quantization: Quantization | None = None
     """Set where the result is a float value that is stored as codes."""
+    further_results: Sequence[int] = ()
+    """The arguments through which the node's other outputs are written, in C order."""

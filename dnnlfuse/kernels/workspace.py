@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 
@@ -135,6 +136,11 @@ class Workspace:
             else Tensor.fresh(proposal.result, proposal.quantization)
         )
         operands[Arg.DST] = result.operand(implementation.descriptor(Arg.DST))
+        for argument, value in zip_longest(proposal.further_results, nodes[0].outputs[1:]):
+            descriptor = implementation.descriptor(argument)
+            operands[argument] = Operand(Buffer(descriptor.size), 0, descriptor)
+            if value:
+                self.place(value, Tensor(operands[argument].buffer, Layout.plain(value.type)))
         step = Step(
             nodes[0].op,
             "onednn",

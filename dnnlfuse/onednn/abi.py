@@ -45,15 +45,25 @@ ALGORITHMS: Final = {
     "pooling_max": 0x1FF,
     "pooling_avg_include_padding": 0x2FF,
     "pooling_avg_exclude_padding": 0x3FF,
+    "lrn_across_channels": 0xAFF,
     "binary_add": 0x1FFF0,
     "binary_mul": 0x1FFF1,
     "binary_max": 0x1FFF2,
     "binary_min": 0x1FFF3,
     "binary_div": 0x1FFF4,
     "binary_sub": 0x1FFF5,
+    "resampling_nearest": 0x2FFF0,
+    "resampling_linear": 0x2FFF1,
+    "reduction_max": 0x2FFF2,
+    "reduction_min": 0x2FFF3,
+    "reduction_sum": 0x2FFF4,
+    "reduction_mean": 0x2FFF6,
     "softmax_accurate": 0x30000,
     "softmax_log": 0x30001,
 }
+
+
+RNN_DIRECTIONS: Final = {"forward": 1, "reverse": 2, "bidirectional": 3}
 
 
 class Status(IntEnum):
@@ -80,8 +90,12 @@ class Arg(IntEnum):
 
     SRC = 1
     SRC_1 = 2
+    SRC_2 = 3
     DST = 17
+    DST_1 = 18
+    DST_2 = 19
     WEIGHTS = 33
+    WEIGHTS_1 = 34
     BIAS = 41
     MEAN = 49
     VARIANCE = 50
@@ -145,6 +159,15 @@ CHECKED: Final[dict[str, tuple[Any, ...]]] = {
     "binary_primitive_desc_create": (_P, _P, _I, _P, _P, _P, _P),
     "matmul_primitive_desc_create": (_P,) * 7,
     "convolution_forward_primitive_desc_create": (_P, _P, _I, _I, *(_P,) * 9),
+    "deconvolution_forward_primitive_desc_create": (_P, _P, _I, _I, *(_P,) * 9),
+    "layer_normalization_forward_primitive_desc_create": (_P, _P, _I, _P, _P, _P, _F, _I, _P),
+    "lrn_forward_primitive_desc_create": (_P, _P, _I, _I, _P, _P, ctypes.c_int64, _F, _F, _F, _P),
+    "resampling_forward_primitive_desc_create": (_P, _P, _I, _I, *(_P,) * 4),
+    "reduction_primitive_desc_create": (_P, _P, _I, _P, _P, _F, _F, _P),
+    "vanilla_rnn_forward_primitive_desc_create": (_P, _P, _I, _I, _I, *(_P,) * 7, _I, _F, _F, _P),
+    "lstm_forward_primitive_desc_create": (_P, _P, _I, _I, *(_P,) * 11, _I, _P),
+    "gru_forward_primitive_desc_create": (_P, _P, _I, _I, *(_P,) * 7, _I, _P),
+    "lbr_gru_forward_primitive_desc_create": (_P, _P, _I, _I, *(_P,) * 7, _I, _P),
     "inner_product_forward_primitive_desc_create": (_P, _P, _I, *(_P,) * 5),
     "eltwise_forward_primitive_desc_create": (_P, _P, _I, _I, _P, _P, _F, _F, _P),
     "prelu_forward_primitive_desc_create": (_P, _P, _I, *(_P,) * 4),

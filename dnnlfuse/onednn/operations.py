@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,9 @@ class Sliding:
     def dims(self) -> list[Any]:
         gaps = [dilation - 1 for dilation in self.dilations]
         return [abi.Dims(*values) for values in (self.strides, gaps, self.pads_before, self.pads_after)]
+
+
+POINTWISE = Sliding((1, 1), (1, 1), (0, 0), (0, 0))
 
 
 def _forward(operation: str, *arguments: Any) -> Found:
@@ -56,9 +59,11 @@ def convolution(
     result: Descriptor,
     sliding: Sliding,
     attributes: Attributes,
+    transposed: bool = False,
 ) -> Found:
-    algorithm = abi.ALGORITHMS["convolution_direct"]
-    return _forward("convolution", algorithm, source, weights, bias, result, *sliding.dims(), attributes)
+    operation = "deconvolution" if transposed else "convolution"
+    algorithm = abi.ALGORITHMS[f"{operation}_direct"]
+    return _forward(operation, algorithm, source, weights, bias, result, *sliding.dims(), attributes)
 
 
 def inner_product(
@@ -71,10 +76,8 @@ def inner_product(
     return _forward("inner_product", source, weights, bias, result, attributes)
 
 
-def matmul(
-    left: Descriptor, right: Descriptor, bias: Descriptor | None, result: Descriptor, attributes: Attributes
-) -> Found:
-    return Implementation.find("matmul", engine(), left, right, bias, result, attributes)
+def matmul(left: Descriptor, right: Descriptor, result: Descriptor, attributes: Attributes) -> Found:
+    return Implementation.find("matmul", engine(), left, right, None, result, attributes)
 
 
 def eltwise(function: EltwisePostOp, data: Descriptor) -> Found:
@@ -109,3 +112,40 @@ def batch_normalization(data: Descriptor, epsilon: float, with_relu: bool) -> Fo
     if with_relu:
         flags |= abi.Normalization.FUSE_RELU
     return _forward("batch_normalization", data, data, epsilon, flags, Attributes())
+
+
+def layer_normalization(rows: Descriptor, epsilon: float, scaled: bool, shifted: bool) -> Found:
+    flags = abi.Normalization.SCALE * scaled | abi.Normalization.SHIFT * shifted
+    return _forward("layer_normalization", rows, rows, None, epsilon, flags, Attributes())
+
+
+def lrn(data: Descriptor, size: int, alpha: float, beta: float, bias: float) -> Found:
+    return _forward(
+        "lrn", abi.ALGORITHMS["lrn_across_channels"], data, data, size, alpha, beta, bias, Attributes()
+    )
+
+
+def resampling(algorithm: str, source: Descriptor, result: Descriptor) -> Found:
+    return _forward("resampling", abi.ALGORITHMS[algorithm], None, source, result, Attributes())
+
+
+def reduction(algorithm: str, source: Descriptor, result: Descriptor) -> Found:
+    return Implementation.find(
+        "reduction", engine(), abi.ALGORITHMS[algorithm], source, result, 0, 0, Attributes()
+    )
+
+
+def recurrent(cell: str, direction: str, tensors: Mapping[int, Descriptor]) -> Found:
+    """`cell` is `lstm`, `gru`, `lbr_gru`, or a plain cell's eltwise algorithm. States may be left out."""
+    arg, way = abi.Arg, abi.RNN_DIRECTIONS[direction]
+    x, h, c, y, last_h, last_c = map(
+        tensors.get, (arg.SRC, arg.SRC_1, arg.SRC_2, arg.DST, arg.DST_1, arg.DST_2)
+    )
+    weights, bias = (tensors[arg.WEIGHTS], tensors[arg.WEIGHTS_1]), tensors[arg.BIAS]
+    if cell == "lstm":
+        return _forward(cell, way, x, h, c, *weights, None, None, bias, y, last_h, last_c, 0, Attributes())
+    if cell in ("gru", "lbr_gru"):
+        return _forward(cell, way, x, h, *weights, bias, y, last_h, 0, Attributes())
+    return _forward(
+        "vanilla_rnn", abi.ALGORITHMS[cell], way, x, h, *weights, bias, y, last_h, 0, 0, 0, Attributes()
+    )

@@ -37,7 +37,8 @@ class Implementation(Handle):
     @property
     def is_reference(self) -> bool:
         """Whether this is one of oneDNN's scalar kernels, which are hundreds of times slower."""
-        return "ref" in self.name
+        # A bare "ref" is the recurrent layer that is built from compiled GEMMs, and is fast.
+        return "ref" in self.name and self.name != "ref"
 
     def descriptor(self, argument: int) -> Descriptor:
         """The layout in which the kernel takes `argument`."""

@@ -4,10 +4,19 @@ from __future__ import annotations
 
 from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Graph
+from dnnlfuse.passes.activations import merge_clamps, recognise_activations
 from dnnlfuse.passes.fold_affine import fold_affine
-from dnnlfuse.passes.simplify import remove_copies, use_scalar_forms
+from dnnlfuse.passes.simplify import remove_copies, use_layers_for_products, use_scalar_forms
 
 
 def canonicalize(graph: Graph, backend: Backend) -> Graph:
     """The passes that prepare a graph for the selectors. None of them depends on batch or image size."""
-    return fold_affine(use_scalar_forms(remove_copies(graph)), backend)
+    for rewrite in (
+        remove_copies,
+        use_scalar_forms,
+        use_layers_for_products,
+        merge_clamps,
+        recognise_activations,
+    ):
+        graph = rewrite(graph)
+    return fold_affine(graph, backend)

@@ -105,4 +105,4 @@ def _folded(editor: Editor, layer: Node, affine: Affine) -> Value:
         per_filter = np.reshape(affine.scale, (-1,) + (1,) * (weight.rank - 1))
         weight = editor("mul", weight, editor.constant(per_filter, FLOAT32))
     bias = editor.constant(np.broadcast_to(affine.shift, weight.shape[:1]), FLOAT32)
-    return editor(layer.op, x, weight, bias, scales, **layer.attrs)
+    return editor(layer.op, x, weight, bias, *filter(None, [scales]), **layer.attrs)

@@ -5,14 +5,23 @@ from __future__ import annotations
 from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Graph
 from dnnlfuse.graph.specialize import specialize
+from dnnlfuse.graph.traits import PRODUCTS
 from dnnlfuse.onednn import cpu
 from dnnlfuse.passes import canonicalize
+from dnnlfuse.passes.half import widen_half
+from dnnlfuse.passes.resampling import resample_by_products
 from dnnlfuse.selectors import Refusal, Support
 from dnnlfuse.selectors.int8 import select_int8
 
 
 def optimize(graph: Graph, backend: Backend) -> tuple[Graph, list[Refusal]]:
+    graph, widened = widen_half(graph)
     selected, refusals = select_int8(Support(graph, backend, cpu.features()))
     if selected is not graph:  # What reads only dequantized constants can be folded now.
         selected = specialize(selected, [item.value.type for item in selected.inputs])
-    return canonicalize(selected, backend) if backend.fuses else selected, refusals
+    reason = (
+        "oneDNN has no float16 kernel, so it computes in float32 and is rounded to float16 at the outputs"
+    )
+    refusals += [Refusal(node, reason) for node in widened if node.op in PRODUCTS]
+    graph = resample_by_products(selected)
+    return canonicalize(graph, backend) if backend.fuses else graph, refusals

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dnnlfuse.graph import Node
-from dnnlfuse.graph.traits import CHANNEL_AXES, link_kind
+from dnnlfuse.graph.traits import PRODUCTS, link_kind
 from dnnlfuse.selectors.chain import Chain, Refusal
 from dnnlfuse.selectors.support import Support
 
@@ -23,7 +23,7 @@ def partition(support: Support) -> Partition:
     ending_at: dict[Node, Chain] = {}
     refusals: list[Refusal] = []
     # Layers choose first: a post-op costs them least.
-    for head in sorted(nodes, key=lambda node: node.op not in CHANNEL_AXES):
+    for head in sorted(nodes, key=lambda node: node.op not in PRODUCTS):
         if head not in taken:
             chain, stopped_by = select_chain(support, head, taken)
             taken.update(chain.nodes)

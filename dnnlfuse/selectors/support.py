@@ -11,7 +11,7 @@ from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.arithmetic import BINARY
 from dnnlfuse.graph.operators.layers import conv_window
 from dnnlfuse.graph.operators.quantized import INT8, UINT8
-from dnnlfuse.graph.traits import CHANNEL_AXES, is_depthwise, is_int8, is_per_tensor, link_kind
+from dnnlfuse.graph.traits import PRODUCTS, is_depthwise, is_int8, is_per_tensor, link_kind
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.onednn.cpu import Features
 from dnnlfuse.selectors.chain import Chain
@@ -49,6 +49,7 @@ class Support:
         if node.op in ("quantize", "dequantize"):
             return self._converts(node)
         floats = (*node.inputs[:1], *node.inputs[2:]) if is_int8(node) else node.inputs
+        floats = floats[:1] if node.op == "resample" else floats
         if others := [value.dtype for value in floats if value and value.dtype != FLOAT32]:
             return Verdict(f"oneDNN has no kernel for {others[0]}")
         if (node.op in ELTWISE and not ELTWISE[node.op].stages(node.attrs)) or (
@@ -59,6 +60,8 @@ class Support:
 
     def runs_in_int8(self, layer: Node) -> Verdict:
         """Keeps clear of the int8 configurations that some release of oneDNN is known to get wrong."""
+        if layer.op == "deconv":
+            return Verdict("a transposed convolution has no int8 form")
         if not (verdict := self.on_onednn(layer)) or layer.op != "conv":
             return verdict
         x, weight = layer.operands[:2]
@@ -82,7 +85,7 @@ class Support:
     def may_grow(self, chain: Chain) -> bool:
         """Whether this chain's primitive can carry any more nodes."""
         head = chain.head
-        carries = head.op in (*CHANNEL_AXES, *_POOLS, "batch_norm") or head.op in ELTWISE or head.op in BINARY
+        carries = head.op in (*PRODUCTS, *_POOLS, "batch_norm") or head.op in ELTWISE or head.op in BINARY
         is_float = chain.output.dtype == FLOAT32
         return carries and is_float and self.backend.fuses and bool(self.on_onednn(head))
 
@@ -129,7 +132,7 @@ class Support:
             return Verdict("a batch norm carries one relu and nothing else")
         if chain.head.op in _POOLS and node.op != "quantize":
             return Verdict("pooling carries a quantization and nothing else")
-        if chain.head.op not in CHANNEL_AXES and _has_operand(node):
+        if chain.head.op not in PRODUCTS and _has_operand(node):
             return Verdict(
                 "only a layer carries a post-op with an operand; oneDNN's binary kernel misreads it"
             )

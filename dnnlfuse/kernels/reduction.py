@@ -1,0 +1,62 @@
+"""Sums, means and extremes along axes, in whichever order the tensor already lies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from dnnlfuse.graph import Shape, TensorType
+from dnnlfuse.graph.operators.reductions import reduced_axes
+from dnnlfuse.kernels.layout import Layout
+from dnnlfuse.kernels.proposal import Proposal, Read
+from dnnlfuse.kernels.rescaling import linear
+from dnnlfuse.kernels.workspace import Workspace
+from dnnlfuse.onednn import operations
+from dnnlfuse.onednn.abi import Arg
+from dnnlfuse.onednn.attributes import Attributes
+from dnnlfuse.selectors import Chain
+
+_POOLING = {"sum": "pooling_avg_exclude_padding", "mean": "pooling_avg_exclude_padding", "max": "pooling_max"}
+
+
+def reduce(space: Workspace, chain: Chain) -> Iterator[Proposal]:
+    node, x = chain.head, chain.head.operands[0]
+    function, axes = node.attrs["function"], reduced_axes(node.attrs.get("axes"), x.rank)
+    if function not in ("min", *_POOLING) or x.type.size == node.output.type.size:
+        return
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    orders = [layout.order for layout in space.standard_layouts(x) if not layout.block]
+    for order in [*orders, (*kept, *axes)]:
+        if sizes := _around(x.shape, order, axes):
+            result = Layout.plain(
+                x.type.with_shape([x.shape[axis] for axis in kept]),
+                [kept.index(a) for a in order if a in kept],
+            )
+            source = Read(x, Layout.plain(x.type, order))
+            if shaped := result.reshaped(node.output.shape):
+                yield Proposal(_over_middle_axis(function, *sizes), {Arg.SRC: source}, shaped)
+
+
+def _around(shape: Shape, order: Shape, axes: Shape) -> tuple[int, int, int] | None:
+    """How many elements lie outside, along and inside the reduced axes, if those are neighbours in memory."""
+    order = tuple(axis for axis in order if shape[axis] > 1)
+    positions = [position for position, axis in enumerate(order) if axis in axes]
+    start, stop = positions[0], positions[-1] + 1
+    outer, along, inner = (
+        math.prod(shape[a] for a in part) for part in (order[:start], order[start:stop], order[stop:])
+    )
+    return (outer, along, inner) if stop - start == len(positions) else None
+
+
+def _over_middle_axis(function: str, outer: int, along: int, inner: int) -> operations.Found:
+    if inner == 1:
+        rows, results = (Layout.plain(TensorType((outer, size))).descriptor for size in (along, 1))
+        return operations.reduction(f"reduction_{function}", rows, results)
+    if function not in _POOLING:
+        return None
+    # oneDNN's reduction is fast along the innermost axis only, but pooling is along any other.
+    column, pixel = (
+        Layout.channels_last(TensorType((outer, inner, size, 1))).descriptor for size in (along, 1)
+    )
+    attributes = Attributes([linear(along)] if function == "sum" else [])
+    return operations.pooling(_POOLING[function], column, pixel, (along, 1), operations.POINTWISE, attributes)
