@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dnnlfuse.graph import Value
 from dnnlfuse.graph.eltwise import ELTWISE
@@ -12,6 +13,7 @@ from dnnlfuse.kernels.proposal import Proposal, Read
 from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.onednn import operations
 from dnnlfuse.onednn.abi import Arg
+from dnnlfuse.onednn.memory import Descriptor
 from dnnlfuse.selectors import Chain
 
 
@@ -27,9 +29,22 @@ def matmul(space: Workspace, chain: Chain) -> Iterator[Proposal]:
         (list(map(Read.plain, operands)), plain),
     ]:
         post_ops = PostOps(chain, result)
-        rows, columns = (read.layout.with_rank(rank).descriptor for read in (left, right))
-        found = operations.matmul(rows, columns, post_ops.result.descriptor, post_ops.attributes())
+        rows, columns, products = (
+            _descriptor(layout, rank) for layout in (left.layout, right.layout, post_ops.result)
+        )
+        found = operations.matmul(rows, columns, products, post_ops.attributes())
         yield post_ops.proposal(found, {Arg.SRC: left, Arg.WEIGHTS: right})
+
+
+def _descriptor(layout: Layout, rank: int) -> Descriptor:
+    """Newer releases misread a batch axis of size 1 unless its stride is the outermost."""
+    layout = layout.with_rank(rank)
+    outermost = layout.with_rank(rank + 1).strides[0]
+    batch = (
+        outermost if size == 1 else stride
+        for size, stride in zip(layout.shape[:-2], layout.strides, strict=False)
+    )
+    return replace(layout, strides=(*batch, *layout.strides[-2:])).descriptor
 
 
 def _as_it_lies(space: Workspace, value: Value) -> Layout:

@@ -37,8 +37,8 @@ class Implementation(Handle):
     @property
     def is_reference(self) -> bool:
         """Whether this is one of oneDNN's scalar kernels, which are hundreds of times slower."""
-        # A bare "ref" is the recurrent layer that is built from compiled GEMMs, and is fast.
-        return "ref" in self.name and self.name != "ref"
+        # These two name recurrent layers that are built from compiled GEMMs, and are fast.
+        return "ref" in self.name and self.name not in ("ref", "ref+matmul")
 
     def descriptor(self, argument: int) -> Descriptor:
         """The layout in which the kernel takes `argument`."""
