@@ -15,6 +15,8 @@ __all__ = ["run_unfused", "seeded_params"]
 
 Arrays = Mapping[str, np.ndarray]
 
+_NUMPY_SHAPES_MAGIC = (0xF993FACA).to_bytes(4, "little")
+
 
 def run_unfused(symbol: str | Path, params: str | Path | Arrays, feeds: Arrays) -> list[np.ndarray]:
     """Run `symbol` (a path or JSON text) once and return its outputs.
@@ -46,7 +48,16 @@ def run_unfused(symbol: str | Path, params: str | Path | Arrays, feeds: Arrays) 
     return [output.asnumpy() for output in executor.forward(is_train=False)]
 
 
+def load_params(path: Path) -> dict[str, np.ndarray]:
+    """MXNet reads a file only in the shape semantics that it was written in."""
+    mx = import_mxnet()
+    with path.open("rb") as file:
+        has_numpy_shapes = file.read(28)[24:] == _NUMPY_SHAPES_MAGIC
+    with mx.np_shape(has_numpy_shapes):
+        return {name: array.asnumpy() for name, array in mx.nd.load(str(path)).items()}
+
+
 def _read_params(params: str | Path | Arrays) -> dict[str, np.ndarray]:
     if isinstance(params, str | Path):
-        params = {name: array.asnumpy() for name, array in import_mxnet().nd.load(str(params)).items()}
+        params = load_params(Path(params))
     return {name.removeprefix("arg:").removeprefix("aux:"): array for name, array in params.items()}

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterator
-from dataclasses import replace
 
-from dnnlfuse.graph import Value
+from dnnlfuse.graph import Shape, Value
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.post_ops import PostOps
@@ -13,38 +14,38 @@ from dnnlfuse.kernels.proposal import Proposal, Read
 from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.onednn import operations
 from dnnlfuse.onednn.abi import Arg
-from dnnlfuse.onednn.memory import Descriptor
 from dnnlfuse.selectors import Chain
 
 
 def matmul(space: Workspace, chain: Chain) -> Iterator[Proposal]:
-    operands, rank = chain.head.operands, chain.output.rank
     if any(link.op == "prelu" for link in chain.links):
         return
-    plain = Layout.plain(chain.output.type)
+    operands, plain = chain.head.operands, Layout.plain(chain.output.type)
     strided = [Read(value, _as_it_lies(space, value)) for value in operands]
+    seen = functools.partial(_without_unit_axes, chain.output.shape)
     for (left, right), result in [
         (strided, _layout_for_reader(space, chain) or plain),
         (strided, plain),
         (list(map(Read.plain, operands)), plain),
     ]:
-        post_ops = PostOps(chain, result)
+        post_ops = PostOps(chain, result, seen)
         rows, columns, products = (
-            _descriptor(layout, rank) for layout in (left.layout, right.layout, post_ops.result)
+            seen(layout).descriptor for layout in (left.layout, right.layout, post_ops.result)
         )
         found = operations.matmul(rows, columns, products, post_ops.attributes())
         yield post_ops.proposal(found, {Arg.SRC: left, Arg.WEIGHTS: right})
 
 
-def _descriptor(layout: Layout, rank: int) -> Descriptor:
-    """Newer releases misread a batch axis of size 1 unless its stride is the outermost."""
-    layout = layout.with_rank(rank)
-    outermost = layout.with_rank(rank + 1).strides[0]
-    batch = (
-        outermost if size == 1 else stride
-        for size, stride in zip(layout.shape[:-2], layout.strides, strict=False)
-    )
-    return replace(layout, strides=(*batch, *layout.strides[-2:])).descriptor
+def _without_unit_axes(result: Shape, layout: Layout) -> Layout:
+    """oneDNN guesses the order of axes from their strides, and misreads batch axes of size 1."""
+    layout = layout.with_rank(len(result))
+    shape, strides = list(layout.shape[-2:]), list(layout.strides[-2:])
+    for axis in reversed(range(len(result) - 2)):
+        if result[axis] > 1:
+            extent = max(map(operator.mul, shape, strides))
+            shape.insert(0, layout.shape[axis])
+            strides.insert(0, layout.strides[axis] if layout.shape[axis] > 1 else extent)
+    return Layout(tuple(shape), layout.dtype, tuple(strides))
 
 
 def _as_it_lies(space: Workspace, value: Value) -> Layout:
