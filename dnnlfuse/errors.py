@@ -1,7 +1,9 @@
 """The errors that dnnlfuse raises on purpose."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+_NAMES_SHOWN = 8
 
 
 class Error(Exception):
@@ -18,6 +20,12 @@ class UnsupportedError(Error):
 
 class InputError(Error, ValueError):
     """A feed or an argument is wrong."""
+
+
+def some_of(names: Sequence[str]) -> str:
+    """A list that stays short enough for a message."""
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more or "none"
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from os import PathLike
+from os.path import exists, isdir
 from pathlib import Path
 
 from dnnlfuse.backends import Backend
 from dnnlfuse.errors import InputError
 from dnnlfuse.formats import saved
-from dnnlfuse.formats.files import read_bytes, starts_with
-from dnnlfuse.formats.mxnet.checkpoint import Params, read_checkpoint, read_params
-from dnnlfuse.formats.mxnet.symbol_file import parse_symbol
+from dnnlfuse.formats.archives import is_archive
+from dnnlfuse.formats.files import as_path
+from dnnlfuse.formats.folders import File, in_archive, in_folder, on_disk, only
+from dnnlfuse.formats.mxnet import checkpoint
+from dnnlfuse.formats.mxnet.symbol_file import SymbolFile, parse_symbol
 from dnnlfuse.formats.mxnet.translate import translate
+from dnnlfuse.formats.mxnet.weights import Params, read_weights
 from dnnlfuse.graph import Graph
 from dnnlfuse.graph.cut import cut
 from dnnlfuse.model import Model
@@ -37,7 +42,8 @@ def load(
     """Read a model.
 
     Args:
-        path: A `-symbol.json` file, a checkpoint prefix, a `.dnnlfuse` file, a symbol or a model.
+        path: A `-symbol.json` file, a checkpoint prefix, a `.params` file, a `.dnnlfuse` file, a folder
+            or an archive that holds one model, a symbol or a model.
         params: A `.params` file or a mapping of arrays. By default, the newest epoch beside the symbol.
         outputs: Names of inner nodes at which to cut the graph.
         backend: `ONEDNN`, `NONE` (nothing fused) or `REFERENCE` (NumPy alone). By default
@@ -64,18 +70,52 @@ def _output_names(outputs: str | Sequence[str] | None) -> list[str] | None:
 
 def _read_graph(source: object, params: Params | None, outputs: list[str] | None) -> Graph:
     if hasattr(source, "tojson"):  # Our symbols, and MXNet's too.
-        return translate(parse_symbol(source.tojson(), "the symbol"), read_params(params), outputs)
+        return _from_symbol(parse_symbol(source.tojson(), "the symbol"), params, outputs)
     if isinstance(source, Model):
         return _self_contained(source._graph, params, outputs)
     if not isinstance(source, str | PathLike):
         raise InputError(f"the first argument must be a path or a symbol, not {type(source).__name__}")
-    path = Path(source).expanduser()
-    if path.suffix == ".dnnlfuse" or starts_with(path, saved.MAGIC):
-        return _self_contained(saved.deserialize(read_bytes(path), str(path)), params, outputs)
-    return translate(*read_checkpoint(path, params), outputs)
+    return _from_file(_model_file(as_path(source)), params, outputs)
 
 
-def _self_contained(graph: Graph, params: Params | None, outputs: list[str] | None) -> Graph:
-    if params:
+def _model_file(path: Path) -> File:
+    """The file that a path, a prefix, a folder or an archive stands for."""
+    candidates = [path, *checkpoint.completions(path)]
+    # Unlike Path's methods, these do not raise for a name that is too long or a folder that is closed.
+    found = next((each for each in candidates if exists(each) and not isdir(each)), None)  # noqa: PTH110, PTH112
+    if found is None:
+        if not exists(path):  # noqa: PTH110
+            raise InputError(f"there is no file or folder {path}, and no checkpoint {candidates[1]}")
+        return _only_model(in_folder(path), path)
+    file = on_disk(found)
+    if is_archive(file.content) and not checkpoint.is_params(file):
+        return _only_model(in_archive(file), file)
+    return file
+
+
+def _only_model(files: list[File], owner: object) -> File:
+    models = checkpoint.symbols_among(files) + [file for file in files if file.name.endswith(saved.SUFFIX)]
+    what = f"symbol file or {saved.SUFFIX} file"
+    return only(models, owner, what, "name the one to load, unpacking it first if it is in an archive")
+
+
+def _from_file(file: File, params: Params | File | None, outputs: list[str] | None) -> Graph:
+    if file.name.endswith(saved.SUFFIX) or file.content.startswith(saved.MAGIC):
+        return _self_contained(saved.deserialize(file.content, str(file)), params, outputs)
+    if checkpoint.is_params(file):
+        if params is not None:
+            raise InputError(f"{file} holds parameters; pass the symbol file first, and this one as params=")
+        file, params = checkpoint.symbol_for(file), file
+    symbol = parse_symbol(file.content, str(file))
+    return _from_symbol(symbol, checkpoint.params_for(file) if params is None else params, outputs)
+
+
+def _from_symbol(symbol: SymbolFile, params: Params | File | None, outputs: list[str] | None) -> Graph:
+    weights = read_weights(params)
+    return replace(translate(symbol, weights.arrays, outputs), weights_note=weights.note_on(symbol))
+
+
+def _self_contained(graph: Graph, params: object, outputs: list[str] | None) -> Graph:
+    if params is not None and (not isinstance(params, Mapping) or params):
         raise InputError("this model holds its own parameters; leave params= out")
     return graph if outputs is None else cut(graph, outputs)

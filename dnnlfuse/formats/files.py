@@ -8,16 +8,30 @@ import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
+from dnnlfuse.capacity import require_memory
 from dnnlfuse.errors import FormatError, InputError
 
 _LFS_POINTER = b"version https://git-lfs"
+_LONGEST_PATH = 4096
+
+
+def as_path(given: str | os.PathLike[str]) -> Path:
+    text = os.fsdecode(given)
+    if not text or "\0" in text or len(text) > _LONGEST_PATH:
+        raise InputError(f"{text!r:.60} is not a path")
+    return Path(os.path.expanduser(text))  # noqa: PTH111 - Path's own raises for an unknown user.
 
 
 def read_bytes(path: Path) -> bytes:
     try:
+        if path.is_char_device():
+            raise InputError(f"cannot read {path}: it is a device, not a file")
+        require_memory(path.stat().st_size, "it")
         return checked_content(path.read_bytes(), str(path))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except MemoryError as error:
+        raise InputError(f"cannot read {path}: {error}") from error
 
 
 def checked_content(content: bytes, label: str) -> bytes:
@@ -45,11 +59,3 @@ def write_atomically(path: Path, pieces: Iterable[bytes]) -> None:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
-
-
-def starts_with(path: Path, magic: bytes) -> bool:
-    try:
-        with path.open("rb") as file:
-            return file.read(len(magic)) == magic
-    except OSError:
-        return False

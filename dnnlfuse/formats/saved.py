@@ -14,12 +14,15 @@ import numpy as np
 from dnnlfuse.errors import FormatError, UnsupportedError
 from dnnlfuse.graph import Array, Constant, Graph, Input, Node, Origin, Output, Value
 from dnnlfuse.graph.operators import OPERATORS
+from dnnlfuse.graph.values import MAX_RANK
 
 MAGIC = b"DNNLFUSE"
+SUFFIX = ".dnnlfuse"
 VERSION = 1
 
 _PREAMBLE = struct.Struct("<8sIQ")  # The magic, the version, and the header's length.
 _DIGEST_SIZE = hashlib.sha256().digest_size
+_DTYPES = frozenset(np.dtype(code).name for code in "?bBhHiIqQefd")
 
 
 def serialize(graph: Graph) -> Iterator[bytes]:
@@ -105,20 +108,23 @@ class _Writer:
 
 
 def _dtype(name: str) -> np.dtype[Any]:
-    dtype = np.dtype(str(name))
-    if dtype.kind not in "biuf":
-        raise ValueError(f"{name} is not a numeric type")
-    return dtype
+    if name not in _DTYPES:
+        raise ValueError(f"{name!r:.40} is not an element type")
+    return np.dtype(name)
 
 
 def _arrays(records: list[dict[str, Any]], data: memoryview) -> list[Array]:
     arrays, position = [], 0
     for record in records:
-        dtype = _dtype(record["dtype"])
-        size = math.prod(record["shape"]) * dtype.itemsize
+        dtype, shape = _dtype(record["dtype"]), record["shape"]
+        if len(shape) > MAX_RANK or not all(type(size) is int and size >= 0 for size in shape):
+            raise ValueError(f"a constant claims the shape {shape!r:.60}")
+        size = math.prod(shape) * dtype.itemsize
         stored = np.frombuffer(data[position : position + size], dtype.newbyteorder("<"))
-        arrays.append(stored.reshape(record["shape"]).astype(dtype))
+        arrays.append(stored.reshape(shape).astype(dtype))
         position += size
+    if position != len(data):
+        raise ValueError(f"its constants take {position} bytes, and it holds {len(data)}")
     return arrays
 
 
@@ -132,7 +138,7 @@ class _Reader:
             tuple(self._input(item) for item in record["inputs"]),
             tuple(self._node(node) for node in record["nodes"]),
             tuple(Output(str(name), self._values[value]) for name, value in record["outputs"]),
-            frozenset(record["unread_inputs"]),
+            frozenset(map(str, record["unread_inputs"])),
         )
 
     def _input(self, record: dict[str, Any]) -> Input:
@@ -141,6 +147,8 @@ class _Reader:
     def _node(self, record: dict[str, Any]) -> Node:
         if record["op"] not in OPERATORS:
             raise UnsupportedError(f"{self._label} uses the operator {record['op']!r}; upgrade dnnlfuse")
+        if not record["outputs"]:
+            raise ValueError(f"a {record['op']} node has no outputs")
         inputs = tuple(None if name is None else self._values[name] for name in record["inputs"])
         attrs = {key: self._attribute(value) for key, value in record["attrs"].items()}
         origins = tuple(Origin(str(name), str(op)) for name, op in record["origins"])

@@ -9,10 +9,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from dnnlfuse.capacity import require_memory
 from dnnlfuse.errors import Error, InputError, UnsupportedError
 from dnnlfuse.graph.graph import Node, Origin, describe
 from dnnlfuse.graph.operators import OPERATORS, Composite, Operator
-from dnnlfuse.graph.values import Array, Constant, TensorType, Value
+from dnnlfuse.graph.values import MAX_RANK, Array, Constant, TensorType, Value
+from dnnlfuse.graph.working_memory import working_bytes
+
+# What code raises when it is given operands or attributes of the wrong kind.
+COMPLAINTS = (
+    ValueError,
+    TypeError,
+    LookupError,
+    ArithmeticError,
+    AttributeError,
+    AssertionError,
+    RecursionError,
+)
 
 
 class Builder:
@@ -41,7 +54,10 @@ class Builder:
                 results = operator.expand(self, *inputs, **attrs)
                 return ((results,) if isinstance(results, Value) else tuple(results))[:outputs]
             types = operator.output_types([value and value.type for value in inputs], attrs)[:outputs]
+            for type in types:
+                _check_shape(type)
             if operator.foldable and all(value is None or value.constant for value in inputs):
+                require_memory(working_bytes(op, inputs, attrs), "its padded input")
                 return fold(operator, inputs, attrs, types)
         return self.record(op, inputs, attrs, types)
 
@@ -56,6 +72,11 @@ class Builder:
         results = tuple(Value(type) for type in types)
         self.nodes.append(Node(op, tuple(inputs), results, attrs, self.origins))
         return results
+
+
+def _check_shape(type: TensorType) -> None:
+    if type.rank > MAX_RANK or min(type.shape, default=0) < 0:
+        raise ValueError(f"its result would have the impossible type {type!s:.80}")
 
 
 def fold(
@@ -87,7 +108,11 @@ def blaming(origins: Sequence[Origin], inputs: Sequence[Value | None]) -> Iterat
         raise UnsupportedError(
             f"{describe(origins)}: {error}. Cut the graph before this node with outputs=."
         ) from error
-    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+    except MemoryError as error:
+        raise InputError(
+            f"{describe(origins)} is too large: {error}. Check its attributes, or feed smaller arrays."
+        ) from error
+    except COMPLAINTS as error:
         given = ", ".join(str(value.type) for value in inputs if value)
         raise InputError(
             f"{describe(origins)} cannot take ({given}): {error}. "

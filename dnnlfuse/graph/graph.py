@@ -88,6 +88,8 @@ class Graph:
     outputs: tuple[Output, ...]
     unread_inputs: frozenset[str] = frozenset()
     """Names that a caller may feed to no effect, such as a loss head's label."""
+    weights_note: str = ""
+    """What is amiss with the stored values, for the error when an input is not fed."""
 
     def producer(self, value: Value | None) -> Node | None:
         return self._producers.get(value)

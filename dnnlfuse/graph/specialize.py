@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from dnnlfuse.errors import FormatError
 from dnnlfuse.graph.builder import Builder
-from dnnlfuse.graph.graph import Graph, Node, Output
+from dnnlfuse.graph.graph import Graph, Node, Output, describe
 from dnnlfuse.graph.values import TensorType, Value
 
 
@@ -28,9 +29,12 @@ def _replay(build: Builder, graph: Graph, types: Sequence[TensorType]) -> dict[V
     for node in graph.nodes:
         build.origins = node.origins
         inputs = [value and typed.get(value, value) for value in node.inputs]
-        typed.update(
-            zip(node.outputs, build.add(node.op, inputs, node.attrs, len(node.outputs)), strict=True)
-        )
+        results = build.add(node.op, inputs, node.attrs, len(node.outputs))
+        if len(results) < len(node.outputs):
+            raise FormatError(
+                f"{describe(node.origins)} has {len(results)} output(s), not {len(node.outputs)}"
+            )
+        typed.update(zip(node.outputs, results, strict=True))
     return typed
 
 

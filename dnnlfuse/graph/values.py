@@ -11,10 +11,13 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dnnlfuse.capacity import require_memory
+
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 FLOAT32 = np.dtype(np.float32)
+MAX_RANK = 32
 
 # A constant of up to this many elements is computed at once and is known by its content.
 _SMALL = 16384
@@ -78,6 +81,8 @@ class Constant:
             with np.errstate(all="ignore"):
                 return np.asarray(compute(*(operand.array() for operand in operands)), type.dtype)
 
+        held = sum(operand.type.nbytes for operand in operands)
+        require_memory(type.nbytes + held, f"its constant result, {type},")
         if type.size <= _SMALL:
             return cls.of(evaluate())
         recipe = (how, type, *(operand.key for operand in operands))

@@ -48,24 +48,37 @@ class _FreeSpace:
 
     def __init__(self) -> None:
         self.end = 0
-        self._gaps: list[tuple[int, int]] = []  # (start, stop), in order.
+        self._by_size: list[tuple[int, int]] = []
+        """The size and the start of each gap, in order."""
+        self._stops: dict[int, int] = {}
+        """Where each gap stops, by its start."""
+        self._starts: dict[int, int] = {}
+        """Where each gap starts, by its stop."""
 
     def take(self, size: int) -> int:
-        fitting = [gap for gap in self._gaps if gap[1] - gap[0] >= size]
-        if fitting:
-            start, stop = best = min(fitting, key=lambda gap: gap[1] - gap[0])
-            index = self._gaps.index(best)
-            self._gaps[index : index + 1] = [(start + size, stop)] if stop - start > size else []
+        index = bisect.bisect(self._by_size, (size, -1))
+        if index < len(self._by_size):
+            start, stop = self._remove(self._by_size[index][1])
+            if stop - start > size:
+                self._add(start + size, stop)
             return start
-        start = self._gaps.pop()[0] if self._gaps and self._gaps[-1][1] == self.end else self.end
+        start = self._remove(self._starts[self.end])[0] if self.end in self._starts else self.end
         self.end = start + size
         return start
 
     def release(self, start: int, size: int) -> None:
-        stop, index = start + size, bisect.bisect(self._gaps, (start, 0))
-        if index < len(self._gaps) and self._gaps[index][0] == stop:
-            stop = self._gaps.pop(index)[1]
-        if index and self._gaps[index - 1][1] == start:
-            index -= 1
-            start = self._gaps.pop(index)[0]
-        self._gaps.insert(index, (start, stop))
+        stop = start + size
+        if stop in self._stops:
+            _, stop = self._remove(stop)
+        if start in self._starts:
+            start, _ = self._remove(self._starts[start])
+        self._add(start, stop)
+
+    def _add(self, start: int, stop: int) -> None:
+        self._stops[start], self._starts[stop] = stop, start
+        bisect.insort(self._by_size, (stop - start, start))
+
+    def _remove(self, start: int) -> tuple[int, int]:
+        stop = self._stops.pop(start)
+        del self._starts[stop], self._by_size[bisect.bisect_left(self._by_size, (stop - start, start))]
+        return start, stop

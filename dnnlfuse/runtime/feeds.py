@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dnnlfuse.errors import InputError, did_you_mean
+from dnnlfuse.capacity import require_memory
+from dnnlfuse.errors import InputError, did_you_mean, some_of
 from dnnlfuse.graph import Array, Graph, Input, Shape
 
 _T = TypeVar("_T")
-_NAMES_SHOWN = 8
 
 
 def in_input_order(graph: Graph, given: Mapping[str, _T]) -> list[_T]:
@@ -51,8 +51,12 @@ def as_feed(item: Input, given: Any) -> Array:
         raise InputError(
             f"input {item.name!r} holds {array.dtype}; expected numbers that convert to {item.dtype}"
         )
-    with np.errstate(all="ignore"):
-        converted: Array = np.require(array, item.dtype, ["C", "A", "E"])
+    try:
+        require_memory(array.size * item.dtype.itemsize, f"a copy of shape {array.shape}")
+        with np.errstate(all="ignore"):
+            converted: Array = np.require(array, item.dtype, ["C", "A", "E"])
+    except MemoryError as error:
+        raise InputError(f"input {item.name!r} is too large: {error}") from error
     if item.dtype.kind != "f" and not np.array_equal(converted, array):
         raise InputError(
             f"input {item.name!r} is {item.dtype}, which cannot hold the values given; convert them first"
@@ -76,15 +80,15 @@ def _check_names(graph: Graph, given: Mapping[str, Any]) -> None:
     names = dict.fromkeys(item.name for item in graph.inputs)
     for name in given:
         if name not in names and name not in graph.unread_inputs:
-            hint = did_you_mean(str(name), names)
+            hint = did_you_mean(str(name), names) if names else " A variable with a stored value is no input."
             raise InputError(f"the model has no input {name!r}; its inputs are {_names(graph.inputs)}.{hint}")
     if missing := [item for item in graph.inputs if item.name not in given]:
         raise InputError(
             f"no value for {_names(missing)}. Every variable that has no stored value is an input: "
             "feed it or, if it is a weight, load the parameter file that holds it with params=."
+            + graph.weights_note
         )
 
 
 def _names(inputs: Sequence[Input]) -> str:
-    more = f" and {len(inputs) - _NAMES_SHOWN} more" if len(inputs) > _NAMES_SHOWN else ""
-    return ", ".join(repr(item.name) for item in inputs[:_NAMES_SHOWN]) + more or "none"
+    return some_of([item.name for item in inputs])

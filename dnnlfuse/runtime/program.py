@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dnnlfuse.backends import Backend
+from dnnlfuse.errors import Error, InputError, UnsupportedError
 from dnnlfuse.graph import Array, Graph, Shape, TensorType
+from dnnlfuse.graph.builder import COMPLAINTS
 from dnnlfuse.graph.specialize import specialize
 from dnnlfuse.kernels.weights import WeightStore
+from dnnlfuse.runtime.footprint import check_footprint, check_results
 from dnnlfuse.runtime.optimize import optimize
 from dnnlfuse.runtime.plans import CompiledPlan, InterpretedPlan, Plan
 from dnnlfuse.runtime.slicing import in_slices
@@ -33,16 +37,35 @@ class Program:
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
         """`feeds` are C-ordered, and of the inputs' element types."""
-        return self.plan_for(*[feed.shape for feed in feeds]).run(feeds)
+        try:
+            return self.plan_for(*[feed.shape for feed in feeds]).run(feeds)
+        except MemoryError as error:
+            raise InputError(f"the call ran out of memory: {error}. Feed smaller arrays.") from error
 
 
 def _plan(graph: Graph, settings: Settings, weights: WeightStore, *shapes: Shape) -> Plan:
-    typed = specialize(
-        graph, [TensorType(shape, item.dtype) for item, shape in zip(graph.inputs, shapes, strict=True)]
-    )
+    types = [TensorType(shape, item.dtype) for item, shape in zip(graph.inputs, shapes, strict=True)]
+    typed = specialize(graph, types)
     if settings.backend.name == "REFERENCE":
+        check_footprint(typed)
         return InterpretedPlan(typed)
-    typed, refusals = optimize(typed, settings.backend)
-    return in_slices(
-        typed, lambda graph: CompiledPlan(graph, settings.backend, weights, settings.threads, refusals)
-    )
+    check_results(typed)
+    try:
+        return _compiled(typed, settings, weights)
+    except Error:
+        raise
+    except (*COMPLAINTS, MemoryError, ctypes.ArgumentError) as error:
+        raise UnsupportedError(
+            f"no plan can be made for inputs ({', '.join(map(str, types))}): {error!r}. "
+            "If the model's file is sound, backend='REFERENCE' may run it."
+        ) from error
+
+
+def _compiled(typed: Graph, settings: Settings, weights: WeightStore) -> Plan:
+    optimized, refusals = optimize(typed, settings.backend)
+
+    def compile(graph: Graph) -> CompiledPlan:
+        check_footprint(graph)
+        return CompiledPlan(graph, settings.backend, weights, settings.threads, refusals)
+
+    return in_slices(optimized, compile)

@@ -2,67 +2,76 @@
 
 from __future__ import annotations
 
-import glob
 import re
-from collections.abc import Mapping
-from os import PathLike
+from collections.abc import Container, Iterable
+from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from dnnlfuse.errors import InputError
-from dnnlfuse.formats.files import read_bytes
-from dnnlfuse.formats.mxnet.params_file import looks_like_params, parse_params, without_prefixes
-from dnnlfuse.formats.mxnet.symbol_file import SymbolFile, parse_symbol
-from dnnlfuse.graph import Array
-
-Params = str | PathLike[str] | Mapping[str, Any]
+from dnnlfuse.errors import FormatError, InputError
+from dnnlfuse.formats.folders import File, only
+from dnnlfuse.formats.mxnet.params_file import CONTAINER_MAGIC
+from dnnlfuse.formats.mxnet.symbol_file import parse_symbol
 
 _SYMBOL_SUFFIX = "-symbol.json"
+_PARAMS_NAME = re.compile(r"(?P<prefix>.*?)(?:-(?P<epoch>[0-9]{1,18}))?\.params", re.DOTALL)
 
 
-def read_checkpoint(path: Path, params: Params | None) -> tuple[SymbolFile, dict[str, Array]]:
-    """`path` is a symbol file or a prefix. With no `params`, the newest epoch beside it is read."""
-    if not path.is_file():
-        by_prefix = Path(f"{path}{_SYMBOL_SUFFIX}")
-        if not by_prefix.is_file():
-            raise InputError(f"there is no file {path}, and no checkpoint {by_prefix}")
-        path = by_prefix
-    content = read_bytes(path)
-    if looks_like_params(content):
-        raise InputError(f"{path} holds parameters; pass the symbol file first, and this one as params=")
-    return parse_symbol(content, str(path)), read_params(_newest_epoch(path) if params is None else params)
+def completions(path: Path) -> list[Path]:
+    """The files that `net` or `net-0003` may stand for."""
+    return [Path(f"{path}{suffix}") for suffix in (_SYMBOL_SUFFIX, ".params")]
 
 
-def read_params(params: Params | None) -> dict[str, Array]:
-    if params is None:
-        return {}
-    if isinstance(params, Mapping):
-        return without_prefixes((str(name), _copied(name, array)) for name, array in params.items())
-    if not isinstance(params, str | PathLike):
-        raise InputError(
-            f"params must be a path or a mapping of names to arrays, not {type(params).__name__}"
-        )
-    return parse_params(read_bytes(Path(params)), str(params))
+def is_params(file: File) -> bool:
+    return file.name.endswith((".params", ".npz")) or file.content.startswith(CONTAINER_MAGIC)
 
 
-def _newest_epoch(symbol: Path) -> Path | None:
-    prefix = symbol.name.removesuffix(_SYMBOL_SUFFIX).removesuffix(".json")
-    epochs = {
-        int(match[1] or -1): path
-        for path in symbol.parent.glob(f"{glob.escape(prefix)}*.params")
-        if (match := re.fullmatch(rf"{re.escape(prefix)}(?:-(\d+))?\.params", path.name))
-    }
-    return epochs[max(epochs)] if epochs else None
+def symbols_among(files: Iterable[File]) -> list[File]:
+    """Those with the usual name or, failing that, the JSON files that hold a graph."""
+    documents = [file for file in files if file.name.lower().endswith(".json")]
+    usual = [file for file in documents if file.name.endswith(_SYMBOL_SUFFIX)]
+    return usual or list(filter(_holds_a_graph, documents))
 
 
-def _copied(name: str, given: Any) -> Array:
-    """The model must not see the caller's later changes."""
-    try:
-        array = np.asarray(given.asnumpy() if hasattr(given, "asnumpy") else given)
-    except ValueError as error:
-        raise InputError(f"parameter {name!r} is not an array: {error}") from error
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"parameter {name!r} holds {array.dtype}, not numbers")
-    return array.astype(array.dtype.newbyteorder("="), order="C")
+def symbol_for(params: File) -> File:
+    prefix = match["prefix"] if (match := _PARAMS_NAME.fullmatch(params.name)) else None
+    neighbours = list(params.neighbours())
+    namesakes = [file for file in neighbours if file.name == f"{prefix}{_SYMBOL_SUFFIX}"]
+    way_out = "pass the symbol file first, and the parameters as params="
+    if not (symbols := namesakes or symbols_among(neighbours)):
+        raise InputError(f"{params} holds parameters, and no symbol file lies beside it; {way_out}")
+    return only(symbols, params.path.parent, f"symbol file that may go with {params.name}", way_out)
+
+
+def params_for(symbol: File) -> File | None:
+    """The newest epoch of the symbol's own prefix or, failing that, of the one that no symbol claims."""
+    neighbours = list(symbol.neighbours())
+    prefixes = {_prefix(file) for file in neighbours if file.name.endswith(".json")} | {_prefix(symbol)}
+    newest = _newest_epochs(neighbours, prefixes)
+    if own := newest.get(_prefix(symbol)):
+        return own
+    if not (unclaimed := [file for prefix, file in newest.items() if prefix not in prefixes]):
+        return None
+    what = f"parameter file that may go with {symbol.name}"
+    return only(unclaimed, symbol.path.parent, what, "choose one with params=, or none with params={}")
+
+
+def _prefix(symbol: File) -> str:
+    return symbol.name.removesuffix(_SYMBOL_SUFFIX).removesuffix(".json")
+
+
+def _newest_epochs(files: Iterable[File], prefixes: Container[str]) -> dict[str, File]:
+    """By prefix. In `resnet-50.params` the number is no epoch if `resnet-50` is among `prefixes`."""
+    epochs = []
+    for file in files:
+        if (stem := file.name.removesuffix(".params")) in prefixes and stem != file.name:
+            epochs.append((-1, stem, file))
+        elif match := _PARAMS_NAME.fullmatch(file.name):
+            epochs.append((int(match["epoch"] or -1), match["prefix"], file))
+    return {prefix: file for _, prefix, file in sorted(epochs, key=itemgetter(0))}
+
+
+def _holds_a_graph(file: File) -> bool:
+    with suppress(FormatError):
+        return bool(parse_symbol(file.read(), str(file)))
+    return False

@@ -5,23 +5,20 @@ from __future__ import annotations
 import io
 import math
 import struct
-import zipfile
-import zlib
 from collections.abc import Iterable
 from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
+from dnnlfuse.capacity import require_memory
 from dnnlfuse.errors import FormatError
+from dnnlfuse.formats.archives import ZIP_MAGIC, unpack
 from dnnlfuse.graph import Array, Shape
+from dnnlfuse.graph.values import MAX_RANK
 
-MAX_RANK = 32
-MAX_DENSE_BYTES = 2**34
-"""What a sparse array may take once it is dense."""
-
-_CONTAINER = struct.pack("<Q", 0x112)
-_ZIP = b"PK"
+CONTAINER_MAGIC = struct.pack("<Q", 0x112)
+_NPY_MAGIC = b"\x93NUMPY"
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _ROW_SPARSE, _CSR = range(3)
 _BFLOAT16 = 12
@@ -29,22 +26,27 @@ _BFLOAT16 = 12
 DTYPES = ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8", "?", "<i2", "<u2", "<u4", "<u8", "<u2")
 
 
-def looks_like_params(content: bytes) -> bool:
-    return content.startswith((_CONTAINER, _ZIP))
-
-
 def parse_params(content: bytes, label: str) -> dict[str, Array]:
-    if not looks_like_params(content):
-        hint = "; it looks like a symbol file, which goes first" if content.lstrip()[:1] == b"{" else ""
+    if content.startswith(_NPY_MAGIC):
+        raise FormatError(f"{label} holds one array with no name; pass params={{name: numpy.load(path)}}")
+    if not content.startswith((CONTAINER_MAGIC, ZIP_MAGIC)):
+        hint = "; it looks like a symbol file, which goes first" if b"{" in content[:8] else ""
         raise FormatError(f"{label} is not an MXNet parameter file{hint}")
     try:
-        return without_prefixes(_npz(content) if content.startswith(_ZIP) else _container(_Reader(content)))
-    except (ValueError, EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise FormatError(f"{label} is damaged: {error}. Copy or download it again.") from error
+        is_npz = content.startswith(ZIP_MAGIC)
+        return without_prefixes(_npz(unpack(content, label)) if is_npz else _container(_Reader(content)))
+    except (ValueError, OverflowError, MemoryError) as error:
+        raise FormatError(f"{label} cannot be read: {error}. If it is damaged, copy it again.") from error
 
 
 def without_prefixes(named: Iterable[tuple[str, Array]]) -> dict[str, Array]:
-    return {name[4:] if name.startswith(("arg:", "aux:")) else name: array for name, array in named}
+    arrays: dict[str, Array] = {}
+    for full_name, array in named:
+        name = full_name[4:] if full_name.startswith(("arg:", "aux:")) else full_name
+        if name in arrays and not np.array_equal(arrays[name], array, equal_nan=True):
+            raise ValueError(f"it has two different arrays named {name!r}")
+        arrays[name] = array
+    return arrays
 
 
 class _Reader:
@@ -119,36 +121,50 @@ def _record(reader: _Reader) -> Array | None:
 
 def _dense(shape: Shape, values: Array, *indices: Array) -> Array:
     """`indices` is the rows of a row-sparse array, or the row starts and the columns of a CSR one."""
-    if math.prod(shape) * values.itemsize > MAX_DENSE_BYTES:
-        raise ValueError(f"a sparse array of shape {shape} is over the limit of {MAX_DENSE_BYTES >> 30} GiB")
+    require_memory(math.prod(shape) * values.itemsize, f"a sparse array of shape {shape}")
     if any(index.dtype.kind not in "iu" or index.ndim != 1 or (index < 0).any() for index in indices):
         raise ValueError("a sparse array has malformed indices")
     dense = np.zeros(shape, values.dtype)
-    if len(indices) == 2 and values.size:
-        starts, columns = indices
-        indices = (np.searchsorted(starts, np.arange(values.size), side="right") - 1, columns)
+    if not values.size:
+        return dense
+    if len(indices) == 2:
+        indices = (_rows(indices[0], values.size), indices[1])
+    if values.shape != (*indices[-1].shape, *shape[len(indices) :]):
+        raise ValueError(f"a sparse array's values do not fit its indices and its shape {shape}")
     try:
-        if values.size:
-            dense[indices] = values
+        dense[indices] = values
     except IndexError as error:
         raise ValueError(f"a sparse array's indices lie outside its shape {shape}") from error
     return dense
 
 
-def _npz(content: bytes) -> list[tuple[str, Array]]:
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-        if sum(member.file_size for member in members) > MAX_DENSE_BYTES:
-            raise ValueError(f"it unpacks to more than the limit of {MAX_DENSE_BYTES >> 30} GiB")
-        arrays = {member.filename[: -len(".npy")]: _npy(archive.read(member)) for member in members}
-    for folder in [name[: -len("/format")] for name in arrays if name.endswith("/format")]:
-        parts = {
-            part: arrays.pop(f"{folder}/{part}", None) for part in ("shape", "data", "indptr", "indices")
-        }
-        shape, values, *indices = (part for part in parts.values() if part is not None)
-        del arrays[f"{folder}/format"]
-        arrays[folder] = _dense(tuple(int(size) for size in shape.ravel()), values, *indices)
-    return list(arrays.items())
+def _rows(starts: Array, count: int) -> Array:
+    """The row of each value of a CSR array."""
+    if not starts.size or starts[0] != 0 or starts[-1] != count or (starts[1:] < starts[:-1]).any():
+        raise ValueError("a sparse array has malformed row starts")
+    return np.asarray(np.searchsorted(starts, np.arange(count), side="right") - 1)
+
+
+def _npz(members: dict[str, bytes]) -> list[tuple[str, Array]]:
+    names = [name for name in members if name.endswith(".npy")]
+    if members and not names:
+        raise ValueError("it is a zip archive with no arrays (a packed checkpoint is the first argument)")
+    contents = {name.removesuffix(".npy"): members.pop(name) for name in names}
+    sparse = [name.removesuffix("/format") for name in contents if name.endswith("/format")]
+    arrays = [(name, _npz_sparse(name, contents)) for name in sparse]
+    return arrays + [(name, _npy(contents.pop(name))) for name in list(contents)]
+
+
+def _npz_sparse(name: str, contents: dict[str, bytes]) -> Array:
+    """Takes the array's parts out of `contents`."""
+    is_csr = f"{name}/indptr" in contents
+    keys = [f"{name}/{part}" for part in ("format", "shape", "data", *["indptr"] * is_csr, "indices")]
+    if any(key not in contents for key in keys):
+        raise ValueError(f"the sparse array {name!r} lacks a part")
+    shape, values, *indices = map(_npy, [contents.pop(key) for key in keys][1:])
+    if shape.dtype.kind not in "iu" or shape.ndim != 1 or not 0 < shape.size <= MAX_RANK:
+        raise ValueError(f"the sparse array {name!r} has a malformed shape")
+    return _dense(tuple(shape.tolist()), values, *indices)
 
 
 def _npy(content: bytes) -> Array:
@@ -161,9 +177,9 @@ def _npy(content: bytes) -> Array:
             npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
         )
         shape, fortran_order, dtype = read_header(stream)
-    except (SyntaxError, TypeError, TokenError) as error:
+    except (SyntaxError, TypeError, LookupError, RecursionError, TokenError) as error:
         raise ValueError("an array's header is malformed") from error
-    if dtype.kind not in "biufSU":
+    if dtype.kind not in "biuf":
         raise ValueError(f"an array holds {dtype}, not numbers")
     array = np.frombuffer(content, dtype, offset=stream.tell()).reshape(
         shape, order="F" if fortran_order else "C"

@@ -11,6 +11,7 @@ from dnnlfuse.errors import FormatError
 
 MAX_SUBGRAPH_DEPTH = 8
 MAX_NODE_OUTPUTS = 65536
+MAX_UNREAD_OUTPUTS = 2**18
 
 
 class Entry(NamedTuple):
@@ -68,6 +69,7 @@ def _graph(document: Any, label: str, depth: int) -> SymbolFile:
     )
     if not heads:
         raise ValueError("it has no outputs")
+    _check_output_numbers([*heads, *(entry for node in nodes for entry in node.inputs)])
     return SymbolFile(
         label,
         nodes,
@@ -101,6 +103,13 @@ def _entry(entry: Any, nodes_before: int, reader: str) -> Entry:
                 )
             return Entry(node, output)
     raise ValueError(f"{reader} has the malformed input {entry!r:.40}")
+
+
+def _check_output_numbers(entries: list[Entry]) -> None:
+    """To read a node's output N implies N others, which the file's own size does not bound."""
+    highest = dict(sorted(entries))
+    if sum(highest.values()) - len(entries) > MAX_UNREAD_OUTPUTS:
+        raise ValueError(f"it implies more than {MAX_UNREAD_OUTPUTS} outputs that nothing reads")
 
 
 def _field(record: Any, key: str, kind: type, owner: str, default: Any = None) -> Any:

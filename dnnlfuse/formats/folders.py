@@ -1,0 +1,81 @@
+"""Files in a folder or in an archive, alike to every front end."""
+
+from __future__ import annotations
+
+import os
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path, PurePosixPath
+
+from dnnlfuse.errors import InputError, some_of
+from dnnlfuse.formats.archives import MAX_MEMBERS, unpack
+from dnnlfuse.formats.files import checked_content, read_bytes
+
+MAX_FOLDER_DEPTH = 8
+
+
+@dataclass(frozen=True)
+class File:
+    path: PurePosixPath
+    """What to call it in messages. That of an archive's member continues the archive's own."""
+    read: Callable[[], bytes]
+    neighbours: Callable[[], Iterable[File]]
+    """The files of the same folder, this one among them."""
+
+    @cached_property
+    def content(self) -> bytes:
+        return self.read()
+
+    @cached_property
+    def name(self) -> str:
+        """With composed accents, which macOS stores apart."""
+        return unicodedata.normalize("NFC", self.path.name)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+def on_disk(path: Path) -> File:
+    return File(PurePosixPath(path), partial(read_bytes, path), partial(in_folder, path.parent, depth=0))
+
+
+def in_folder(folder: Path, depth: int = MAX_FOLDER_DEPTH) -> list[File]:
+    """The files of a folder, and of those inside it down to `depth`."""
+    files: list[File] = []
+    for parent, folders, names in os.walk(folder):
+        is_deepest = len(Path(parent).parts) - len(folder.parts) >= depth
+        folders[:] = [] if is_deepest else sorted(name for name in folders if not _is_litter(name))
+        if depth and len(files) + len(names) > MAX_MEMBERS:
+            raise InputError(f"{folder} holds more than {MAX_MEMBERS} files; name the model's own file")
+        files += [on_disk(Path(parent, name)) for name in sorted(names) if not _is_litter(name)]
+    return files
+
+
+def in_archive(archive: File) -> list[File]:
+    def inside(folder: PurePosixPath) -> list[File]:
+        return [file for file in files if file.path.parent == folder]
+
+    files = []
+    for name, content in unpack(archive.content, str(archive)).items():
+        member = PurePosixPath(name.replace("\\", "/").lstrip("/"))
+        if not any(map(_is_litter, member.parts)):
+            path = archive.path / member
+            read = partial(checked_content, content, str(path))
+            files.append(File(path, read, partial(inside, path.parent)))
+    return files
+
+
+def only(files: Sequence[File], owner: object, what: str, way_out: str) -> File:
+    """The one candidate. `owner` is the folder or archive that was searched."""
+    if not files:
+        raise InputError(f"{owner} holds no {what}")
+    if len(files) > 1:
+        raise InputError(f"{owner} holds more than one {what} ({some_of(list(map(str, files)))}); {way_out}")
+    return files[0]
+
+
+def _is_litter(name: str) -> bool:
+    """Hidden files, among them the `._` twin that macOS gives each file."""
+    return (name.startswith(".") and name != "..") or name == "__MACOSX"
