@@ -16,7 +16,7 @@ _CHANNELS = (1, 2, 3, 4, 5, 8, 12, 16, 17, 24, 32, 48)
 _TAME_ROWS = [
     row
     for row in eltwise.FUSIBLE
-    if not eltwise.needs_positive_input(row) and row.name not in ("exp", "square")
+    if not eltwise.needs_positive_input(row) and row.name not in ("exp", "square", "degrees")
 ]
 
 

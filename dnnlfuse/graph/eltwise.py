@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dnnlfuse.graph import formulas, special_functions
 from dnnlfuse.graph.values import Array
 
 
@@ -35,28 +36,8 @@ class Eltwise:
     parameters: Mapping[str, float | None] = field(default_factory=dict)
     """Named as in MXNet, each with MXNet's default if it has one."""
 
-    def stages(self, parameters: Mapping[str, Any]) -> Sequence[Stage]:
-        return self.onednn(**parameters) if self.onednn else ()
-
-
-def _erf(x: Array) -> Array:
-    return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
-
-
-def _softplus(x: Array) -> Array:
-    return np.asarray(np.logaddexp(x, np.zeros((), x.dtype)))
-
-
-def _sigmoid(x: Array) -> Array:
-    return np.asarray(np.exp(-_softplus(-x)))
-
-
-def _elu(x: Array, slope: float) -> Array:
-    return np.where(x > 0, x, slope * np.expm1(x))
-
-
-def _inverse(scalar: float) -> float:
-    return 1 / scalar if scalar else math.copysign(math.inf, scalar)
+    def stages(self, attrs: Mapping[str, Any]) -> Sequence[Stage]:
+        return self.onednn(**{name: attrs[name] for name in self.parameters}) if self.onednn else ()
 
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -71,16 +52,16 @@ _ROWS = (
         "LeakyReLU:leaky",
         {"slope": 0.25},
     ),
-    Eltwise("elu", _elu, lambda slope: [Stage("elu", slope)], "LeakyReLU:elu", {"slope": 0.25}),
+    Eltwise("elu", formulas.elu, lambda slope: [Stage("elu", slope)], "LeakyReLU:elu", {"slope": 0.25}),
     Eltwise(
         "selu",
-        lambda x: _SELU_SCALE * _elu(x, _SELU_ALPHA),
+        lambda x: _SELU_SCALE * formulas.elu(x, _SELU_ALPHA),
         lambda: [Stage("elu", _SELU_ALPHA), Stage("linear", _SELU_SCALE)],
         "LeakyReLU:selu",
     ),
     Eltwise(
         "gelu_erf",
-        lambda x: 0.5 * x * (1 + _erf(x / math.sqrt(2))),
+        lambda x: 0.5 * x * (1 + special_functions.erf(x / math.sqrt(2))),
         lambda: [Stage("gelu_erf")],
         "LeakyReLU:gelu LeakyReLU:gelu_erf",
     ),
@@ -90,18 +71,23 @@ _ROWS = (
         lambda: [Stage("gelu_tanh")],
         "LeakyReLU:gelu_tanh",
     ),
-    Eltwise("sigmoid", _sigmoid, lambda: [Stage("logistic")], "sigmoid _npx_sigmoid Activation:sigmoid"),
+    Eltwise(
+        "sigmoid", formulas.sigmoid, lambda: [Stage("logistic")], "sigmoid _npx_sigmoid Activation:sigmoid"
+    ),
     Eltwise(
         "log_sigmoid",
-        lambda x: -_softplus(-x),
+        lambda x: -formulas.softplus(-x),
         lambda: [Stage("soft_relu", -1)],
         "log_sigmoid _npx_log_sigmoid Activation:log_sigmoid",
     ),
-    Eltwise("softrelu", _softplus, lambda: [Stage("soft_relu", 1)], "Activation:softrelu"),
-    Eltwise("softsign", lambda x: x / (1 + np.abs(x)), None, "softsign Activation:softsign"),
+    Eltwise("softrelu", formulas.softplus, lambda: [Stage("soft_relu", 1)], "Activation:softrelu"),
+    Eltwise("softsign", lambda x: x / (1 + np.abs(x)), None, "softsign _npx_softsign Activation:softsign"),
     Eltwise("tanh", np.tanh, lambda: [Stage("tanh")], "tanh _npi_tanh Activation:tanh"),
     Eltwise(
-        "mish", lambda x: x * np.tanh(_softplus(x)), lambda: [Stage("mish")], "mish _npx_mish Activation:mish"
+        "mish",
+        lambda x: x * np.tanh(formulas.softplus(x)),
+        lambda: [Stage("mish")],
+        "mish _npx_mish Activation:mish",
     ),
     Eltwise(
         "hard_sigmoid",
@@ -112,7 +98,7 @@ _ROWS = (
     ),
     Eltwise(
         "swish",
-        lambda x, alpha: x * _sigmoid(alpha * x),
+        lambda x, alpha: x * formulas.sigmoid(alpha * x),
         lambda alpha: [Stage("swish", alpha)],
         "",
         {"alpha": 1.0},
@@ -123,7 +109,7 @@ _ROWS = (
         lambda alpha, beta: [Stage("hardswish", alpha, beta)],
         parameters={"alpha": 1 / 6, "beta": 0.5},
     ),
-    Eltwise("erf", _erf, None, "erf _npx_erf"),
+    Eltwise("erf", special_functions.erf, None, "erf _npx_erf"),
     Eltwise("square", np.square, lambda: [Stage("square")], "square _npi_square"),
     Eltwise("sqrt", np.sqrt, lambda: [Stage("sqrt")], "sqrt _npi_sqrt"),
     Eltwise("abs", np.abs, lambda: [Stage("abs")], "abs _npi_absolute _npi_abs _npi_fabs"),
@@ -131,6 +117,45 @@ _ROWS = (
     Eltwise("log", np.log, lambda: [Stage("log")], "log _npi_log"),
     Eltwise("negative", np.negative, lambda: [Stage("linear", -1)], "negative _npi_negative"),
     Eltwise("reciprocal", lambda x: 1 / x, lambda: [Stage("pow", 1, -1)], "reciprocal _npi_reciprocal"),
+    Eltwise("rsqrt", lambda x: 1 / np.sqrt(x), lambda: [Stage("sqrt"), Stage("pow", 1, -1)], "rsqrt"),
+    Eltwise("log2", np.log2, lambda: [Stage("log"), Stage("linear", 1 / math.log(2))], "log2 _npi_log2"),
+    Eltwise("log10", np.log10, lambda: [Stage("log"), Stage("linear", 1 / math.log(10))], "log10 _npi_log10"),
+    Eltwise("degrees", np.degrees, lambda: [Stage("linear", 180 / math.pi)], "degrees _npi_degrees"),
+    Eltwise("radians", np.radians, lambda: [Stage("linear", math.pi / 180)], "radians _npi_radians"),
+    Eltwise("log1p", np.log1p, None, "log1p _npi_log1p"),
+    Eltwise("expm1", np.expm1, None, "expm1 _npi_expm1"),
+    Eltwise("cbrt", np.cbrt, None, "cbrt _npi_cbrt"),
+    Eltwise("sin", np.sin, None, "sin _npi_sin"),
+    Eltwise("cos", np.cos, None, "cos _npi_cos"),
+    Eltwise("tan", np.tan, None, "tan _npi_tan"),
+    Eltwise("arcsin", np.arcsin, None, "arcsin _npi_arcsin"),
+    Eltwise("arccos", np.arccos, None, "arccos _npi_arccos"),
+    Eltwise("arctan", np.arctan, None, "arctan _npi_arctan"),
+    Eltwise("sinh", np.sinh, None, "sinh _npi_sinh"),
+    Eltwise("cosh", np.cosh, None, "cosh _npi_cosh"),
+    Eltwise("arcsinh", np.arcsinh, None, "arcsinh _npi_arcsinh"),
+    Eltwise("arccosh", np.arccosh, None, "arccosh _npi_arccosh"),
+    Eltwise("arctanh", np.arctanh, None, "arctanh _npi_arctanh"),
+    Eltwise("floor", np.floor, None, "floor _npi_floor"),
+    Eltwise("ceil", np.ceil, None, "ceil _npi_ceil"),
+    Eltwise("trunc", np.trunc, None, "trunc fix _npi_trunc _npi_fix"),
+    Eltwise("round_half_even", np.rint),
+    Eltwise("round_half_away", formulas.round_half_away, None, "round _contrib_round_ste _npx_round_ste"),
+    Eltwise("round_half_down", formulas.round_half_down, None, "rint _npi_rint"),
+    Eltwise("sign", np.sign, None, "sign _npi_sign _contrib_sign_ste _npx_sign_ste"),
+    Eltwise("rcbrt", lambda x: 1 / np.cbrt(x), None, "rcbrt"),
+    Eltwise("erfinv", special_functions.erfinv, None, "erfinv _npx_erfinv"),
+    Eltwise("gamma", special_functions.gamma, None, "gamma _npx_gamma"),
+    Eltwise("log_gamma", special_functions.log_gamma, None, "gammaln _npx_gammaln"),
+    Eltwise("digamma", special_functions.digamma, None, "digamma _npx_digamma"),
+    Eltwise("smooth_l1", formulas.smooth_l1, None, "smooth_l1 _npx_smooth_l1", _SCALAR),
+    Eltwise(
+        "quadratic",
+        lambda x, a, b, c: (a * x + b) * x + c,
+        None,
+        "_contrib_quadratic",
+        dict.fromkeys("abc", 0.0),
+    ),
     Eltwise(
         "clip",
         lambda x, a_min, a_max: np.where(x > a_max, a_max, np.where(x < a_min, a_min, x)),
@@ -169,7 +194,7 @@ _ROWS = (
     Eltwise(
         "div_scalar",
         lambda x, scalar: x / scalar,
-        lambda scalar: [Stage("linear", _inverse(scalar))],
+        lambda scalar: [Stage("linear", formulas.inverse(scalar))],
         "_div_scalar _DivScalar _npi_true_divide_scalar",
         _SCALAR,
     ),

@@ -12,7 +12,6 @@ from dnnlfuse.graph.eltwise import ELTWISE, Eltwise
 from dnnlfuse.graph.operators.registry import (
     Operator,
     composite,
-    like_first,
     operator,
     positive_axis,
     register,
@@ -32,7 +31,7 @@ class Binary:
 
 
 def _divide(left: Array, right: Array) -> Array:
-    if left.dtype.kind == "f":
+    if "f" in (left.dtype.kind, right.dtype.kind):
         return np.asarray(left / right)
     return np.asarray((left - np.fmod(left, right)) // right)  # Integers round towards zero, as in C.
 
@@ -45,21 +44,51 @@ BINARY = {
     "maximum": Binary(np.maximum, "binary_max", commutes=True),
     "minimum": Binary(np.minimum, "binary_min", commutes=True),
     "pow": Binary(np.power),
+    "mod": Binary(np.mod),  # With the sign of the divisor.
+    "fmod": Binary(np.fmod),  # With the sign of the dividend.
+    "floor_div": Binary(np.floor_divide),
+    "fmax": Binary(np.fmax),
+    "fmin": Binary(np.fmin),
+    "hypot": Binary(np.hypot),
+    "arctan2": Binary(np.arctan2),
+    "copysign": Binary(np.copysign),
+    "logaddexp": Binary(np.logaddexp),
+    "bitwise_and": Binary(np.bitwise_and),
+    "bitwise_or": Binary(np.bitwise_or),
+    "bitwise_xor": Binary(np.bitwise_xor),
+    "left_shift": Binary(np.left_shift),
+    "right_shift": Binary(np.right_shift),
 }
 
 
 def broadcast_type(*operands: TensorType, **_: Any) -> TensorType:
-    """Operands of unlike element types give NumPy's common type."""
+    """Operands of unlike element types give NumPy's common type, except that integers never widen a float."""
     shapes = [operand.shape for operand in operands]
     try:
         shape = np.broadcast_shapes(*shapes)
     except ValueError:
         raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast") from None
-    return TensorType(shape, np.result_type(*(operand.dtype for operand in operands)))
+    dtypes = [operand.dtype for operand in operands]
+    return TensorType(shape, np.result_type(*([dtype for dtype in dtypes if dtype.kind == "f"] or dtypes)))
+
+
+def _eltwise_type(x: TensorType, *, promote: str | None = None, **parameters: float) -> TensorType:
+    if x.dtype.kind != "f" and promote:
+        return TensorType(x.shape, np.dtype(promote))
+    return TensorType(x.shape, np.dtype(np.int64)) if x.dtype == bool and parameters else x
 
 
 def _eltwise_operator(row: Eltwise) -> Operator:
-    return Operator(row.name, like_first, lambda x, **parameters: row.reference(widened(x), **parameters))
+    """Integers become floats of the type `promote`. Without it they stay integers, and `scalar` becomes one."""
+
+    def reference(x: Array, *, promote: str | None = None, **parameters: float) -> Array:
+        if x.dtype.kind == "f" or promote:
+            return row.reference(widened(x) if x.dtype.kind == "f" else x.astype(promote), **parameters)
+        if "scalar" in parameters:
+            parameters["scalar"] = int(parameters["scalar"])
+        return row.reference(x.astype(np.int64) if x.itemsize < 8 else x, **parameters)
+
+    return Operator(row.name, _eltwise_type, reference)
 
 
 for _row in ELTWISE.values():
@@ -96,3 +125,29 @@ def along_axis(build: Builder, vector: Value, data: Value, *, axis: int) -> Valu
 @composite
 def cast_like(build: Builder, x: Value, model: Value) -> Value:
     return x if x.dtype == model.dtype else build("cast", x, dtype=model.dtype.name)
+
+
+@composite
+def as_float(build: Builder, x: Value, *, dtype: str = "float32") -> Value:
+    """Integers and booleans as `dtype`. A float keeps its own type."""
+    return x if x.dtype.kind == "f" else build("cast", x, dtype=dtype)
+
+
+@composite
+def number_like(build: Builder, model: Value, *, value: float) -> Value:
+    """A constant of rank 0 and of the model's element type."""
+    with np.errstate(all="ignore"):
+        number = np.asarray(int(value) if model.dtype.kind in "iu" else value)
+        return build.constant(number.astype(model.dtype))
+
+
+@composite
+def true_divide(build: Builder, left: Value, right: Value) -> Value:
+    """Two integer tensors give float32."""
+    return build("div", left if right.dtype.kind == "f" else build("as_float", left), right)
+
+
+@composite
+def div_sqrt_width(build: Builder, x: Value, model: Value) -> Value:
+    """Divide by the square root of the size of the model's last axis."""
+    return build("div_scalar", x, scalar=float(np.sqrt(model.shape[-1])))

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import operator, positive_axis, widened
-from dnnlfuse.graph.values import Array, Shape, TensorType
+from dnnlfuse.graph.operators.registry import composite, operator, positive_axis, widened
+from dnnlfuse.graph.values import Array, Shape, TensorType, Value
+
+if TYPE_CHECKING:
+    from dnnlfuse.graph.builder import Builder
 
 
 def _extreme(x: Array, sign: int) -> float:
@@ -49,3 +53,83 @@ def reduce(x: Array, *, function: str, axes: Shape | None = None, keep: bool = F
     axes = reduced_axes(axes, x.ndim)
     result = np.asarray(REDUCTIONS[function](widened(x), axes))
     return np.expand_dims(result, axes) if keep else result
+
+
+@composite
+def reduce_others(build: Builder, x: Value, *, function: str, axes: Shape, keep: bool = False) -> Value:
+    """Reduce along every axis but `axes`."""
+    spared = reduced_axes(axes, x.rank)
+    others = tuple(axis for axis in range(x.rank) if axis not in spared)
+    return build("reduce", x, function=function, axes=others, keep=keep) if others else x
+
+
+@composite
+def count_booleans(build: Builder, x: Value) -> Value:
+    """Booleans as int64, ready to be summed. Any other tensor is left as it is."""
+    return build("cast", x, dtype="int64") if x.dtype == bool else x
+
+
+@composite
+def scalar_as_vector(build: Builder, x: Value) -> Value:
+    """Any other tensor is left as it is."""
+    return x if x.rank else build("reshape", x, shape=(1,))
+
+
+@composite
+def norm(build: Builder, x: Value, *, order: float, axes: Shape | None = None, keep: bool = False) -> Value:
+    """The vector norm of the elements along `axes`. Order 0 counts those that are not zero."""
+
+    def reduced(terms: Value, function: str = "sum") -> Value:
+        return build("reduce", terms, function=function, axes=axes, keep=keep)
+
+    if x.dtype == np.float16:  # Its squares overflow.
+        wide = build("cast", x, dtype="float32")
+        return build("cast_like", norm(build, wide, order=order, axes=axes, keep=keep), x)
+    if order == 2:
+        return build("sqrt", reduced(build("square", x)))
+    sizes = build("abs", x)
+    if order in (0, 1):
+        return reduced(sizes if order else build("sign", sizes))
+    if math.isinf(order):
+        return reduced(sizes, "max" if order > 0 else "min")
+    return build("pow_scalar", reduced(build("pow_scalar", sizes, scalar=order)), scalar=1 / order)
+
+
+@composite
+def variance(
+    build: Builder, x: Value, *, axes: Shape | None = None, keep: bool = False, correction: int = 0
+) -> Value:
+    """The sum of squared deviations, divided by their number less `correction`."""
+    squares = build("square", build("sub", x, build("reduce", x, function="mean", axes=axes, keep=True)))
+    result = build("reduce", squares, function="mean", axes=axes, keep=keep)
+    if not correction:
+        return result
+    count = math.prod(x.shape[axis] for axis in reduced_axes(axes, x.rank))
+    return build(
+        "mul_scalar", result, scalar=count / (count - correction) if count > correction else math.inf
+    )
+
+
+def _arg_reduce_type(
+    x: TensorType, *, function: str, axis: int | None = None, keep: bool = False
+) -> TensorType:
+    result = _reduce_type(x, function=function, axes=None if axis is None else (axis,), keep=keep)
+    if function not in ("max", "min") or not (x.size if axis is None else x.shape[axis]):
+        raise ValueError("expected the max or min of at least one element")
+    return TensorType(result.shape, np.dtype(np.int64))
+
+
+@operator(_arg_reduce_type)
+def arg_reduce(x: Array, *, function: str, axis: int | None = None, keep: bool = False) -> Array:
+    """The position of the first `max` or `min` along `axis`, or else in the flattened tensor."""
+    return np.asarray((np.argmax if function == "max" else np.argmin)(x, axis, keepdims=keep))
+
+
+def _cumsum_type(x: TensorType, *, axis: int) -> TensorType:
+    positive_axis(axis, x.rank)
+    return x
+
+
+@operator(_cumsum_type)
+def cumsum(x: Array, *, axis: int) -> Array:
+    return widened(x).cumsum(axis)

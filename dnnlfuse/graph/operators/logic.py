@@ -1,0 +1,59 @@
+"""Comparisons and logic, which give booleans, and choosing by them. Any number but zero is true."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dnnlfuse.graph.operators.arithmetic import broadcast_type
+from dnnlfuse.graph.operators.registry import Operator, composite, operator, positive_axis, register
+from dnnlfuse.graph.values import Array, TensorType, Value
+
+if TYPE_CHECKING:
+    from dnnlfuse.graph.builder import Builder
+
+# Each is NumPy's function of the same name.
+_PREDICATES = (
+    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+    *("logical_and", "logical_or", "logical_xor", "logical_not"),
+    *("isnan", "isinf", "isposinf", "isneginf", "isfinite"),
+)
+
+
+def _predicate_type(*operands: TensorType) -> TensorType:
+    return TensorType(broadcast_type(*operands).shape, np.dtype(bool))
+
+
+for _name in _PREDICATES:
+    register(Operator(_name, _predicate_type, getattr(np, _name)))
+
+
+def _where_type(condition: TensorType, if_true: TensorType, if_false: TensorType) -> TensorType:
+    chosen = broadcast_type(if_true, if_false)
+    return chosen.with_shape(broadcast_type(condition, chosen).shape)
+
+
+@operator(_where_type)
+def where(condition: Array, if_true: Array, if_false: Array) -> Array:
+    return np.where(condition, if_true, if_false)
+
+
+@composite
+def within_lengths(build: Builder, lengths: Value, data: Value, *, axis: int) -> Value:
+    """True for the first elements of each line of `data` along `axis`. There is a length for each line."""
+    axis = positive_axis(axis, data.rank)
+    before, after = data.shape[:axis], data.shape[axis + 1 :]
+    if lengths.shape not in (before + after, before + after or (1,)):
+        raise ValueError(f"its lengths have shape {lengths.shape}, expected {before + after}")
+    counts = build.constant(np.arange(1, data.shape[axis] + 1).reshape((-1,) + (1,) * len(after)))
+    return build("less_equal", counts, build("reshape", lengths, shape=(*before, 1, *after)))
+
+
+@composite
+def finite(build: Builder, x: Value) -> Value:
+    """Infinities become the largest numbers of their type."""
+    if x.dtype.kind != "f":
+        return x
+    largest = float(np.finfo(x.dtype).max)
+    return build("clip", x, a_min=-largest, a_max=largest)
