@@ -43,8 +43,30 @@ _WITH_SCALAR = {
 
 # From MXNet 2.0 on, the NumPy forms of these rows give float32 for integers.
 _REAL_VALUED = frozenset(
-    "sqrt cbrt exp expm1 log log2 log10 log1p degrees radians "
-    "sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh".split()
+    [
+        "sqrt",
+        "cbrt",
+        "exp",
+        "expm1",
+        "log",
+        "log2",
+        "log10",
+        "log1p",
+        "degrees",
+        "radians",
+        "sin",
+        "cos",
+        "tan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "arcsin",
+        "arccos",
+        "arctan",
+        "arcsinh",
+        "arccosh",
+        "arctanh",
+    ]
 )
 
 
