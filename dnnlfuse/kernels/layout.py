@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -66,8 +67,12 @@ class Layout:
 
     @property
     def suits_onednn(self) -> bool:
-        forward = all(stride > 0 or size == 1 for size, stride in zip(self.shape, self.strides, strict=True))
-        return forward and self.dtype in ONEDNN_TYPES and len(self.shape) <= abi.MAX_RANK and all(self.shape)
+        """Each stride must span all of the next smaller axis, which a slice with a step may not leave it."""
+        axes = sorted(
+            (stride, size) for size, stride in zip(self.shape, self.strides, strict=True) if size != 1
+        )
+        nested = all(outer >= inner * size for (inner, size), (outer, _) in pairwise([(1, 1), *axes]))
+        return nested and self.dtype in ONEDNN_TYPES and len(self.shape) <= abi.MAX_RANK and all(self.shape)
 
     def like(self, type: TensorType) -> Layout:
         """A dense layout in this one's style, for a tensor of the same rank."""
