@@ -69,7 +69,9 @@ def test_with_a_number(op, scalar):
 
 
 @pytest.mark.parametrize(("scalar", "is_int"), [(5, True), (2.5, True), (2.5, False)])
-@pytest.mark.parametrize("op", ["_plus_scalar", "_mul_scalar", "_div_scalar", "_mod_scalar", "_npi_add_scalar"])
+@pytest.mark.parametrize(
+    "op", ["_plus_scalar", "_mul_scalar", "_div_scalar", "_mod_scalar", "_npi_add_scalar"]
+)
 def test_integers_with_a_number(op, scalar, is_int):
     check_operator(op, WHOLE, scalar=scalar, is_int=is_int)
 
@@ -93,7 +95,10 @@ def test_true_division_of_integers():
 @pytest.mark.parametrize(
     ("stem", "function", "data"),
     [
-        *((name, getattr(np, name), HALVES) for name in ("fmax", "fmin", "fmod", "logaddexp", "floor_divide")),
+        *(
+            (name, getattr(np, name), HALVES)
+            for name in ("fmax", "fmin", "fmod", "logaddexp", "floor_divide")
+        ),
         *((name, getattr(np, name), WHOLE) for name in ("bitwise_and", "bitwise_or", "bitwise_xor")),
         ("bitwise_left_shift", np.left_shift, WHOLE),
         ("bitwise_right_shift", np.right_shift, WHOLE),

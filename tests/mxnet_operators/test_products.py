@@ -96,9 +96,13 @@ def test_a_bad_equation_is_refused(equation, cause):
 def test_interleaved_attention(batch, heads):
     op, width = "_contrib_interleaved_matmul_", heads * 4
     check_operator(op + "selfatt_qk", normal(5, batch, 3 * width), heads=heads)
-    check_operator(op + "selfatt_valatt", normal(5, batch, 3 * width), normal(batch * heads, 5, 5), heads=heads)
+    check_operator(
+        op + "selfatt_valatt", normal(5, batch, 3 * width), normal(batch * heads, 5, 5), heads=heads
+    )
     check_operator(op + "encdec_qk", normal(5, batch, width), normal(7, batch, 2 * width), heads=heads)
-    check_operator(op + "encdec_valatt", normal(7, batch, 2 * width), normal(batch * heads, 5, 7), heads=heads)
+    check_operator(
+        op + "encdec_valatt", normal(7, batch, 2 * width), normal(batch * heads, 5, 7), heads=heads
+    )
 
 
 def test_div_sqrt_dim():

@@ -20,7 +20,7 @@ def test_legacy(op, attrs):
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.float16, np.float64])
-@pytest.mark.parametrize("op", ["sum_axis", "mean", "max_axis", "norm", "argmax"])
+@pytest.mark.parametrize("op", ["sum_axis", "mean", "max_axis", "argmax"])
 def test_other_types(op, dtype):
     check_operator(op, np.rint(DATA * 9).astype(dtype), axis=1, tolerance=1e-3)
 
@@ -37,7 +37,12 @@ def test_norm(order, attrs):
 
 
 def test_norm_in_another_type():
-    check_operator("norm", DATA, axis=1, out_dtype="float64")
+    """Against NumPy: MXNet 1.9 fails on `out_dtype`, and truncates its running scale for integers."""
+    whole = np.rint(DATA * 9)
+    expected = np.linalg.norm(whole.astype(np.float64), axis=1)
+    check_result("norm", whole, axis=1, out_dtype="float64", expected=expected)
+    check_result("norm", whole.astype(np.int32), axis=1, expected=expected.astype(np.int32))
+    check_result("norm", (whole * 64).astype(np.float16), axis=1, expected=(expected * 64).astype(np.float16))
 
 
 @pytest.mark.parametrize("order", [0, 1, 2, 3, np.inf, -np.inf])
@@ -67,7 +72,7 @@ def test_spread(op, attrs):
     check_numpy_form(op, DATA, **attrs)
 
 
-@pytest.mark.parametrize("attrs", [{}, {"axes": (0, 2), "keepdims": True}], ids=str)
+@pytest.mark.parametrize("attrs", [{"axes": (0, 1, 2)}, {"axes": (0, 2), "keepdims": True}], ids=str)
 def test_moments(attrs):
     check_operator("moments", DATA, outputs=2, **attrs)
 

@@ -79,7 +79,7 @@ def _eltwise_type(x: TensorType, *, promote: str | None = None, **parameters: fl
 
 
 def _eltwise_operator(row: Eltwise) -> Operator:
-    """Integers become floats of the type `promote`. Without it they stay integers, and `scalar` becomes one."""
+    """Integers become floats of the type `promote`. Without it they stay, and `scalar` is truncated."""
 
     def reference(x: Array, *, promote: str | None = None, **parameters: float) -> Array:
         if x.dtype.kind == "f" or promote:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections import defaultdict
 
 from dnnlfuse.formats.mxnet.attributes import Attributes
@@ -42,32 +43,10 @@ _WITH_SCALAR = {
 }
 
 # From MXNet 2.0 on, the NumPy forms of these rows give float32 for integers.
-_REAL_VALUED = frozenset(
-    [
-        "sqrt",
-        "cbrt",
-        "exp",
-        "expm1",
-        "log",
-        "log2",
-        "log10",
-        "log1p",
-        "degrees",
-        "radians",
-        "sin",
-        "cos",
-        "tan",
-        "sinh",
-        "cosh",
-        "tanh",
-        "arcsin",
-        "arccos",
-        "arctan",
-        "arcsinh",
-        "arccosh",
-        "arctanh",
-    ]
-)
+_REAL_VALUED = {
+    *("sqrt", "cbrt", "exp", "expm1", "log", "log2", "log10", "log1p", "degrees", "radians"),
+    *(arc + name + h for arc in ("", "arc") for name in ("sin", "cos", "tan") for h in ("", "h")),
+}
 
 
 def scalar_operands(build: Builder, attrs: Attributes, data: Value) -> tuple[Value, Value]:
@@ -145,9 +124,12 @@ def bitwise_not(build: Builder, attrs: Attributes, data: Value) -> Value:
 def around(build: Builder, attrs: Attributes, data: Value) -> Value:
     if not (decimals := attrs.integer("decimals", 0)):
         return build("round_half_even", data)
-    scale = build.constant(10.0**decimals)
-    rounded = build("round_half_even", build("mul", data, scale))
-    return build("cast_like", build("div", rounded, scale), data)
+    if abs(decimals) > sys.float_info.max_10_exp:
+        raise ValueError(f"it cannot round to {decimals} decimals")
+    there, back = ("mul", "div") if decimals > 0 else ("div", "mul")
+    x = build("as_float", data, dtype="float64")
+    scale = build("number_like", x, value=10.0 ** abs(decimals))
+    return build("cast_like", build(back, build("round_half_even", build(there, x, scale)), scale), data)
 
 
 @translates("Activation _npx_activation")
