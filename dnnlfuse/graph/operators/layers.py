@@ -118,6 +118,20 @@ def deconv(x: Array, weight: Array, bias: Array | None = None, *, groups: int = 
 
 
 @composite
+def deconv_to_size(
+    build: Builder, x: Value, weight: Value, bias: Value | None = None, *, size: Shape, **geometry: Any
+) -> Value:
+    """The excess over `size` is cut from both ends, and an odd element from the front."""
+    span = deconv_window(x.shape, weight.shape, **geometry).span
+    excess = [full - wanted for full, wanted in zip(span, size, strict=True)]
+    if min(excess) < 0:
+        raise ValueError(f"its target shape {tuple(size)} is larger than the full result, {span}")
+    return build(
+        "deconv", x, weight, bias, pads=tuple((cut - cut // 2, cut // 2) for cut in excess), **geometry
+    )
+
+
+@composite
 def filters_first(build: Builder, weight: Value, *, groups: int) -> Value:
     """A transposed convolution's weight, from the (channels, filters / groups, *kernel) that files hold."""
     channels, filters, *kernel = weight.shape
@@ -194,4 +208,16 @@ def avg_pool(x: Array, *, count_pads: bool = False, **attrs: Any) -> Array:
     if count_pads:
         ends = (size - extra for size, extra in zip(counted.shape[2:], window.overhang, strict=True))
         counted[0, 0][tuple(map(slice, ends))] = 1
-    return np.asarray(sum_pool(x, **attrs) / _pooled(np.add, window, counted))
+    counts = np.maximum(_pooled(np.add, window, counted), 1)  # A window beyond the data gives 0.
+    return np.asarray(sum_pool(x, **attrs) / counts)
+
+
+@composite
+def signed_root(build: Builder, x: Value, *, degree: int) -> Value:
+    """Of a negative number too, if the degree is odd."""
+    if degree % 2 == 0:
+        return build("pow_scalar", x, scalar=1 / degree)
+    above, below = (
+        build("pow_scalar", build("relu", part), scalar=1 / degree) for part in (x, build("negative", x))
+    )
+    return build("sub", above, below)

@@ -112,6 +112,12 @@ def expect_shape(role: str, found: TensorType | None, shape: Sequence[int]) -> N
         raise ValueError(f"its {role} has shape {found.shape}, expected {tuple(shape)}")
 
 
+def expect_rank(rank: int, *operands: TensorType | Value) -> None:
+    for operand in operands:
+        if operand.rank != rank:
+            raise ValueError(f"expected data of rank {rank}, got the shape {operand.shape}")
+
+
 def widened(x: Array) -> Array:
     """float16 as float32: it is too coarse to accumulate in, and NumPy emulates it slowly."""
     return x.astype(np.float32) if x.dtype == np.float16 else x

@@ -17,6 +17,8 @@ _LAYOUTS = {
     "NDHWC": (0, 4, 1, 2, 3),
 }
 
+_POOLS = {"max": "max_pool", "avg": "avg_pool", "sum": "sum_pool", "lp": "sum_pool"}
+
 
 def in_layout(build: Builder, attrs: Attributes, layer: Callable[..., Value], *tensors: Value) -> Value:
     """Apply a channels-first `layer` to tensors that are laid out as the node says."""
@@ -34,6 +36,19 @@ def sliding(attrs: Attributes) -> dict[str, Any]:
     }
 
 
+def conv_geometry(attrs: Attributes) -> dict[str, Any]:
+    return {
+        "groups": attrs.integer("num_group", 1),
+        "dilations": attrs.integers("dilate", ()),
+        **sliding(attrs),
+    }
+
+
+def declared_filters(build: Builder, attrs: Attributes, weight: Value) -> Value:
+    shape = (attrs.integer("num_filter"), None, *attrs.integers("kernel"))
+    return build("checked", weight, role="weight", shape=shape)
+
+
 def used_bias(attrs: Attributes, bias: Value | None, no_bias: bool = False) -> Value | None:
     if attrs.flag("no_bias", no_bias):
         return None
@@ -46,16 +61,9 @@ def used_bias(attrs: Attributes, bias: Value | None, no_bias: bool = False) -> V
 def convolution(
     build: Builder, attrs: Attributes, data: Value, weight: Value, bias: Value | None = None
 ) -> Value:
-    declared = (attrs.integer("num_filter"), None, *attrs.integers("kernel"))
-    geometry = {
-        "groups": attrs.integer("num_group", 1),
-        "dilations": attrs.integers("dilate", ()),
-        **sliding(attrs),
-    }
-
     def layer(data: Value, weight: Value) -> Value:
-        weight = build("checked", weight, role="weight", shape=declared)
-        return build("conv", data, weight, used_bias(attrs, bias), **geometry)
+        weight = declared_filters(build, attrs, weight)
+        return build("conv", data, weight, used_bias(attrs, bias), **conv_geometry(attrs))
 
     return in_layout(build, attrs, layer, data, weight)
 
@@ -74,7 +82,7 @@ def fully_connected(
 @translates("Pooling Pooling_v1 _npx_pooling")
 def pooling(build: Builder, attrs: Attributes, data: Value) -> Value:
     attrs.ignore("p_value", "count_include_pad", "output_size")
-    op = attrs.choice("pool_type", {"max": "max_pool", "avg": "avg_pool", "sum": "sum_pool"}, "max")
+    op = attrs.choice("pool_type", _POOLS, "max")
     window: dict[str, Any] = {}
     if attrs.flag("global_pool"):
         attrs.ignore("kernel", "stride", "pad", "pooling_convention")
@@ -83,7 +91,17 @@ def pooling(build: Builder, attrs: Attributes, data: Value) -> Value:
         window = {"kernel": attrs.integers("kernel"), "round_up": round_up, **sliding(attrs)}
         if op == "avg_pool":
             window["count_pads"] = attrs.flag("count_include_pad", True)
-    return in_layout(build, attrs, lambda data: build(op, data, **window), data)
+    power = attrs.integer("p_value") if attrs.text("pool_type", "max") == "lp" else 1
+    if power < 1:
+        raise ValueError(f"p_value={power} is not positive")
+
+    def layer(data: Value) -> Value:
+        if power == 1:
+            return build(op, data, **window)
+        total = build(op, build("pow_scalar", data, scalar=power), **window)  # MXNet takes no magnitudes.
+        return build("signed_root", total, degree=power)
+
+    return in_layout(build, attrs, layer, data)
 
 
 @translates("BatchNorm BatchNorm_v1 CuDNNBatchNorm _contrib_SyncBatchNorm _npx_batch_norm")

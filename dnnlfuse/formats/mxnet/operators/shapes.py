@@ -64,7 +64,7 @@ def transpose(build: Builder, attrs: Attributes, data: Value) -> Value:
     return build("transpose", data, axes=attrs.integers("axes", ()) or None)
 
 
-@translates("Concat concat")
+@translates("Concat concat _rnn_param_concat _npi_rnn_param_concat")
 def concat(build: Builder, attrs: Attributes, first: Value, *rest: Value) -> Value:
     attrs.ignore("num_args")
     return build("concat", first, *rest, axis=attrs.integer("dim", 1))

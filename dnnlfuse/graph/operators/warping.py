@@ -1,0 +1,118 @@
+"""Reading an image at computed points. Points and grids are (batch, 2, ...), with x before y."""
+
+from __future__ import annotations
+
+import math
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dnnlfuse.graph.operators.layers import conv_window
+from dnnlfuse.graph.operators.registry import composite, expect_rank, expect_shape, operator, widened
+from dnnlfuse.graph.operators.resizing import output_indices
+from dnnlfuse.graph.values import Array, Shape, TensorType, Value
+
+if TYPE_CHECKING:
+    from dnnlfuse.graph.builder import Builder
+
+
+def _sample_type(x: TensorType, points: TensorType, *, hard_edges: bool = False) -> TensorType:
+    expect_rank(4, x)
+    expect_shape("grid", points, (x.shape[0], 2, *points.shape[2:]))
+    return x.with_shape([*x.shape[:2], *points.shape[2:]])
+
+
+def _neighbours(positions: Array, size: int, hard_edges: bool) -> list[tuple[Array, Array]]:
+    """The index and the weight of the pixel on either side."""
+    if hard_edges:
+        positions = np.where((positions >= 0) & (positions < size), np.minimum(positions, size - 1), -2)
+    low = np.floor(positions)
+    return [
+        (np.clip(index.astype(np.intp), 0, size - 1), weight * ((index >= 0) & (index < size)))
+        for index, weight in ((low, 1 - (positions - low)), (low + 1, positions - low))
+    ]
+
+
+@operator(_sample_type)
+def sample_points(x: Array, points: Array, *, hard_edges: bool = False) -> Array:
+    """Bilinear, at positions in pixels. Without `hard_edges`, the image fades to zero over one pixel."""
+    batch, channels, height, width = x.shape
+    pixels = np.moveaxis(widened(x), 1, -1).reshape(batch * height * width, channels)
+    first_rows = np.arange(batch).reshape(-1, *[1] * (points.ndim - 2)) * height
+    rows = _neighbours(widened(points[:, 1]), height, hard_edges)
+    columns = _neighbours(widened(points[:, 0]), width, hard_edges)
+    total = np.zeros((batch, *points.shape[2:], channels), pixels.dtype)
+    for (row, row_weight), (column, column_weight) in product(rows, columns):
+        total += pixels.take((first_rows + row) * width + column, 0) * (row_weight * column_weight)[..., None]
+    return np.moveaxis(total, -1, 1)
+
+
+def _half_extent(build: Builder, image: Value) -> Value:
+    return build.constant((np.array(image.shape[:1:-1]).reshape(2, 1, 1) - 1) / 2, image.dtype)
+
+
+@composite
+def sample_grid(build: Builder, x: Value, grid: Value) -> Value:
+    """In a grid, -1 and 1 are the centres of the first and the last pixel."""
+    expect_rank(4, x, grid)
+    points = build("mul", build("add_scalar", grid, scalar=1), _half_extent(build, x))
+    return build("sample_points", x, points)
+
+
+@composite
+def affine_grid(build: Builder, matrices: Value, *, size: Shape) -> Value:
+    """Each row of `matrices` holds a 2 x 3 matrix, which is applied to the regular grid."""
+    expect_shape("transform", matrices.type, (*matrices.shape[:1], 6))
+    if len(size) != 2 or min(size) < 2:
+        raise ValueError(f"its target shape {tuple(size)} is not a height and a width of at least 2")
+    height, width = size
+    xs, ys = np.meshgrid(*(output_indices(side) * (2 / (side - 1)) - 1 for side in (width, height)))
+    regular = build.constant(np.stack([xs, ys, np.ones_like(xs)]).reshape(3, -1), matrices.dtype)
+    moved = build("matmul", build("reshape", matrices, shape=(2 * matrices.shape[0], 3)), regular)
+    return build("reshape", moved, shape=(matrices.shape[0], 2, height, width))
+
+
+@composite
+def flow_grid(build: Builder, flow: Value) -> Value:
+    """`flow` tells by how many pixels each point moves."""
+    expect_rank(4, flow)
+    expect_shape("flow", flow.type, (flow.shape[0], 2, *flow.shape[2:]))
+    points = build("add", flow, build.constant(np.indices(flow.shape[2:])[::-1], flow.dtype))
+    return build("sub_scalar", build("div", points, _half_extent(build, flow)), scalar=1)
+
+
+@composite
+def deformable_conv(
+    build: Builder,
+    x: Value,
+    offsets: Value,
+    mask: Value | None,
+    weight: Value,
+    bias: Value | None,
+    *,
+    groups: int,
+    offset_groups: int,
+    hard_edges: bool,
+    **sliding: Any,
+) -> Value:
+    """For each offset group and kernel position, `offsets` has a y and an x, and `mask` has a factor."""
+    expect_rank(4, x, weight)
+    window = conv_window(x.shape, weight.shape, **sliding)
+    (batch, channels), taps, output = x.shape[:2], math.prod(window.kernel), window.output
+    expect_shape("offset", offsets.type, (batch, offset_groups * taps * 2, *output))
+    expect_shape("mask", mask and mask.type, (batch, offset_groups * taps, *output))
+    within = np.indices(window.kernel).reshape(2, -1).T * window.dilations - window.before
+    regular = within[..., None, None] + np.indices(output) * np.reshape(window.strides, (2, 1, 1))
+
+    images = batch * offset_groups
+    offsets = build("reshape", offsets, shape=(images, taps, 2, *output))
+    points = build("transpose", build("add", offsets, build.constant(regular, x.dtype)), axes=(0, 2, 1, 3, 4))
+    points = build("slice", points, axes=(1,), bounds=((None, None, -1),))
+    grouped = build("reshape", x, shape=(images, channels // offset_groups, *x.shape[2:]))
+    seen = build("sample_points", grouped, points, hard_edges=hard_edges)
+    if mask:
+        seen = build("mul", seen, build("reshape", mask, shape=(images, 1, taps, *output)))
+    columns = build("reshape", seen, shape=(batch, channels * taps, *output))
+    pointwise = build("reshape", weight, shape=(weight.shape[0], -1, 1, 1))
+    return build("conv", columns, pointwise, bias, groups=groups)
