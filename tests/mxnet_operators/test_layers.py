@@ -1,7 +1,12 @@
+import json
+
 import numpy as np
 import pytest
 
+import dnnlfuse
 from dnnlfuse import sym
+from testkit.checks import assert_close
+from testkit.oracle import run_unfused
 from testkit.operators import assert_gives, check_operator, normal
 
 
@@ -109,3 +114,14 @@ def test_prelu(shape, slopes):
 def test_loss_heads(op, label, attrs):
     labels = [np.zeros(label, np.float32)] if label else []
     check_operator(op, normal(2, 3, 4), *labels, stored=len(labels), **attrs)
+
+
+def test_pooling_without_a_convention_rounds_down_in_files_of_any_age(tmp_path):
+    nodes = [
+        {"op": "null", "name": "x", "param": {}, "inputs": []},
+        {"op": "Pooling", "name": "pool", "param": {"kernel": "(2,2)", "stride": "(2,2)"}, "inputs": [[0, 0]]},
+    ]
+    text = json.dumps({"nodes": nodes, "arg_nodes": [0], "heads": [[1, 0]]})
+    (path := tmp_path / "old-symbol.json").write_text(text)
+    feeds = {"x": normal(1, 2, 5, 5)}
+    assert_close(dnnlfuse.load(path, {}).run(feeds), run_unfused(text, {}, feeds))

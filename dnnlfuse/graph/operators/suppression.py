@@ -1,0 +1,113 @@
+"""Non-maximum suppression."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dnnlfuse.graph.operators.boxes import centred_of, corners_of, overlaps, planes, with_areas
+from dnnlfuse.graph.operators.registry import operator
+from dnnlfuse.graph.values import Array, TensorType
+
+# A block of candidates meets this many kept boxes at a time, so that their overlaps stay in the cache.
+_BLOCK, _RIVALS = 128, 384
+
+
+def best_first(scores: Array, limit: int | None = None) -> Array:
+    """The indices of the `limit` highest scores. Ties keep their order, and NaN comes last."""
+    costs = -scores
+    if limit is None or not 0 < limit < len(costs):
+        return np.argsort(costs, kind="stable")[:limit]
+    contenders = np.flatnonzero(~(costs > np.partition(costs, limit - 1)[limit - 1]))
+    return contenders[np.argsort(costs[contenders], kind="stable")[:limit]]
+
+
+def survivors(
+    corners: Array, threshold: float, classes: Array | None = None, limit: int | None = None
+) -> Array:
+    """Of planes given best first, the ascending indices of the first `limit` boxes that are kept.
+
+    A box goes if its overlap with a kept box of its class is above `threshold`.
+    """
+    if classes is None:
+        return _greedy(with_areas(corners), threshold, None, limit)
+    order = np.argsort(classes, kind="stable")
+    kept = _greedy(with_areas(corners.take(order, 1)), threshold, classes[order], None)
+    return np.sort(order[kept])[:limit]
+
+
+def _greedy(boxes: Array, threshold: float, classes: Array | None, limit: int | None) -> Array:
+    """The classes are ascending. A box is not looked at before its turn, so `limit` saves the rest."""
+
+    def clashes(rows: Array, columns: Array) -> Array:
+        close = overlaps(boxes.take(rows, 1), boxes.take(columns, 1)) > threshold
+        return close if classes is None else close & (classes[rows, None] == classes[columns])
+
+    everyone = np.arange(boxes.shape[1])
+    kept = everyone[:0]
+    for start in range(0, len(everyone), _BLOCK):
+        block = everyone[start : start + _BLOCK]
+        rivals = kept if classes is None else kept[classes[kept] == classes[start]]
+        for first in range(0, len(rivals), _RIVALS):
+            block = block[~clashes(block, rivals[first : first + _RIVALS]).any(axis=1)]
+        kept = np.concatenate([kept, block[_unbeaten(clashes(block, block))]])
+        if limit is not None and len(kept) >= limit:
+            break
+    return kept[:limit]
+
+
+def _unbeaten(clashes: Array) -> list[int]:
+    """This part is sequential, and an integer's bits are a far cheaper set than an array is."""
+    winners, beaten = [], 0
+    for index, row in enumerate(np.packbits(clashes, axis=1, bitorder="little")):
+        if not beaten >> index & 1:
+            winners.append(index)
+            beaten |= int.from_bytes(row.tobytes(), "little")
+    return winners
+
+
+def _suppressed_type(
+    x: TensorType, *, box_column: int, score_column: int, class_column: int | None, **_: Any
+) -> TensorType:
+    if x.rank < 2 or x.dtype.kind != "f":
+        raise ValueError("expected floating-point data of rank 2 or more")
+    for column in (box_column, box_column + 3, score_column, class_column or 0):
+        if not 0 <= column < x.shape[-1]:
+            raise ValueError(f"its rows of {x.shape[-1]} numbers have no column {column}")
+    return x
+
+
+@operator(_suppressed_type)
+def suppress_rows(
+    x: Array,
+    *,
+    box_column: int,
+    score_column: int,
+    class_column: int | None,
+    background: int,
+    score_above: float,
+    candidates: int | None,
+    threshold: float,
+    across_classes: bool,
+    centred: bool,
+    convert: bool,
+) -> Array:
+    """Each table's surviving rows, best first, and then rows of -1. `convert` gives boxes the other form."""
+    tables = x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:])
+    results = np.full(tables.shape, -1, x.dtype)
+    box = slice(box_column, box_column + 4)
+    for table, result in zip(tables, results, strict=True):
+        valid = np.flatnonzero(table[:, score_column] > score_above)
+        if class_column is not None:
+            valid = valid[table[:, class_column][valid] != background]
+        rows = table[valid[best_first(table[:, score_column][valid], candidates)]]
+        boxes = planes(rows[:, box])
+        corners = corners_of(boxes) if centred else boxes
+        classes = None if class_column is None or across_classes else rows[:, class_column].astype(np.int32)
+        if convert:  # MXNet takes a negative first number for an empty row, and leaves it as it is.
+            rows[:, box] = np.where(boxes[0] < 0, boxes, corners if centred else centred_of(corners)).T
+        kept = survivors(corners, threshold, classes)
+        result[: len(kept)] = rows[kept]
+    return results.reshape(x.shape)
