@@ -6,8 +6,8 @@ import pytest
 import dnnlfuse
 from dnnlfuse import sym
 from testkit.checks import assert_close
-from testkit.oracle import run_unfused
 from testkit.operators import assert_gives, check_operator, normal
+from testkit.oracle import run_unfused
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,12 @@ def test_loss_heads(op, label, attrs):
 def test_pooling_without_a_convention_rounds_down_in_files_of_any_age(tmp_path):
     nodes = [
         {"op": "null", "name": "x", "param": {}, "inputs": []},
-        {"op": "Pooling", "name": "pool", "param": {"kernel": "(2,2)", "stride": "(2,2)"}, "inputs": [[0, 0]]},
+        {
+            "op": "Pooling",
+            "name": "pool",
+            "param": {"kernel": "(2,2)", "stride": "(2,2)"},
+            "inputs": [[0, 0]],
+        },
     ]
     text = json.dumps({"nodes": nodes, "arg_nodes": [0], "heads": [[1, 0]]})
     (path := tmp_path / "old-symbol.json").write_text(text)
