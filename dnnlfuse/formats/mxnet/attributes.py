@@ -61,6 +61,10 @@ class Attributes:
     def optional_integer(self, key: str) -> int | None:
         return self.integer(key) if key in self else None
 
+    def integer_or_none(self, key: str, default: int | None) -> int | None:
+        """For an attribute whose `None` differs from its default."""
+        return self.optional_integer(key) if key in self._texts else default
+
     def number(self, key: str, default: float = _REQUIRED) -> float:
         return self._parsed(key, lambda text: float(_FLAGS.get(text.lower(), text)), default)
 

@@ -1,15 +1,33 @@
-"""Operators that pick elements by index."""
+"""Operators that pick or place elements by index.
+
+Float indices are truncated. In the mode `raise`, a negative index counts from the end.
+"""
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import operator, positive_axis
-from dnnlfuse.graph.values import Array, TensorType
+from dnnlfuse.graph.operators.registry import composite, expect_shape, operator, positive_axis
+from dnnlfuse.graph.operators.shapes import reshaped
+from dnnlfuse.graph.values import Array, TensorType, Value
+
+if TYPE_CHECKING:
+    from dnnlfuse.graph.builder import Builder
 
 OutOfRange = Literal["raise", "clip", "wrap"]
+
+# How a scattered update meets the element that it lands on. Without one, it takes its place.
+_COMBINATIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def _positions(indices: Array, size: int, mode: OutOfRange) -> Array:
+    positions = indices.astype(np.intp, copy=False)
+    if mode == "raise":
+        return positions
+    return np.asarray(positions.clip(0, size - 1) if mode == "clip" else positions % max(size, 1))
 
 
 def _gather_type(x: TensorType, indices: TensorType, *, axis: int, mode: OutOfRange = "raise") -> TensorType:
@@ -19,8 +37,131 @@ def _gather_type(x: TensorType, indices: TensorType, *, axis: int, mode: OutOfRa
 
 @operator(_gather_type)
 def gather(x: Array, indices: Array, *, axis: int, mode: OutOfRange = "raise") -> Array:
-    """Float indices are truncated. In the mode `raise`, a negative index counts from the end."""
-    positions = indices.astype(np.intp, copy=False)
-    if mode == "wrap":  # NumPy wraps by repeated subtraction, which never ends for a huge index.
-        positions = positions % max(x.shape[axis], 1)
+    # NumPy clips well, but wraps by repeated subtraction, which never ends for a huge index.
+    positions = _positions(indices, x.shape[axis], "wrap" if mode == "wrap" else "raise")
     return np.asarray(x.take(positions, axis, mode=mode))
+
+
+def _elements_type(
+    x: TensorType, indices: TensorType, *, axis: int, mode: OutOfRange = "raise"
+) -> TensorType:
+    axis = positive_axis(axis, x.rank)
+    if indices.rank != x.rank or any(indices.shape[at] > x.shape[at] for at in range(x.rank) if at != axis):
+        raise ValueError(f"indices of shape {indices.shape} do not fit the data")
+    return x.with_shape(indices.shape)
+
+
+def _elements(x: Array, indices: Array, axis: int, mode: OutOfRange = "raise") -> tuple[Array, ...]:
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
+    index[axis] = _positions(indices, x.shape[axis], mode)
+    return tuple(index)
+
+
+@operator(_elements_type)
+def gather_elements(x: Array, indices: Array, *, axis: int, mode: OutOfRange = "raise") -> Array:
+    """Each index stands for the element at its own place, but for `axis`."""
+    return np.asarray(x[_elements(x, indices, axis, mode)])
+
+
+@composite
+def pick(
+    build: Builder, x: Value, indices: Value, *, axis: int, mode: OutOfRange, keep: bool = False
+) -> Value:
+    """One element of each line along `axis`. The indices may have any shape that has one for each line."""
+    axis = positive_axis(axis, x.rank)
+    indices = reshaped(build, indices, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+    picked = build("gather_elements", x, indices, axis=axis, mode=mode)
+    return picked if keep else build("squeeze", picked, axes=(axis,))
+
+
+def _slices_type(
+    x: TensorType, indices: TensorType, *, batch_axes: int = 0, mode: OutOfRange = "raise"
+) -> TensorType:
+    if (
+        not 0 <= batch_axes < indices.rank
+        or not 1 <= indices.shape[-1] <= x.rank - batch_axes
+        or indices.shape[:batch_axes] != x.shape[:batch_axes]
+    ):
+        raise ValueError("its indices do not fit the data")
+    return x.with_shape(indices.shape[:-1] + x.shape[batch_axes + indices.shape[-1] :])
+
+
+def _slices(x: Array, indices: Array, batch_axes: int = 0, mode: OutOfRange = "raise") -> tuple[Array, ...]:
+    batch = np.indices(indices.shape[:-1], sparse=True)[:batch_axes] if batch_axes else ()
+    along = (_positions(indices[..., at], x.shape[batch_axes + at], mode) for at in range(indices.shape[-1]))
+    return (*batch, *along)
+
+
+@operator(_slices_type)
+def gather_nd(x: Array, indices: Array, *, batch_axes: int = 0, mode: OutOfRange = "raise") -> Array:
+    """The last axis of `indices` holds coordinates in the axes of `x` that follow the shared `batch_axes`."""
+    return np.asarray(x[_slices(x, indices, batch_axes, mode)])
+
+
+def _scattered_type(
+    x: TensorType, updates: TensorType, gathered: TensorType, combine: str | None
+) -> TensorType:
+    if combine not in (None, *_COMBINATIONS):
+        raise ValueError(f"{combine!r} is not a way to combine updates")
+    expect_shape("tensor of updates", updates, gathered.shape)
+    return x
+
+
+def _scattered(x: Array, index: tuple[Array, ...], updates: Array, combine: str | None) -> Array:
+    result = x.copy()
+    if combine:
+        _COMBINATIONS[combine].at(result, index, updates)
+    else:
+        result[index] = updates
+    return result
+
+
+@operator(
+    lambda x, indices, updates, *, axis, combine=None: _scattered_type(
+        x, updates, _elements_type(x, indices, axis=axis), combine
+    )
+)
+def scatter_elements(
+    x: Array, indices: Array, updates: Array, *, axis: int, combine: str | None = None
+) -> Array:
+    """`x`, with `updates` where `gather_elements` would read."""
+    return _scattered(x, _elements(x, indices, axis), updates, combine)
+
+
+@operator(
+    lambda x, indices, updates, *, combine=None: _scattered_type(
+        x, updates, _slices_type(x, indices), combine
+    )
+)
+def scatter_nd(x: Array, indices: Array, updates: Array, *, combine: str | None = None) -> Array:
+    """`x`, with `updates` where `gather_nd` would read."""
+    return _scattered(x, _slices(x, indices), updates, combine)
+
+
+@composite
+def assign_slice(
+    build: Builder, x: Value, updates: Value, *, bounds: Sequence[Sequence[int | None]]
+) -> Value:
+    """`x`, with `updates` broadcast over a slice of its first axes."""
+    axes = tuple(range(len(bounds)))
+    places = build("slice", build("coordinates", x), axes=axes, bounds=bounds)
+    updates = build("expand", build("cast_like", updates, x), shape=places.shape[:-1])
+    return build("scatter_nd", x, places, updates)
+
+
+def _one_hot_type(indices: TensorType, values: TensorType, *, depth: int, axis: int = -1) -> TensorType:
+    expect_shape("pair of values", values, [2])
+    if depth < 0:
+        raise ValueError("its depth is negative")
+    axis = positive_axis(axis, indices.rank + 1)
+    return values.with_shape([*indices.shape[:axis], depth, *indices.shape[axis:]])
+
+
+@operator(_one_hot_type)
+def one_hot(indices: Array, values: Array, *, depth: int, axis: int = -1) -> Array:
+    """`values` are (off, on). An index that is negative or too large turns nothing on."""
+    positions = indices.astype(np.intp, copy=False).ravel()
+    lines = np.flatnonzero((positions >= 0) & (positions < depth))
+    result = np.full((positions.size, depth), values[0])
+    result[lines, positions[lines]] = values[1]
+    return np.moveaxis(result.reshape(*indices.shape, depth), -1, axis)

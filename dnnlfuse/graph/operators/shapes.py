@@ -14,6 +14,9 @@ from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 if TYPE_CHECKING:
     from dnnlfuse.graph.builder import Builder
 
+Span = Sequence[int | None]
+"""A start and a stop, as in a Python slice."""
+
 
 @operator(like_first)
 def identity(x: Array) -> Array:
@@ -34,18 +37,26 @@ def reshape(x: Array, *, shape: Shape) -> Array:
     return x.reshape(shape)
 
 
+def reshaped(build: Builder, x: Value, shape: Sequence[int]) -> Value:
+    return x if tuple(shape) == x.shape else build("reshape", x, shape=tuple(shape))
+
+
 @composite
 def flatten(build: Builder, x: Value, *, axis: int = 1) -> Value:
     """A matrix whose columns run over the axes from `axis` on."""
     if not -x.rank <= axis <= x.rank:
         raise ValueError(f"axis {axis} is out of range for rank {x.rank}")
-    shape = (math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
-    return x if shape == x.shape else build("reshape", x, shape=shape)
+    return reshaped(build, x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
 @composite
-def reshape_like(build: Builder, x: Value, model: Value) -> Value:
-    return x if x.shape == model.shape else build("reshape", x, shape=model.shape)
+def reshape_like(
+    build: Builder, x: Value, model: Value, *, span: Span = (None, None), model_span: Span = (None, None)
+) -> Value:
+    """The sizes in `span` give way to the model's in `model_span`."""
+    sizes = list(x.shape)
+    sizes[slice(*span)] = model.shape[slice(*model_span)]
+    return reshaped(build, x, sizes)
 
 
 @composite

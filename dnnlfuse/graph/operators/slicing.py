@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import operator, positive_axis, view_operator
-from dnnlfuse.graph.values import Array, Shape, TensorType
+from dnnlfuse.graph.operators.registry import composite, operator, positive_axis, view_operator
+from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 from dnnlfuse.graph.window import Pads
 
-_PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+if TYPE_CHECKING:
+    from dnnlfuse.graph.builder import Builder
+
+_PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap", "maximum", "minimum")
 
 
 @view_operator
@@ -23,11 +27,85 @@ def slice_(x: Array, *, axes: Shape, bounds: Sequence[Sequence[int | None]]) -> 
     return x[tuple(index)]
 
 
+@composite
+def slice_within(build: Builder, x: Value, *, axis: int, start: int, stop: int | None) -> Value:
+    """A slice whose bounds must lie inside the axis. Negative ones count from its end."""
+    size = x.shape[positive_axis(axis, x.rank)]
+    first, last = (bound + size if bound < 0 else bound for bound in (start, size if stop is None else stop))
+    if size and not 0 <= first <= last <= size:
+        raise ValueError(f"axis {axis} has {size} elements, so it has no part from {start} to {stop}")
+    return x if last - first == size else build("slice", x, axes=(axis,), bounds=((first, last, 1),))
+
+
+@composite
+def crop(build: Builder, x: Value, *, axes: Shape, sizes: Shape, starts: Shape | None = ()) -> Value:
+    """A box at `starts`, which are zeros if empty. None puts it at the centre, rounding down."""
+    for index, (axis, size) in enumerate(zip(axes, sizes, strict=True)):
+        spare = x.shape[positive_axis(axis, x.rank)] - size
+        start = spare // 2 if starts is None else starts[index] if starts else 0
+        if size < 0 or not 0 <= start <= spare:
+            raise ValueError(f"axis {axis} has no room for {size} elements from position {max(start, 0)}")
+        x = build("slice_within", x, axis=axis, start=start, stop=start + size)
+    return x
+
+
+@composite
+def crop_like(
+    build: Builder, x: Value, model: Value, *, axes: Shape | None = None, starts: Shape | None = ()
+) -> Value:
+    """Crop to the model's sizes along `axes`, which are counted in `x`. By default, along all."""
+    if axes is None and x.rank != model.rank:
+        raise ValueError("its inputs differ in rank")
+    axes = tuple(range(x.rank) if axes is None else (positive_axis(axis, x.rank) for axis in axes))
+    sizes = tuple(model.shape[positive_axis(axis, model.rank)] for axis in axes)
+    return build("crop", x, axes=axes, sizes=sizes, starts=starts)
+
+
+@composite
+def flip(build: Builder, x: Value, *, axes: Shape | None = None) -> Value:
+    """By default along every axis."""
+    axes = tuple(range(x.rank) if axes is None else axes)
+    return build("slice", x, axes=axes, bounds=((None, None, -1),) * len(axes)) if axes else x
+
+
+@composite
+def roll(build: Builder, x: Value, *, axis: int, shift: int) -> Value:
+    size = x.shape[positive_axis(axis, x.rank)]
+    if not size or not shift % size:
+        return x
+    head, tail = build.add("split_at", [x], {"axis": axis, "starts": (0, -shift % size)}, 2)
+    return build("concat", tail, head, axis=axis)
+
+
+@view_operator
+def diagonal(x: Array, *, offset: int, axes: Shape) -> Array:
+    """The two `axes` give way to a new last one."""
+    return x.diagonal(offset, *axes)
+
+
 @view_operator
 def split(x: Array, *, axis: int, sizes: Shape) -> list[Array]:
     if min(sizes) < 0 or sum(sizes) != x.shape[positive_axis(axis, x.ndim)]:
         raise ValueError(f"parts of sizes {tuple(sizes)} do not make up axis {axis}")
     return np.split(x, np.cumsum(sizes[:-1], dtype=int), axis)
+
+
+@composite
+def split_evenly(build: Builder, x: Value, *, axis: int, parts: int, exact: bool = True) -> Sequence[Value]:
+    """Unless `exact`, the first parts take one more element each of what is left over."""
+    size, left_over = divmod(x.shape[positive_axis(axis, x.rank)], parts)
+    if exact and left_over:
+        raise ValueError(f"axis {axis} does not divide into {parts} equal parts")
+    sizes = (size + 1,) * left_over + (size,) * (parts - left_over)
+    return build.add("split", [x], {"axis": axis, "sizes": sizes}, parts)
+
+
+@composite
+def split_at(build: Builder, x: Value, *, axis: int, starts: Shape) -> Sequence[Value]:
+    """The first part starts at 0, and each runs up to the next one's start."""
+    edges = (*starts, x.shape[positive_axis(axis, x.rank)])
+    sizes = tuple(stop - start for start, stop in itertools.pairwise(edges))
+    return build.add("split", [x], {"axis": axis, "sizes": sizes}, len(sizes))
 
 
 @view_operator
