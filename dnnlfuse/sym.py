@@ -156,7 +156,7 @@ def _apply(op: str, /, *positional: Symbol, name: str | None = None, **keywords:
     inputs = list(positional)
     slots = list(TRANSLATORS[op].slots.parameters.values())
     if slots and slots[-1].kind is slots[-1].VAR_POSITIONAL:
-        if op != "Custom":
+        if op not in ("Custom", "amp_multicast", "_npi_amp_multicast"):
             attrs.setdefault("num_args", str(len(inputs)))
     else:
         for slot in slots[len(inputs) :]:
