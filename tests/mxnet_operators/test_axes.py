@@ -1,9 +1,9 @@
 import numpy as np
+import pytest
 
+from dnnlfuse import sym
 from testkit.operator_cases import assert_refused, case, check_exactly, over
-from testkit.operators import normal
-
-HALF = normal(2, 3).astype(np.float16)
+from testkit.operators import assert_gives
 
 
 @over(
@@ -24,12 +24,20 @@ HALF = normal(2, 3).astype(np.float16)
     *(case("space_to_depth", (2, 2, 6, 12), block_size=size) for size in (1, 2, 3)),
     case("cast_storage", (2, 3), stype="default"),
     case("_identity_with_attr_like_rhs", (2, 3), (2, 3)),
-    case("amp_multicast", HALF, (4,), num_outputs=2, outputs=2),
-    case("amp_multicast", HALF, HALF, num_outputs=2, outputs=2),
-    case("amp_multicast", HALF, np.float32([1, 0.5]), num_outputs=2, cast_narrow=True, outputs=2),
+    case("amp_multicast", (2, 3), (4,), num_outputs=2, outputs=2),
 )
 def test_matches_mxnet(op, arrays, attrs):
     check_exactly(op, arrays, attrs)
+
+
+@pytest.mark.parametrize(("narrow", "common"), [(False, np.float32), (True, np.float16)])
+def test_multicast_of_mixed_types(narrow, common):
+    """MXNet's CPU build cannot run this with float16."""
+    feeds = {"half": np.float16([1.5]), "single": np.float32([2, 0.5]), "whole": np.int32([3])}
+    inputs = (sym.Variable(name, feed.dtype) for name, feed in feeds.items())
+    node = sym.amp_multicast(*inputs, num_outputs=3, cast_narrow=narrow)
+    expected = [feeds["half"].astype(common), feeds["single"].astype(common), feeds["whole"]]
+    assert_gives(sym.Group(node[index] for index in range(3)), {}, feeds, expected)
 
 
 @over(
