@@ -29,7 +29,7 @@ def memory_limit() -> int:
 def _cgroup_limits() -> Iterator[int]:
     for line in _text(_MEMBERSHIP).splitlines():
         _, controllers, group = line.split(":", 2)
-        if controllers in ("", "memory"):  # Versions 2 and 1.
+        if not controllers or "memory" in controllers.split(","):  # Versions 2 and 1.
             name = "memory.limit_in_bytes" if controllers else "memory.max"
             own = PurePosixPath(group.lstrip("/"))
             texts = (_text(_CGROUPS / controllers / folder / name) for folder in (own, *own.parents))

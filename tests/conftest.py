@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from dnnlfuse import capacity
+from testkit.checkpoints import sample_checkpoint, write_files
 from testkit.nets import Net
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -19,3 +21,28 @@ def _no_ambient_switches(monkeypatch):
 @pytest.fixture
 def net():
     return Net()
+
+
+@pytest.fixture
+def checkpoint():
+    return sample_checkpoint()
+
+
+@pytest.fixture
+def cgroups(tmp_path_factory, monkeypatch):
+    """Call it with the files that the kernel would show, to run in a container of one's own making."""
+    root = tmp_path_factory.mktemp("cgroups")
+    monkeypatch.setattr(capacity, "_CGROUPS", root)
+    monkeypatch.setattr(capacity, "_MEMBERSHIP", root / "membership")
+
+    def enter(files):
+        write_files(root, {name: f"{text}\n".encode() for name, text in files.items()})
+        capacity.memory_limit.cache_clear()
+
+    yield enter
+    capacity.memory_limit.cache_clear()
+
+
+@pytest.fixture
+def small_container(cgroups):
+    cgroups({"membership": "0::/", "memory.max": 16 << 20})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from dnnlfuse.capacity import require_memory
 from dnnlfuse.errors import FormatError, InputError
 
 _LFS_POINTER = b"version https://git-lfs"
+_WEB_PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
 _LONGEST_PATH = 4096
 
 
@@ -39,6 +41,8 @@ def checked_content(content: bytes, label: str) -> bytes:
         raise FormatError(f"{label} is empty; copy or download it again")
     if content.startswith(_LFS_POINTER):
         raise FormatError(f"{label} is a Git LFS pointer, not the file itself; run `git lfs pull`")
+    if _WEB_PAGE.match(content):
+        raise FormatError(f"{label} is a web page, not a model's file; download the raw file")
     return content
 
 

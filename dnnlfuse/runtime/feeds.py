@@ -43,6 +43,8 @@ def as_feed(item: Input, given: Any) -> Array:
         and flags.aligned
     ):
         return given
+    if isinstance(given, np.ma.MaskedArray) and np.any(given.mask):
+        raise InputError(f"input {item.name!r} has masked values; replace them with its filled() method")
     try:
         array = np.asarray(given.asnumpy() if hasattr(given, "asnumpy") else given)
     except (ValueError, TypeError) as error:

@@ -1,0 +1,1 @@
+"""Coverage-guided fuzzing, which is too slow for CI."""
