@@ -17,6 +17,9 @@ from dnnlfuse.onednn import operations
 from dnnlfuse.onednn.abi import Arg
 from dnnlfuse.selectors import Chain
 
+# oneDNN plans a longer concatenation, and then takes its later sources for destinations.
+_MAX_PARTS = 1024
+
 
 def is_view(node: Node) -> bool:
     return node.op in ("identity", "reshape") or primitive(node.op).makes_views
@@ -59,6 +62,8 @@ def _strided_views(tensor: Tensor, node: Node) -> list[Tensor]:
 
 def concat(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     node = chain.head
+    if len(node.operands) > _MAX_PARTS:
+        return
     largest = max(node.operands, key=lambda part: (part.constant is None, part.type.size))
     quantization = _shared_quantization(space, node)
     dtype = space.layout_of(largest).dtype if quantization else largest.dtype
