@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dnnlfuse.backends import Backend
 from dnnlfuse.errors import InputError
-from dnnlfuse.formats import saved
+from dnnlfuse.formats import onnx_extra, saved
 from dnnlfuse.formats.archives import is_archive
 from dnnlfuse.formats.files import as_path
 from dnnlfuse.formats.folders import File, in_archive, in_folder, on_disk, only
@@ -25,9 +25,11 @@ from dnnlfuse.model import Model
 from dnnlfuse.onednn.threads import default_thread_count
 from dnnlfuse.runtime.program import Settings
 from dnnlfuse.sym import Symbol
+from typing import Any
 
 MAX_THREADS = 1024
 _PRECISIONS = ("f32",)
+_SUFFIXES = (onnx_extra.SUFFIX, saved.SUFFIX)
 
 
 def load(
@@ -42,8 +44,8 @@ def load(
     """Read a model.
 
     Args:
-        path: A `-symbol.json` file, a checkpoint prefix, a `.params` file, a `.dnnlfuse` file, a folder
-            or an archive that holds one model, a symbol or a model.
+        path: A `-symbol.json` file, a checkpoint prefix, a `.params`, `.onnx` or `.dnnlfuse` file, a
+            folder or an archive that holds one model, a symbol, an `onnx.ModelProto` or a model.
         params: A `.params` file or a mapping of arrays. By default, the newest epoch beside the symbol.
         outputs: Names of inner nodes at which to cut the graph.
         backend: `ONEDNN`, `NONE` (nothing fused) or `REFERENCE` (NumPy alone). By default
@@ -71,6 +73,8 @@ def _output_names(outputs: str | Sequence[str] | None) -> list[str] | None:
 def _read_graph(source: object, params: Params | None, outputs: list[str] | None) -> Graph:
     if hasattr(source, "tojson"):  # Our symbols, and MXNet's too.
         return _from_symbol(parse_symbol(source.tojson(), "the symbol"), params, outputs)
+    if hasattr(source, "opset_import"):  # An onnx.ModelProto.
+        return _from_onnx(source, params, outputs)
     if isinstance(source, Model):
         return _self_contained(source._graph, params, outputs)
     if not isinstance(source, str | PathLike):
@@ -94,14 +98,16 @@ def _model_file(path: Path) -> File:
 
 
 def _only_model(files: list[File], owner: object) -> File:
-    models = checkpoint.symbols_among(files) + [file for file in files if file.name.endswith(saved.SUFFIX)]
-    what = f"symbol file or {saved.SUFFIX} file"
+    models = checkpoint.symbols_among(files) + [file for file in files if file.name.endswith(_SUFFIXES)]
+    what = f"symbol file, {' or '.join(_SUFFIXES)} file"
     return only(models, owner, what, "name the one to load, unpacking it first if it is in an archive")
 
 
 def _from_file(file: File, params: Params | File | None, outputs: list[str] | None) -> Graph:
     if file.name.endswith(saved.SUFFIX) or file.content.startswith(saved.MAGIC):
         return _self_contained(saved.deserialize(file.content, str(file)), params, outputs)
+    if onnx_extra.is_onnx(file.name, file.content):
+        return _from_onnx(file, params, outputs)
     if checkpoint.is_params(file):
         if params is not None:
             raise InputError(f"{file} holds parameters; pass the symbol file first, and this one as params=")
@@ -113,6 +119,14 @@ def _from_file(file: File, params: Params | File | None, outputs: list[str] | No
 def _from_symbol(symbol: SymbolFile, params: Params | File | None, outputs: list[str] | None) -> Graph:
     weights = read_weights(params)
     return replace(translate(symbol, weights.arrays, outputs), weights_note=weights.note_on(symbol))
+
+
+def _from_onnx(source: Any, params: Params | File | None, outputs: list[str] | None) -> Graph:
+    onnx_extra.require_onnx(str(source) if isinstance(source, File) else "this model")
+    from dnnlfuse.formats.onnx import model_file, translate
+
+    file = model_file.ModelFile.parse(source) if isinstance(source, File) else model_file.ModelFile(source)
+    return translate.translate(file, read_weights(params).arrays, outputs)
 
 
 def _self_contained(graph: Graph, params: object, outputs: list[str] | None) -> Graph:

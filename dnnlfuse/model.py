@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -19,6 +20,8 @@ from dnnlfuse.reports.quantization import QuantizationReport
 from dnnlfuse.runtime.feeds import as_feed, as_shape, by_name, in_input_order
 from dnnlfuse.runtime.program import Program, Settings
 
+_MAX_OVERRIDES = 4
+
 
 class Model:
     """A network that is ready to run. Get one from `load`. It never changes, and threads may share it."""
@@ -26,6 +29,9 @@ class Model:
     def __init__(self, graph: Graph, settings: Settings, report: QuantizationReport | None = None) -> None:
         self._graph, self._settings, self._report = graph, settings, report
         self._program = Program(graph, settings)
+        self._overriding = functools.lru_cache(_MAX_OVERRIDES)(
+            functools.partial(_overriding, graph, settings)
+        )
 
     @property
     def input_names(self) -> list[str]:
@@ -49,7 +55,8 @@ class Model:
 
     def run(self, feeds: Mapping[str, ArrayLike]) -> list[Array]:
         """Compute every output. The feeds are never written to, and the results are the caller's to keep."""
-        return self._run(in_input_order(self._graph, feeds))
+        model = self._taking(feeds)
+        return model._run(in_input_order(model._graph, feeds))
 
     def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> Any:
         """As `run`, with feeds by position or by name. A single output comes back bare."""
@@ -65,8 +72,9 @@ class Model:
 
     def explain(self, shapes: Mapping[str, Sequence[int]]) -> Explanation:
         """The plan that runs for these input shapes: what fused, what did not, and why."""
-        given = in_input_order(self._graph, shapes)
-        return Explanation(self._program.plan_for(*map(as_shape, self._graph.inputs, given)))
+        model = self._taking(shapes)
+        given = in_input_order(model._graph, shapes)
+        return Explanation(model._program.plan_for(*map(as_shape, model._graph.inputs, given)))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one `.dnnlfuse` file that loads on any CPU. If this fails, an older file stays whole."""
@@ -75,5 +83,15 @@ class Model:
     def __repr__(self) -> str:
         return f"<dnnlfuse.Model {self.input_names} -> {self.output_names} on {self.backend}>"
 
+    def _taking(self, given: Mapping[str, Any]) -> Model:
+        """This model or, where `given` overrides stored values, one that has those as inputs."""
+        stored = self._graph.overridable
+        names = sorted(stored.keys() & given.keys()) if stored and isinstance(given, Mapping) else ()
+        return self._overriding(*names) if names else self
+
     def _run(self, given: Sequence[ArrayLike]) -> list[Array]:
         return self._program.run(list(map(as_feed, self._graph.inputs, given)))
+
+
+def _overriding(graph: Graph, settings: Settings, *names: str) -> Model:
+    return Model(graph.overriding(names), settings)

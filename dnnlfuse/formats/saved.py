@@ -69,17 +69,25 @@ class _Writer:
         self.constants: list[Constant] = []
         self.records: list[dict[str, Any]] = []
         self._names: dict[object, str] = {}
+        self._overridable: set[Value] = set()
 
     def graph(self, graph: Graph) -> dict[str, Any]:
+        self._overridable.update(graph.overridable.values())
         return {
             "inputs": [self._input(item) for item in graph.inputs],
             "nodes": [self._node(node) for node in graph.nodes],
             "outputs": [[name, self._name(value)] for name, value in graph.outputs],
             "unread_inputs": sorted(graph.unread_inputs),
+            "overridable": {name: self._name(value) for name, value in graph.overridable.items()},
         }
 
     def _input(self, item: Input) -> dict[str, Any]:
-        return {"name": item.name, "value": self._name(item.value), "dtype": item.dtype.name}
+        return {
+            "name": item.name,
+            "value": self._name(item.value),
+            "dtype": item.dtype.name,
+            "shape": item.shape,
+        }
 
     def _node(self, node: Node) -> dict[str, Any]:
         return {
@@ -91,6 +99,8 @@ class _Writer:
         }
 
     def _attribute(self, value: Any) -> Any:
+        if isinstance(value, Graph):
+            return {"graph": self.graph(value)}
         if isinstance(value, np.generic):
             value = value.item()
         if isinstance(value, tuple | list):
@@ -100,11 +110,12 @@ class _Writer:
     def _name(self, value: Value) -> str:
         if not value.constant:
             return self._names.setdefault(value, f"v{len(self._names) - len(self.constants)}")
-        if value.constant.key not in self._names:
-            self._names[value.constant.key] = f"c{len(self.constants)}"
+        key = value if value in self._overridable else value.constant.key
+        if key not in self._names:
+            self._names[key] = f"c{len(self.constants)}"
             self.constants.append(value.constant)
             self.records.append({"dtype": value.dtype.name, "shape": value.shape})
-        return self._names[value.constant.key]
+        return self._names[key]
 
 
 def _dtype(name: str) -> np.dtype[Any]:
@@ -139,10 +150,21 @@ class _Reader:
             tuple(self._node(node) for node in record["nodes"]),
             tuple(Output(str(name), self._values[value]) for name, value in record["outputs"]),
             frozenset(map(str, record["unread_inputs"])),
+            overridable={
+                name: self._constant(value) for name, value in record.get("overridable", {}).items()
+            },
         )
 
     def _input(self, record: dict[str, Any]) -> Input:
-        return Input(str(record["name"]), self._define(record["value"]), _dtype(record["dtype"]))
+        shape = self._attribute(record.get("shape"))
+        if shape is not None and not all(isinstance(size, int | str | None) for size in shape):
+            raise ValueError(f"an input claims the shape {shape!r:.60}")
+        return Input(str(record["name"]), self._define(record["value"]), _dtype(record["dtype"]), shape)
+
+    def _constant(self, name: str) -> Value:
+        if not self._values[name].constant:
+            raise ValueError(f"{name} is not a constant")
+        return self._values[name]
 
     def _node(self, record: dict[str, Any]) -> Node:
         if record["op"] not in OPERATORS:
@@ -157,7 +179,9 @@ class _Reader:
     def _attribute(self, value: Any) -> Any:
         if isinstance(value, list):
             return tuple(map(self._attribute, value))
-        return float(value["float"]) if isinstance(value, dict) else value
+        if isinstance(value, dict):
+            return self.graph(value["graph"]) if "graph" in value else float(value["float"])
+        return value
 
     def _define(self, name: str) -> Value:
         if name in self._values:

@@ -21,13 +21,16 @@ def placeholder(
 
 def refuse_placeholders(graph: Graph, label: str, way_out: str) -> None:
     """Raise one error that lists every node that is needed and could not be translated."""
+    if faults := faults_in(graph):
+        raise UnsupportedError(f"{label} cannot run: {faults}. {way_out}")
+
+
+def faults_in(graph: Graph) -> str:
     names = defaultdict(list)
     for node in graph.nodes:
         if node.op == _UNSUPPORTED:
             names[node.origins[0].op, node.attrs["reason"]].append(repr(node.name))
-    if names:
-        faults = "; ".join(f"{op} at {_some(nodes)}: {reason}" for (op, reason), nodes in names.items())
-        raise UnsupportedError(f"{label} cannot run: {faults}. {way_out}")
+    return "; ".join(f"{op} at {_some(nodes)}: {reason}" for (op, reason), nodes in names.items())
 
 
 def _some(names: Sequence[str]) -> str:

@@ -18,12 +18,19 @@ _ALONG_AN_AXIS = frozenset({"batch_norm", "softmax", "log_softmax", "split"})
 
 
 def separable_batch(graph: Graph) -> int:
-    """The batch size, if axis 0 of every tensor is a batch of independent samples; otherwise 1."""
+    """The batch size if the graph is separable, and otherwise 1."""
+    return graph.inputs[0].value.shape[0] if is_separable(graph) else 1
+
+
+def is_separable(graph: Graph) -> bool:
+    """Whether axis 0 of every tensor is a batch of independent samples."""
     values = [item.value for item in graph.inputs] + [value for node in graph.nodes for value in node.outputs]
+    if not graph.inputs or not all(value.known_type for value in values):
+        return False
     sizes = {value.shape[:1] for value in values}
     if len(sizes) != 1 or sizes == {()} or any(value.constant for _, value in graph.outputs):
-        return 1
-    return sizes.pop()[0] if all(map(_keeps_samples_apart, graph.nodes)) else 1
+        return False
+    return all(map(_keeps_samples_apart, graph.nodes))
 
 
 def _keeps_samples_apart(node: Node) -> bool:

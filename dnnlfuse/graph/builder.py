@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from dnnlfuse.capacity import require_memory
-from dnnlfuse.errors import Error, InputError, UnsupportedError
-from dnnlfuse.graph.graph import Node, Origin, describe
+from dnnlfuse.errors import Error, FormatError, InputError, UnsupportedError
+from dnnlfuse.graph.graph import Graph, Node, Origin, describe
 from dnnlfuse.graph.operators import OPERATORS, Composite, Operator
+from dnnlfuse.graph.operators.registry import ContentsNeeded
 from dnnlfuse.graph.values import MAX_RANK, Array, Constant, TensorType, Value
 from dnnlfuse.graph.working_memory import working_bytes
 
@@ -35,6 +36,7 @@ class Builder:
         self.nodes: list[Node] = []
         self.origins: tuple[Origin, ...] = ()
         """Given to each node that is added."""
+        self.awaited: set[Value] = set()
 
     def __call__(self, op: str, /, *inputs: Value | None, **attrs: Any) -> Value:
         return self.add(op, inputs, attrs)[0]
@@ -51,7 +53,11 @@ class Builder:
         operator = OPERATORS[op]
         with blaming(self.origins, inputs):
             if isinstance(operator, Composite):
-                results = operator.expand(self, *inputs, **attrs)
+                try:
+                    results = operator.expand(self, *inputs, **attrs)
+                except ContentsNeeded as need:
+                    self.awaited.update(need.values)
+                    return self.record(op, inputs, attrs, [None] * outputs)
                 return ((results,) if isinstance(results, Value) else tuple(results))[:outputs]
             types = operator.output_types([value and value.type for value in inputs], attrs)[:outputs]
             for type in types:
@@ -60,6 +66,20 @@ class Builder:
                 require_memory(working_bytes(op, inputs, attrs), "its padded input")
                 return fold(operator, inputs, attrs, types)
         return self.record(op, inputs, attrs, types)
+
+    def replay(self, graph: Graph, inputs: Sequence[Value]) -> dict[Value, Value]:
+        """Add a graph's nodes, for these inputs. Returns what each of its computed values became."""
+        new = {item.value: value for item, value in zip(graph.inputs, inputs, strict=True)}
+        for node in graph.nodes:
+            self.origins = node.origins
+            operands = [value and new.get(value, value) for value in node.inputs]
+            results = self.add(node.op, operands, node.attrs, len(node.outputs))
+            if len(results) < len(node.outputs):
+                raise FormatError(
+                    f"{describe(node.origins)} has {len(results)} output(s), not {len(node.outputs)}"
+                )
+            new.update(zip(node.outputs, results, strict=True))
+        return new
 
     def record(
         self,

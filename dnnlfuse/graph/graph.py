@@ -73,6 +73,8 @@ class Input:
     name: str
     value: Value
     dtype: np.dtype[Any] = FLOAT32
+    shape: tuple[int | str | None, ...] | None = None
+    """As the file declares it. A name or None stands for any size."""
 
 
 class Output(NamedTuple):
@@ -90,6 +92,11 @@ class Graph:
     """Names that a caller may feed to no effect, such as a loss head's label."""
     weights_note: str = ""
     """What is amiss with the stored values, for the error when an input is not fed."""
+
+    overridable: Mapping[str, Value] = field(default_factory=dict)
+    """Constants that a caller may replace with a feed. Nothing has been folded from them."""
+    awaited: frozenset[Value] = frozenset()
+    """In a specialized graph: values on whose contents some types depend. Those types stay unknown."""
 
     def producer(self, value: Value | None) -> Node | None:
         return self._producers.get(value)
@@ -119,6 +126,21 @@ class Graph:
     def returning(self, values: Iterable[Value]) -> Graph:
         """The part that computes these values, with the same inputs."""
         return replace(self, outputs=tuple(Output("", value) for value in values)).pruned()
+
+    def with_values(self, new: Mapping[Value, Value]) -> Graph:
+        return replace(
+            self,
+            inputs=tuple(replace(item, value=new.get(item.value, item.value)) for item in self.inputs),
+            nodes=tuple(node.with_values(new) for node in self.nodes),
+            outputs=tuple(Output(name, new.get(value, value)) for name, value in self.outputs),
+        )
+
+    def overriding(self, names: Sequence[str]) -> Graph:
+        """With these overridable constants as further inputs."""
+        stored = [self.overridable[name] for name in names]
+        fed = (Input(name, value, value.dtype) for name, value in zip(names, stored, strict=True))
+        graph = replace(self, inputs=(*self.inputs, *fed), overridable={})
+        return graph.with_values({value: Value() for value in stored})
 
     def without_unread_inputs(self) -> Graph:
         read = tuple(item for item in self.inputs if self.readers(item.value) or self.is_output(item.value))

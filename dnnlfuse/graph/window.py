@@ -31,13 +31,19 @@ class Window:
         kernel: Sequence[int] | None,
         strides: Sequence[int] = (),
         dilations: Sequence[int] = (),
-        pads: Pads = (),
+        pads: Pads | str = (),
         round_up: bool = False,
     ) -> Window:
-        """Empty attributes mean the defaults, and no kernel means the whole input."""
+        """Empty attributes mean the defaults, and no kernel means the whole input.
+
+        The pads `same_upper` and `same_lower` give size / stride outputs, rounded up. They put the odd
+        one after the data, and before it.
+        """
         rank = len(size)
         kernel = size if kernel is None else tuple(kernel)
         strides, dilations = tuple(strides) or (1,) * rank, tuple(dilations) or (1,) * rank
+        if isinstance(pads, str):
+            pads = [_same(pads, *axis) for axis in zip(size, kernel, strides, dilations, strict=False)]
         pads = pads or ((0, 0),) * rank
         if not rank or {len(kernel), len(strides), len(dilations), len(pads)} != {rank}:
             raise ValueError(f"a window of {kernel} expects data of rank {len(kernel) + 2}")
@@ -86,3 +92,9 @@ class Window:
             axes = zip(tap, self.dilations, self.strides, self.output, strict=True)
             seen = (slice(at * gap, at * gap + (count - 1) * step + 1, step) for at, gap, step, count in axes)
             yield tap, padded[(slice(None), slice(None), *seen)]
+
+
+def _same(mode: str, size: int, kernel: int, stride: int, dilation: int) -> tuple[int, int]:
+    total = max((size - 1) // stride * stride + (kernel - 1) * dilation + 1 - size, 0)
+    less, more = total // 2, total - total // 2
+    return {"same_upper": (less, more), "same_lower": (more, less)}[mode]

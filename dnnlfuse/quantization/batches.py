@@ -12,7 +12,7 @@ import numpy as np
 from dnnlfuse.errors import InputError
 from dnnlfuse.graph import Array, Graph, TensorType
 from dnnlfuse.graph.batch import separable_batch
-from dnnlfuse.graph.specialize import specialize
+from dnnlfuse.graph.declared import specialize_as_declared
 from dnnlfuse.runtime.feeds import as_feed, in_input_order
 
 # Calibration keeps every layer's result at once, so a batch is cut into pieces whose results fit in this.
@@ -112,14 +112,15 @@ class Batches:
         types = tuple(map(TensorType.of, feeds))
         if types not in self._piece_rows:
             try:
-                typed = specialize(self._graph, types)
+                typed = specialize_as_declared(self._graph, types)
             except InputError as error:
                 given = ", ".join(
                     f"{item.name!r} {type.shape}"
                     for item, type in zip(self._graph.inputs, types, strict=True)
                 )
                 raise InputError(f"with {given}, {error}") from error
-            batch, total = separable_batch(typed), sum(node.output.type.nbytes for node in typed.nodes)
+            batch = separable_batch(typed)
+            total = sum(node.output.type.nbytes for node in typed.nodes) if batch > 1 else 0
             self._piece_rows[types] = max(1, _PIECE_BYTES * batch // max(total, 1)) if batch > 1 else 0
         return self._piece_rows[types]
 

@@ -6,21 +6,35 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from dnnlfuse.backends import Backend
-from dnnlfuse.graph import Editor, Graph, Origin, TensorType
-from dnnlfuse.graph.specialize import annotate
+from dnnlfuse.errors import InputError
+from dnnlfuse.graph import Editor, Graph, Origin, TensorType, Value
+from dnnlfuse.graph.specialize import annotate, folded, inferred_types
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.passes import canonicalize
 from dnnlfuse.passes.fold_affine import as_affine
+from dnnlfuse.quantization.observer import Observer
 from dnnlfuse.quantization.placement import Placer
 
 
 def prepare(
-    graph: Graph, types: Sequence[TensorType], backend: Backend, excluded: Collection[Origin]
+    graph: Graph, types: Sequence[TensorType], observer: Observer, excluded: Collection[Origin]
 ) -> Graph:
     """The graph still takes any batch and image size. Its values carry the calibration data's types."""
-    graph = canonicalize(annotate(graph, types), backend)
+    graph, backend = folded(graph), observer.settings.backend
+    graph = canonicalize(annotate(graph, _types_of_values(graph, types, observer)), backend)
     return _with_batch_norms_as_layers(Placer(graph, backend, excluded))
+
+
+def _types_of_values(
+    graph: Graph, inputs: Sequence[TensorType], observer: Observer
+) -> dict[Value, TensorType | None]:
+    types = inferred_types(graph, inputs)
+    if unknown := [value for value, type in types.items() if type is None]:
+        if not observer.batches.pieces:
+            raise InputError("some of this model's shapes depend on its data, so it needs calib_data")
+        for _, arrays in observer.watch(graph, unknown, pieces=1):
+            types |= {value: TensorType.of(array) for value, array in arrays.items()}
+    return types
 
 
 def _with_batch_norms_as_layers(placer: Placer) -> Graph:

@@ -31,7 +31,7 @@ class Options:
 
 
 def quantize(graph: Graph, types: Sequence[TensorType], observer: Observer, options: Options) -> Model:
-    recipe = _calibrate(prepare(graph, types, observer.settings.backend, options.excluded), observer, options)
+    recipe = _calibrate(prepare(graph, types, observer, options.excluded), observer, options)
     original = Program(graph, observer.settings)
     returned = [] if options.max_error is None else _layers_to_float(recipe, original, observer, options)
     int8 = [layer for layer in recipe.weights if layer not in returned]

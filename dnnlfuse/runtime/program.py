@@ -11,12 +11,14 @@ from dnnlfuse.backends import Backend
 from dnnlfuse.errors import Error, InputError, UnsupportedError
 from dnnlfuse.graph import Array, Graph, Shape, TensorType
 from dnnlfuse.graph.builder import COMPLAINTS
-from dnnlfuse.graph.specialize import specialize
+from dnnlfuse.graph.declared import specialize_as_declared
+from dnnlfuse.graph.stages import Stages
 from dnnlfuse.kernels.weights import WeightStore
 from dnnlfuse.runtime.footprint import check_footprint, check_results
 from dnnlfuse.runtime.optimize import optimize
 from dnnlfuse.runtime.plans import CompiledPlan, InterpretedPlan, Plan
 from dnnlfuse.runtime.slicing import in_slices
+from dnnlfuse.runtime.staging import StagedPlan
 
 MAX_PLANS = 32
 
@@ -45,7 +47,12 @@ class Program:
 
 def _plan(graph: Graph, settings: Settings, weights: WeightStore, *shapes: Shape) -> Plan:
     types = [TensorType(shape, item.dtype) for item, shape in zip(graph.inputs, shapes, strict=True)]
-    typed = specialize(graph, types)
+    return _plan_typed(settings, weights, specialize_as_declared(graph, types))
+
+
+def _plan_typed(settings: Settings, weights: WeightStore, typed: Graph) -> Plan:
+    if stages := Stages.of(typed):
+        return StagedPlan(stages, functools.partial(_plan_typed, settings, weights))
     if settings.backend.name == "REFERENCE":
         check_footprint(typed)
         return InterpretedPlan(typed)
@@ -56,8 +63,8 @@ def _plan(graph: Graph, settings: Settings, weights: WeightStore, *shapes: Shape
         raise
     except (*COMPLAINTS, MemoryError, ctypes.ArgumentError) as error:
         raise UnsupportedError(
-            f"no plan can be made for inputs ({', '.join(map(str, types))}): {error!r}. "
-            "If the model's file is sound, backend='REFERENCE' may run it."
+            f"no plan can be made for inputs ({', '.join(str(item.value.type) for item in typed.inputs)}): "
+            f"{error!r}. If the model's file is sound, backend='REFERENCE' may run it."
         ) from error
 
 

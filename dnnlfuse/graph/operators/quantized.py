@@ -5,10 +5,15 @@ A zero point is always int32. A scale and its zero point are single numbers, or 
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import operator, positive_axis, widened
-from dnnlfuse.graph.values import Array, TensorType
+from dnnlfuse.graph.operators.registry import composite, operator, positive_axis, widened
+from dnnlfuse.graph.values import Array, TensorType, Value
+
+if TYPE_CHECKING:
+    from dnnlfuse.graph.builder import Builder
 
 INT32, UINT8, INT8 = np.dtype(np.int32), np.dtype(np.uint8), np.dtype(np.int8)
 
@@ -68,3 +73,10 @@ def measure_range(x: Array, *, dtype: str) -> tuple[Array, Array]:
     """The scale and zero point for the values that `x` has in this call."""
     scale, zero_point = covering(float(x.min(initial=0)), float(x.max(initial=0)), dtype)
     return np.asarray(scale, np.float32), np.asarray(zero_point, INT32)
+
+
+@composite
+def quantize_like_zero_point(build: Builder, x: Value, scale: Value, zero_point: Value, *, axis: int) -> Value:
+    """To codes of the zero point's own type."""
+    wide = build("cast", zero_point, dtype="int32")
+    return build("quantize", x, scale, wide, dtype=zero_point.dtype.name, axis=axis)

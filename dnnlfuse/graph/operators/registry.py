@@ -97,6 +97,23 @@ def composite(expand: _Function) -> _Function:
     return expand
 
 
+class ContentsNeeded(Exception):
+    """A composite cannot be spelled out until these values have been computed."""
+
+    def __init__(self, values: Sequence[Value]) -> None:
+        self.values = values
+
+
+def contents(*values: Value | None) -> list[Any]:
+    """For a composite whose form depends on these operands: each as a number or a nested list.
+
+    If one is known only during a call, the composite and what follows it are planned then.
+    """
+    if computed := [value for value in values if value and not value.constant]:
+        raise ContentsNeeded(computed)
+    return [value and value.array().tolist() for value in values]
+
+
 def like_first(x: TensorType, *_: TensorType | None, **__: Any) -> TensorType:
     return x
 

@@ -1,54 +1,8 @@
-"""How a translation is declared.
+"""The translations of MXNet's operators, by name."""
 
-It takes a builder, the attributes, and then the inputs under MXNet's names for them. It raises
-ValueError for a malformed node, and NotImplementedError for a valid form that we lack.
-"""
+from dnnlfuse.formats.translators import Translate, Translators
 
-from __future__ import annotations
+__all__ = ["TRANSLATORS", "Translate", "translates"]
 
-import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TypeVar
-
-from dnnlfuse.formats.mxnet.attributes import Attributes
-from dnnlfuse.graph import Builder, Value
-
-Translate = Callable[..., Value | Sequence[Value]]
-_Function = TypeVar("_Function", bound=Translate)
-
-
-@dataclass(frozen=True)
-class Translator:
-    function: Translate
-
-    @cached_property
-    def slots(self) -> inspect.Signature:
-        """The operator's inputs."""
-        return inspect.Signature(list(inspect.signature(self.function).parameters.values())[2:])
-
-    def __call__(self, build: Builder, attrs: Attributes, inputs: Sequence[Value]) -> Sequence[Value]:
-        try:
-            self.slots.bind(*inputs)
-        except TypeError:
-            raise ValueError(
-                f"it has {len(inputs)} inputs, expected ({', '.join(self.slots.parameters)})"
-            ) from None
-        results = self.function(build, attrs, *inputs)
-        return (results,) if isinstance(results, Value) else results
-
-
-TRANSLATORS: dict[str, Translator] = {}
-
-
-def translates(spellings: str) -> Callable[[_Function], _Function]:
-    """Declare the translation of these operator names, given between spaces."""
-
-    def declare(function: _Function) -> _Function:
-        for spelling in spellings.split():
-            assert spelling not in TRANSLATORS, f"{spelling} is declared twice"
-            TRANSLATORS[spelling] = Translator(function)
-        return function
-
-    return declare
+TRANSLATORS = Translators()
+translates = TRANSLATORS.declare

@@ -1,0 +1,165 @@
+"""Translating the nodes of one graph, function body or branch."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from onnx import FunctionProto, GraphProto, NodeProto, TypeProto
+
+from dnnlfuse.errors import Error, FormatError
+from dnnlfuse.formats.onnx import functions
+from dnnlfuse.formats.onnx.attributes import Attributes
+from dnnlfuse.formats.onnx.model_file import ModelFile
+from dnnlfuse.formats.onnx.operators import TRANSLATORS
+from dnnlfuse.formats.onnx.ordering import in_running_order, name_of
+from dnnlfuse.formats.onnx.tensors import array_of
+from dnnlfuse.formats.translation import faults_in, placeholder
+from dnnlfuse.graph import Builder, Graph, Input, Origin, Output, Value
+from dnnlfuse.graph.builder import COMPLAINTS
+
+MAX_DEPTH = 32
+MAX_NODES = 1_000_000
+"""Counted with every function spelled out."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    file: ModelFile
+    graph: GraphProto
+    opsets: Mapping[str, int]
+    build: Builder
+    values: dict[str, Value | None] = field(default_factory=dict)
+    outer_value: Callable[[str], Value] | None = None
+    """For a branch, which may read what is around it."""
+    outer_types: Callable[[], Mapping[str, TypeProto]] = dict
+    origins: tuple[Origin, ...] = ()
+    """Of the node whose body this is."""
+    depth: int = 0
+    node_count: Iterator[int] = field(default_factory=itertools.count)
+
+    def load_initializers(self) -> None:
+        sparse = ((tensor.values.name, tensor) for tensor in self.graph.sparse_initializer)
+        for name, tensor in (*((tensor.name, tensor) for tensor in self.graph.initializer), *sparse):
+            self.build.origins = (Origin(name, "initializer"),)
+            try:
+                self.values[name] = self.build.constant(array_of(tensor, self.file.read_external))
+            except NotImplementedError as refusal:
+                [self.values[name]] = placeholder(self.build, [], 1, str(refusal))
+            except (*COMPLAINTS, MemoryError) as error:
+                raise FormatError(f"{self.file.label}: initializer {name!r}: {error}") from error
+
+    def translate_nodes(self) -> None:
+        if self.depth > MAX_DEPTH:
+            raise ValueError(f"its functions and branches nest more than {MAX_DEPTH} deep")
+        for node in in_running_order(self.graph.node):
+            try:
+                if next(self.node_count) > MAX_NODES:
+                    raise ValueError(f"the model has more than {MAX_NODES:,} nodes")
+                for name, result in zip(node.output, self._results(node), strict=False):
+                    if name in self.values:
+                        raise ValueError(f"{name!r} is assigned twice")
+                    if name:
+                        self.values[name] = result
+            except Error:
+                raise
+            except COMPLAINTS as error:
+                raise FormatError(f"{self.file.label}: node {name_of(node)!r} ({node.op_type}): {error}") from error
+
+    def value(self, name: str) -> Value:
+        if name not in self.values and self.outer_value:
+            return self.outer_value(name)
+        if (value := self.values.get(name)) is None:
+            raise ValueError(f"nothing gives {name!r} a value")
+        return value
+
+    def _results(self, node: NodeProto) -> Sequence[Value]:
+        domain = functions.domain_of(node.domain)
+        op = f"{domain}:{node.op_type}" if domain else node.op_type
+        is_absent = {name: not name or self.values.get(name, ...) is None for name in node.input}
+        inputs = [None if is_absent[name] else self.value(name) for name in node.input]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        attrs = Attributes(node, self.opsets.get(domain, 1), self.file.read_external)
+        self.build.origins = origins = self.origins or (Origin(name_of(node), op),)
+        try:
+            results = self._operator(op, node, attrs, inputs)
+            reason = f"only its first {len(results)} output(s) are supported"
+        except NotImplementedError as refusal:
+            results, reason = (), f"in its body, {op}: {refusal}" if self.origins else str(refusal)
+        self.build.origins = origins
+        missing = attrs.outputs - len(results)
+        return [*results, *placeholder(self.build, inputs, missing, reason)] if missing > 0 else results
+
+    def _operator(self, op: str, node: NodeProto, attrs: Attributes, inputs: list[Value | None]) -> Sequence[Value]:
+        if function := self._local_functions.get((node.domain, node.op_type, node.overload)):
+            return self._call(function, node, inputs)
+        if op == "If":
+            return self._if(attrs, *inputs)
+        if op not in TRANSLATORS:
+            if function := functions.standard_function(node, attrs.opset, lambda: self._types_of(node)):
+                return self._call(function, node, inputs)
+            raise NotImplementedError("this operator is not supported")
+        results = TRANSLATORS[op](self.build, attrs, inputs)
+        if unknown := attrs.not_understood():
+            raise NotImplementedError(f"the attribute {unknown[0]!r} is not understood")
+        return results
+
+    def _call(self, function: FunctionProto, node: NodeProto, inputs: Sequence[Value | None]) -> list[Value]:
+        body = replace(
+            self,
+            graph=functions.body_for(function, node),
+            opsets={**self.opsets, **functions.opsets_of(function)},
+            values=dict(itertools.zip_longest(function.input, inputs[: len(function.input)])),
+            outer_value=None,
+            outer_types=lambda: dict(zip(function.input, self._types_of(node), strict=False)),
+            origins=self.build.origins,
+            depth=self.depth + 1,
+        )
+        body.translate_nodes()
+        given = itertools.takewhile(body.values.__contains__, function.output)
+        return [body.value(name) for name in given]
+
+    def _if(self, attrs: Attributes, condition: Value | None) -> Sequence[Value]:
+        captured: dict[Value, Value] = {}
+
+        def capture(name: str) -> Value:
+            value = self.value(name)
+            return value if value.constant else captured.setdefault(value, Value())
+
+        branches = [self._branch(attrs.graph(key), capture) for key in ("then_branch", "else_branch")]
+        if condition is None or any(len(branch.outputs) < attrs.outputs for branch in branches):
+            raise ValueError("it needs a condition, and branches that give all of its outputs")
+        if faults := "; ".join(filter(None, map(faults_in, branches))):
+            raise NotImplementedError(f"in a branch, {faults}")
+        inputs = tuple(Input("", value) for value in captured.values())
+        then, otherwise = (replace(branch, inputs=inputs) for branch in branches)
+        return self.build.add("if", [condition, *captured], {"then": then, "otherwise": otherwise}, attrs.outputs)
+
+    def _branch(self, graph: GraphProto, capture: Callable[[str], Value]) -> Graph:
+        branch = replace(
+            self,
+            graph=graph,
+            build=Builder(),
+            values={},
+            outer_value=capture,
+            outer_types=lambda: self._types,
+            depth=self.depth + 1,
+        )
+        branch.load_initializers()
+        branch.translate_nodes()
+        outputs = tuple(Output(value.name, branch.value(value.name)) for value in graph.output)
+        return Graph((), tuple(branch.build.nodes), outputs).pruned()
+
+    def _types_of(self, node: NodeProto) -> list[TypeProto]:
+        return [self._types.get(name, TypeProto()) for name in node.input]
+
+    @cached_property
+    def _types(self) -> dict[str, TypeProto]:
+        return functions.inferred_types(self.graph, self.outer_types(), self.opsets, self.file.proto)
+
+    @cached_property
+    def _local_functions(self) -> dict[tuple[str, str, str], FunctionProto]:
+        return {(each.domain, each.name, each.overload): each for each in self.file.proto.functions}

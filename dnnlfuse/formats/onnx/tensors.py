@@ -1,0 +1,64 @@
+"""ONNX's tensors and types, as NumPy's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from dnnlfuse.capacity import require_memory
+from dnnlfuse.graph import Array, Input, Value
+
+ReadExternal = Callable[[str, int, int], bytes]
+"""Takes a location, an offset and a length."""
+
+_DTYPES = {
+    onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)): np.dtype(code) for code in "?bBhHiIlLefd"
+}
+
+
+def dtype_of(code: int) -> np.dtype[Any]:
+    if code not in _DTYPES:
+        name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else code
+        raise NotImplementedError(f"the element type {name} is not supported")
+    return _DTYPES[code]
+
+
+def array_of(tensor: TensorProto | onnx.SparseTensorProto, read_external: ReadExternal) -> Array:
+    if min(tensor.dims, default=0) < 0:
+        raise ValueError(f"a tensor claims the shape {tuple(tensor.dims)}")
+    if isinstance(tensor, onnx.SparseTensorProto):
+        return _dense(tuple(tensor.dims), *(array_of(part, read_external) for part in (tensor.values, tensor.indices)))
+    dtype = dtype_of(tensor.data_type)
+    if tensor.data_location != TensorProto.EXTERNAL:
+        return numpy_helper.to_array(tensor)
+    place = {entry.key: entry.value for entry in tensor.external_data}
+    size = math.prod(tensor.dims) * dtype.itemsize
+    if int(place.get("length", size)) != size:
+        raise ValueError(f"its external data has {place['length']} bytes, where its shape needs {size}")
+    content = read_external(place.get("location", ""), int(place.get("offset", 0)), size)
+    return np.frombuffer(content, dtype).reshape(tuple(tensor.dims))
+
+
+def _dense(shape: tuple[int, ...], values: Array, indices: Array) -> Array:
+    require_memory(math.prod(shape) * values.itemsize, "a sparse tensor")
+    dense = np.zeros(shape, values.dtype)
+    dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)] = values
+    return dense
+
+
+def input_of(declared: onnx.ValueInfoProto) -> Input:
+    if (kind := declared.type.WhichOneof("value")) != "tensor_type":
+        raise NotImplementedError(f"only tensors are supported, not a {(kind or 'missing_type').replace('_', ' ')}")
+    tensor = declared.type.tensor_type
+    # Exporters mark an unknown size with a name, with nothing, or with -1.
+    sizes = (
+        size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else str(size.dim_param) or None
+        for size in tensor.shape.dim
+    )
+    shape = tuple(sizes) if tensor.HasField("shape") else None
+    return Input(declared.name, Value(), dtype_of(tensor.elem_type), shape)

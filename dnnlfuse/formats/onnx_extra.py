@@ -1,0 +1,21 @@
+"""Telling an ONNX file, and whether it can be read, without importing `onnx`."""
+
+from __future__ import annotations
+
+import importlib.util
+
+from dnnlfuse.errors import UnsupportedError
+
+SUFFIX = ".onnx"
+
+
+def is_onnx(name: str, content: bytes) -> bool:
+    """Writers put the IR version first: field 1, and a small number."""
+    return name.lower().endswith(SUFFIX) or (content[:1] == b"\x08" and b"\x01" <= content[1:2] <= b"\x20")
+
+
+def require_onnx(label: str) -> None:
+    if importlib.util.find_spec("onnx") is None:
+        raise UnsupportedError(
+            f"{label} needs the onnx package: run `pip install onnx`, or install dnnlfuse's extra `onnx`"
+        )

@@ -1,0 +1,32 @@
+"""Operators whose form depends on the contents of an operand."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dnnlfuse.graph.operators.registry import composite, contents
+from dnnlfuse.graph.values import Value
+
+if TYPE_CHECKING:
+    from dnnlfuse.graph.builder import Builder
+    from dnnlfuse.graph.graph import Graph
+
+
+@composite
+def if_(build: Builder, condition: Value, *captured: Value, then: Graph, otherwise: Graph) -> list[Value]:
+    """Both branches take `captured` as their inputs, so whatever they read counts as read."""
+    branch = then if np.ravel(contents(condition)).item() else otherwise
+    new = build.replay(branch, captured)
+    return [new.get(value, value) for _, value in branch.outputs]
+
+
+@composite
+def leading(build: Builder, x: Value, count: Value, *, axis: int) -> Value:
+    """The first `count` elements along an axis.
+
+    An operator whose size depends on its data gives a padded result and a count, and this cuts it.
+    What follows is then planned once for each count, not once for each input.
+    """
+    return build("slice", x, axes=(axis,), bounds=((0, *contents(count), 1),))
