@@ -8,6 +8,7 @@ from numbers import Integral
 from os import PathLike
 from os.path import exists, isdir
 from pathlib import Path
+from typing import Any
 
 from dnnlfuse.backends import Backend
 from dnnlfuse.errors import InputError
@@ -25,7 +26,6 @@ from dnnlfuse.model import Model
 from dnnlfuse.onednn.threads import default_thread_count
 from dnnlfuse.runtime.program import Settings
 from dnnlfuse.sym import Symbol
-from typing import Any
 
 MAX_THREADS = 1024
 _PRECISIONS = ("f32",)

@@ -14,7 +14,7 @@ from testkit.onnx_oracle import run_unoptimized
 
 
 class OnnxNet:
-    """`net("Relu", net("Add", x, 1.0))` adds nodes. Tensors are names; anything else becomes an initializer."""
+    """`net("Relu", net("Add", x, 1.0))` adds nodes. A string names a tensor; the rest become initializers."""
 
     def __init__(self, opset: int = 17, seed: int = 0) -> None:
         self.opset, self.rng = opset, np.random.default_rng(seed)
@@ -60,8 +60,11 @@ class OnnxNet:
         return model
 
     def check(self, *outputs: str, tolerance: float = 1e-4) -> dnnlfuse.Model:
-        """Like ONNX Runtime in shape, type and value: fused, and in NumPy alone once saved and loaded again."""
-        expected, model = run_unoptimized(self.proto(*outputs), self.feeds), dnnlfuse.load(self.proto(*outputs))
+        """As ONNX Runtime in shape, type and value: fused, and in NumPy alone after saving and loading."""
+        expected, model = (
+            run_unoptimized(self.proto(*outputs), self.feeds),
+            dnnlfuse.load(self.proto(*outputs)),
+        )
         with tempfile.TemporaryDirectory() as folder:
             model.save(path := Path(folder, "model.dnnlfuse"))
             reloaded = dnnlfuse.load(path, backend="REFERENCE")

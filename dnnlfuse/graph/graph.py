@@ -101,6 +101,11 @@ class Graph:
     def producer(self, value: Value | None) -> Node | None:
         return self._producers.get(value)
 
+    def made_by(self, value: Value | None, *ops: str) -> Node | None:
+        """The value's producer, if that is one of these operators."""
+        node = self.producer(value)
+        return node if node and node.op in ops else None
+
     def readers(self, value: Value) -> Sequence[Node]:
         """A node that reads `value` twice is listed twice."""
         return self._readers.get(value, ())

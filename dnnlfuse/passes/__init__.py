@@ -6,6 +6,7 @@ from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Graph
 from dnnlfuse.passes.activations import merge_clamps, recognise_activations
 from dnnlfuse.passes.fold_affine import fold_affine
+from dnnlfuse.passes.layer_norm import recognise_layer_norms
 from dnnlfuse.passes.simplify import remove_copies, use_layers_for_products, use_scalar_forms
 
 
@@ -17,6 +18,7 @@ def canonicalize(graph: Graph, backend: Backend) -> Graph:
         use_layers_for_products,
         merge_clamps,
         recognise_activations,
+        recognise_layer_norms,
     ):
         graph = rewrite(graph)
     return fold_affine(graph, backend)

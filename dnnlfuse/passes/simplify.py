@@ -56,6 +56,10 @@ def use_layers_for_products(graph: Graph) -> Graph:
     """A product with a constant matrix is a fully connected layer, whose weight is packed once."""
     editor = Editor(graph)
     for node in editor.walk():
-        if node.op == "matmul" and (matrix := node.operands[1]).constant and matrix.rank == 2:
+        if (
+            node.op in ("matmul", "matmul_with_vectors")
+            and (matrix := node.operands[1]).constant
+            and matrix.rank == 2
+        ):
             editor.replace(node.output, editor("fc", node.operands[0], editor("transpose", matrix)))
     return editor.finish()

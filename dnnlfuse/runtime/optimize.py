@@ -9,13 +9,17 @@ from dnnlfuse.graph.traits import PRODUCTS
 from dnnlfuse.onednn import cpu
 from dnnlfuse.passes import canonicalize
 from dnnlfuse.passes.half import widen_half
+from dnnlfuse.passes.integer_products import narrow_integer_products, use_layers_for_quantized_products
+from dnnlfuse.passes.product_scales import scale_after_products
 from dnnlfuse.passes.resampling import resample_by_products
+from dnnlfuse.passes.siblings import merge_siblings
 from dnnlfuse.selectors import Refusal, Support
 from dnnlfuse.selectors.int8 import select_int8
 
 
 def optimize(graph: Graph, backend: Backend) -> tuple[Graph, list[Refusal]]:
     graph, widened = widen_half(graph)
+    graph = use_layers_for_quantized_products(narrow_integer_products(graph))
     selected, refusals = select_int8(Support(graph, backend, cpu.features()))
     if selected is not graph:  # What reads only dequantized constants can be folded now.
         selected = specialize(selected, [item.value.type for item in selected.inputs])
@@ -24,4 +28,6 @@ def optimize(graph: Graph, backend: Backend) -> tuple[Graph, list[Refusal]]:
     )
     refusals += [Refusal(node, reason) for node in widened if node.op in PRODUCTS]
     graph = resample_by_products(selected)
-    return canonicalize(graph, backend) if backend.fuses else graph, refusals
+    if backend.fuses:
+        graph = merge_siblings(scale_after_products(canonicalize(graph, backend)), backend)
+    return graph, refusals

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, defs
@@ -21,7 +22,7 @@ def standard_function(
 ) -> FunctionProto | None:
     """The standard's body for this node. Some bodies depend on the inputs' types."""
     try:
-        schema = defs.get_schema(node.op_type, opset, domain_of(node.domain))
+        schema: Any = defs.get_schema(node.op_type, opset, domain_of(node.domain))
     except defs.SchemaError:
         return None
     if versions := schema.function_opset_versions:

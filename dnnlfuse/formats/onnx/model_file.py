@@ -25,7 +25,9 @@ class ModelFile:
         try:
             proto = onnx.ModelProto.FromString(file.content)
         except (DecodeError, ValueError) as error:
-            raise FormatError(f"{file} is not an ONNX file, or is cut short ({error}). Copy it again.") from error
+            raise FormatError(
+                f"{file} is not an ONNX file, or is cut short ({error}). Copy it again."
+            ) from error
         if not proto.graph.output or not proto.opset_import:
             raise FormatError(f"{file} is not an ONNX file, or is cut short: it has no outputs or no opset")
         return cls(proto, file)
@@ -38,7 +40,9 @@ class ModelFile:
         try:
             with self._open(location) as data:
                 if not 0 <= offset <= (size := data.seek(0, os.SEEK_END)) - length:
-                    raise ValueError(f"{length} bytes are due at offset {offset} of {location!r}, which has {size}")
+                    raise ValueError(
+                        f"{length} bytes are due at offset {offset} of {location!r}, which has {size}"
+                    )
                 data.seek(offset)
                 return data.read(length)
         except OSError as error:
@@ -54,9 +58,14 @@ class ModelFile:
                     return io.BytesIO(file.content)
             raise ValueError(f"its external data {location!r} is not beside it; unpack the archive")
         # A hub's cache keeps a model and its data as links into one folder of blobs.
-        target, folders = (model.parent / relative).resolve(), (model.parent.resolve(), model.resolve().parent)
+        target, folders = (
+            (model.parent / relative).resolve(),
+            (model.parent.resolve(), model.resolve().parent),
+        )
         if relative.is_absolute() or ".." in relative.parts or not any(map(target.is_relative_to, folders)):
-            raise ValueError(f"its external data {location!r} lies outside the model's folder; move it inside")
+            raise ValueError(
+                f"its external data {location!r} lies outside the model's folder; move it inside"
+            )
         if not target.is_file():
             raise ValueError(f"its external data {location!r} is missing; keep that file beside the model")
         return target.open("rb")

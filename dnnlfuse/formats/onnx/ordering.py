@@ -1,4 +1,4 @@
-"""Putting nodes in an order in which they can run. The standard demands one, but edited files often lack it."""
+"""An order in which nodes can run. The standard demands one, but edited files often lack it."""
 
 from __future__ import annotations
 
@@ -40,4 +40,6 @@ def _reads(node: NodeProto) -> Iterator[str]:
     for attribute in node.attribute:
         own = {name for inner in attribute.g.node for name in inner.output}
         read = [name for inner in attribute.g.node for name in _reads(inner)]
-        yield from (name for name in (*read, *(value.name for value in attribute.g.output)) if name not in own)
+        yield from (
+            name for name in (*read, *(value.name for value in attribute.g.output)) if name not in own
+        )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from onnx import FunctionProto, GraphProto, NodeProto, TypeProto
+from onnx import FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, TypeProto
 
 from dnnlfuse.errors import Error, FormatError
 from dnnlfuse.formats.onnx import functions
@@ -41,8 +41,11 @@ class Scope:
     node_count: Iterator[int] = field(default_factory=itertools.count)
 
     def load_initializers(self) -> None:
-        sparse = ((tensor.values.name, tensor) for tensor in self.graph.sparse_initializer)
-        for name, tensor in (*((tensor.name, tensor) for tensor in self.graph.initializer), *sparse):
+        tensors: dict[str, TensorProto | SparseTensorProto] = {
+            each.name: each for each in self.graph.initializer
+        }
+        tensors |= {each.values.name: each for each in self.graph.sparse_initializer}
+        for name, tensor in tensors.items():
             self.build.origins = (Origin(name, "initializer"),)
             try:
                 self.values[name] = self.build.constant(array_of(tensor, self.file.read_external))
@@ -66,7 +69,9 @@ class Scope:
             except Error:
                 raise
             except COMPLAINTS as error:
-                raise FormatError(f"{self.file.label}: node {name_of(node)!r} ({node.op_type}): {error}") from error
+                raise FormatError(
+                    f"{self.file.label}: node {name_of(node)!r} ({node.op_type}): {error}"
+                ) from error
 
     def value(self, name: str) -> Value:
         if name not in self.values and self.outer_value:
@@ -93,7 +98,9 @@ class Scope:
         missing = attrs.outputs - len(results)
         return [*results, *placeholder(self.build, inputs, missing, reason)] if missing > 0 else results
 
-    def _operator(self, op: str, node: NodeProto, attrs: Attributes, inputs: list[Value | None]) -> Sequence[Value]:
+    def _operator(
+        self, op: str, node: NodeProto, attrs: Attributes, inputs: list[Value | None]
+    ) -> Sequence[Value]:
         if function := self._local_functions.get((node.domain, node.op_type, node.overload)):
             return self._call(function, node, inputs)
         if op == "If":
@@ -136,7 +143,9 @@ class Scope:
             raise NotImplementedError(f"in a branch, {faults}")
         inputs = tuple(Input("", value) for value in captured.values())
         then, otherwise = (replace(branch, inputs=inputs) for branch in branches)
-        return self.build.add("if", [condition, *captured], {"then": then, "otherwise": otherwise}, attrs.outputs)
+        return self.build.add(
+            "if", [condition, *captured], {"then": then, "otherwise": otherwise}, attrs.outputs
+        )
 
     def _branch(self, graph: GraphProto, capture: Callable[[str], Value]) -> Graph:
         branch = replace(

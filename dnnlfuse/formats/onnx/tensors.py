@@ -16,7 +16,7 @@ from dnnlfuse.graph import Array, Input, Value
 ReadExternal = Callable[[str, int, int], bytes]
 """Takes a location, an offset and a length."""
 
-_DTYPES = {
+_DTYPES: dict[int, np.dtype[Any]] = {
     onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)): np.dtype(code) for code in "?bBhHiIlLefd"
 }
 
@@ -32,7 +32,9 @@ def array_of(tensor: TensorProto | onnx.SparseTensorProto, read_external: ReadEx
     if min(tensor.dims, default=0) < 0:
         raise ValueError(f"a tensor claims the shape {tuple(tensor.dims)}")
     if isinstance(tensor, onnx.SparseTensorProto):
-        return _dense(tuple(tensor.dims), *(array_of(part, read_external) for part in (tensor.values, tensor.indices)))
+        return _dense(
+            tuple(tensor.dims), *(array_of(part, read_external) for part in (tensor.values, tensor.indices))
+        )
     dtype = dtype_of(tensor.data_type)
     if tensor.data_location != TensorProto.EXTERNAL:
         return numpy_helper.to_array(tensor)
@@ -47,13 +49,17 @@ def array_of(tensor: TensorProto | onnx.SparseTensorProto, read_external: ReadEx
 def _dense(shape: tuple[int, ...], values: Array, indices: Array) -> Array:
     require_memory(math.prod(shape) * values.itemsize, "a sparse tensor")
     dense = np.zeros(shape, values.dtype)
-    dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)] = values
+    dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)] = (
+        values
+    )
     return dense
 
 
 def input_of(declared: onnx.ValueInfoProto) -> Input:
     if (kind := declared.type.WhichOneof("value")) != "tensor_type":
-        raise NotImplementedError(f"only tensors are supported, not a {(kind or 'missing_type').replace('_', ' ')}")
+        raise NotImplementedError(
+            f"only tensors are supported, not a {(kind or 'missing_type').replace('_', ' ')}"
+        )
     tensor = declared.type.tensor_type
     # Exporters mark an unknown size with a name, with nothing, or with -1.
     sizes = (

@@ -24,7 +24,7 @@ def translate(file: ModelFile, params: Mapping[str, Array], outputs: Sequence[st
     opsets = opsets_of(file.proto)
     if (opset := opsets.get("", 0)) > (newest := onnx.defs.onnx_opset_version()):
         raise UnsupportedError(
-            f"{file.label} uses opset {opset}, and the installed onnx package knows up to {newest}; upgrade it"
+            f"{file.label} uses opset {opset}, and the onnx package here knows up to {newest}; upgrade it"
         )
     try:
         graph = _translated(Scope(file, file.proto.graph, opsets, Builder()), params, outputs)
@@ -45,7 +45,9 @@ def _translated(scope: Scope, params: Mapping[str, Array], outputs: Sequence[str
     defaults = {scope.value(name): constant for name, constant in stored.items()}
     scope.translate_nodes()
     names = [value.name for value in scope.graph.output] if outputs is None else outputs
-    named = tuple(Output(name, scope.value(name) if outputs is None else _find(scope, name)) for name in names)
+    named = tuple(
+        Output(name, scope.value(name) if outputs is None else _find(scope, name)) for name in names
+    )
     graph = Graph(tuple(inputs), tuple(scope.build.nodes), named).pruned()
     return replace(graph.with_values(defaults), overridable=stored)
 
@@ -82,6 +84,8 @@ def _find(scope: Scope, name: str) -> Value:
     if name in scope.values or len(results) == 1:
         return scope.value(name if name in scope.values else results[0])
     if results:
-        raise InputError(f"outputs: {len(results)} nodes of {scope.file.label} are named {name!r}; name a tensor")
+        raise InputError(
+            f"outputs: {len(results)} nodes of {scope.file.label} are named {name!r}; name a tensor"
+        )
     hint = did_you_mean(name, [*scope.values, *(node.name for node in scope.graph.node)])
     raise InputError(f"outputs: {scope.file.label} has no node or tensor named {name!r}.{hint}")

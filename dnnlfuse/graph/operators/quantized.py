@@ -76,7 +76,9 @@ def measure_range(x: Array, *, dtype: str) -> tuple[Array, Array]:
 
 
 @composite
-def quantize_like_zero_point(build: Builder, x: Value, scale: Value, zero_point: Value, *, axis: int) -> Value:
+def quantize_like_zero_point(
+    build: Builder, x: Value, scale: Value, zero_point: Value, *, axis: int
+) -> Value:
     """To codes of the zero point's own type."""
     wide = build("cast", zero_point, dtype="int32")
     return build("quantize", x, scale, wide, dtype=zero_point.dtype.name, axis=axis)

@@ -42,7 +42,9 @@ def gemm(build: Builder, attrs: Attributes, a: Value, b: Value, c: Value | None 
     attrs.ignore("broadcast")
     a = build("transpose", a, axes=(1, 0)) if attrs.flag("transA") else a
     product = scaled(build("fc", a, b) if attrs.flag("transB") else build("matmul", a, b), "alpha")
-    return product if attrs.number("beta", 1.0) == 0 or c is None else build("add", product, scaled(c, "beta"))
+    return (
+        product if attrs.number("beta", 1.0) == 0 or c is None else build("add", product, scaled(c, "beta"))
+    )
 
 
 @translates("Einsum")

@@ -77,7 +77,9 @@ def linear_conv(
     bias: Value | None = None,
 ) -> Value:
     x, w = _real(build, x, x_scale, x_zero_point), _real(build, w, w_scale, w_zero_point, _OUTPUT_CHANNELS)
-    return _codes(build, conv(build, attrs, x, w, _real_bias(build, bias, x_scale, w_scale)), y_scale, y_zero_point)
+    return _codes(
+        build, conv(build, attrs, x, w, _real_bias(build, bias, x_scale, w_scale)), y_scale, y_zero_point
+    )
 
 
 def _of_two(op: str) -> Translate:
@@ -95,7 +97,10 @@ def _of_two(op: str) -> Translate:
     ) -> Value:
         if not (b and b_scale and y_scale):
             raise ValueError("it needs two operands with their scales, and the result's scale")
-        left, right = _real(build, a, a_scale, a_zero_point, _ROWS), _real(build, b, b_scale, b_zero_point, _COLUMNS)
+        left, right = (
+            _real(build, a, a_scale, a_zero_point, _ROWS),
+            _real(build, b, b_scale, b_zero_point, _COLUMNS),
+        )
         return _codes(build, build(op, left, right), y_scale, y_zero_point or _zero_like(build, a))
 
     return translate
@@ -134,7 +139,9 @@ for _op in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax
 
 
 @translates("com.microsoft:QLinearConcat")
-def linear_concat(build: Builder, attrs: Attributes, y_scale: Value, y_zero_point: Value, *triples: Value) -> Value:
+def linear_concat(
+    build: Builder, attrs: Attributes, y_scale: Value, y_zero_point: Value, *triples: Value
+) -> Value:
     parts = [_real(build, *part) for part in zip(triples[0::3], triples[1::3], triples[2::3], strict=True)]
     return _codes(build, build("concat", *parts, axis=attrs.integer("axis")), y_scale, y_zero_point)
 
