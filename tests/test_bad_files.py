@@ -91,3 +91,8 @@ def test_an_archive_over_a_limit(checkpoint, tmp_path, monkeypatch, pack, limit)
     monkeypatch.setattr(archives, limit, 1)
     with pytest.raises(dnnlfuse.FormatError, match=r"packed .*more than the limit"):
         dnnlfuse.load(write_files(tmp_path, {"packed": pack(checkpoint.files())}) / "packed")
+
+
+def test_a_step_far_beyond_its_axis(net):
+    y = dnnlfuse.sym.slice(net.input(3, 4), begin=(0, 1), end=(3, 4), step=(1, 2**62))
+    assert net.load(y)(**net.feeds).tolist() == net.feeds["data"][:, 1:2].tolist()

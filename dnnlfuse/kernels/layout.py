@@ -122,7 +122,9 @@ class Layout:
         assert not self.block, "NumPy cannot address blocks"
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)
-        strides = tuple(stride * self.dtype.itemsize for stride in self.strides)
+        # A slice's step may be any number if it leaves one element, and so may that axis's stride.
+        axes = zip(self.shape, self.strides, strict=True)
+        strides = tuple((stride if size > 1 else 1) * self.dtype.itemsize for size, stride in axes)
         return np.ndarray(self.shape, self.dtype, memory.data, offset, strides)
 
     @cached_property
