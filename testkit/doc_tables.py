@@ -1,10 +1,12 @@
 """The tables in docs/ that are generated from the code. `make docs` rewrites them, and a test checks them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from dnnlfuse.backends import SWITCHES
+from dnnlfuse.formats.mxnet.operators import TRANSLATORS
 from dnnlfuse.graph.eltwise import ELTWISE
 from testkit.eltwise import sample_parameters
 
@@ -37,7 +39,28 @@ def _switches() -> str:
     return _table(["Switch", "Keeps this", "apart from this"], rows)
 
 
-TABLES: dict[str, Callable[[], str]] = {"eltwise": _eltwise, "switches": _switches}
+def _mxnet_operators() -> str:
+    """A row for each module of translations."""
+    families = defaultdict(list)
+    for name in sorted(TRANSLATORS, key=lambda name: name.lstrip("_").lower()):
+        function = TRANSLATORS[name].function
+        families[getattr(function, "func", function).__module__.rpartition(".")[2]].append(name)
+    rows = [
+        (
+            family.replace("_", " ").capitalize(),
+            _code(name for name in names if not name.startswith("_np")),
+            _code(name for name in names if name.startswith("_np")),
+        )
+        for family, names in sorted(families.items())
+    ]
+    return _table(["Family", "Operators", "NumPy forms"], rows)
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "mxnet_operators": _mxnet_operators,
+    "eltwise": _eltwise,
+    "switches": _switches,
+}
 
 
 def regenerated(page: str) -> str:
