@@ -5,7 +5,7 @@ import pytest
 
 import dnnlfuse
 from dnnlfuse import sym
-from dnnlfuse.selectors.saturation import PAIR_LIMIT, pair_sums
+from dnnlfuse.graph.weight_scales import PAIR_LIMIT, pair_sums
 from testkit import eltwise
 from testkit.checks import assert_matches_reference, compute_steps, plan_of, refusals, relative_error
 from testkit.random_graphs import RandomGraph

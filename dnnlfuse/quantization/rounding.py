@@ -6,7 +6,7 @@ correlation of the inputs: for their covariance L L^T, going from the last colum
     code[k] = round(w[k] + sum over j > k of (w[j] - code[j]) * L[j, k] / L[k, k])
 
 What remains on average goes into the bias. Codes always keep within the limits of
-`selectors.saturation`, so the one file is exact on every CPU.
+`graph.weight_scales`, so the one file is exact on every CPU.
 """
 
 from __future__ import annotations
@@ -18,10 +18,9 @@ import numpy as np
 
 from dnnlfuse.graph import Array, Node
 from dnnlfuse.graph.traits import is_depthwise
+from dnnlfuse.graph.weight_scales import LARGEST_CODE, PAIR_LIMIT, weight_scales
 from dnnlfuse.quantization.moments import InputMoments
-from dnnlfuse.selectors.saturation import PAIR_LIMIT, pair_sums
 
-_LARGEST_CODE = 127
 _PANEL = 64  # Columns that are rounded between two matrix products.
 _LEAST_DAMPING = 0.003
 
@@ -35,7 +34,7 @@ class Int8Weight(NamedTuple):
 def round_weight(layer: Node, moments: InputMoments | None, per_channel: bool) -> Int8Weight:
     weight, stored_bias = layer.operands[1].array(), layer.optional(2)
     bias = stored_bias.array() if stored_bias else np.zeros(len(weight), np.float32)
-    scales = _scales(weight, per_channel, paired=not is_depthwise(layer))
+    scales = weight_scales(weight, per_channel, paired=not is_depthwise(layer))
     groups = layer.attrs.get("groups", 1)
     ideal = (weight.reshape(len(weight), -1) / scales[:, None]).reshape(groups, len(weight) // groups, -1)
     codes = np.rint(ideal)
@@ -49,19 +48,11 @@ def round_weight(layer: Node, moments: InputMoments | None, per_channel: bool) -
     return Int8Weight(codes.reshape(weight.shape).astype(np.int8), scales, bias)
 
 
-def _scales(weight: Array, per_channel: bool, paired: bool) -> Array:
-    scales = np.abs(weight).reshape(len(weight), -1).max(axis=1) / _LARGEST_CODE
-    if paired:  # Rounding adds less than 1 to a pair's sum.
-        scales = np.maximum(scales, pair_sums(weight) / (PAIR_LIMIT - 0.5))
-    scales = scales if per_channel else np.full_like(scales, scales.max())
-    return np.asarray(np.maximum(scales, np.finfo(np.float32).tiny), np.float32)
-
-
 def _partners(layer: Node, block: slice) -> Array | int:
     """For each column, the one that is added to it in 16 bits; or else a limit on each code by itself."""
     channels, *kernel = layer.operands[1].shape[1:]
     if is_depthwise(layer) or channels % 2:
-        return _LARGEST_CODE if is_depthwise(layer) else PAIR_LIMIT // 2
+        return LARGEST_CODE if is_depthwise(layer) else PAIR_LIMIT // 2
     taps = math.prod(kernel)
     channel, tap = np.divmod(np.arange(block.stop - block.start), taps)
     return np.asarray((channel ^ 1) * taps + tap)
@@ -105,7 +96,7 @@ def _round_with_feedback(ideal: Array, order: Array, feedback: Array, partners: 
                 partner = codes[:, position[partners[order[k]]]]
                 code, limit = (
                     np.minimum(np.maximum(code, -PAIR_LIMIT - partner), PAIR_LIMIT - partner),
-                    _LARGEST_CODE,
+                    LARGEST_CODE,
                 )
             codes[:, k] = np.minimum(np.maximum(code, -limit), limit)
             errors[:, k] = wanted[:, k] - codes[:, k]

@@ -1,8 +1,4 @@
-"""Which int8 weights give exact sums on a CPU without VNNI.
-
-There, the products of two neighbouring input channels (0 and 1, 2 and 3, ...) are added in 16 bits,
-with saturation. Codes of the input reach 255, so two weights of the same sign may sum to 128 at most.
-"""
+"""Which int8 weights give exact sums on a CPU without VNNI. `graph.weight_scales` has the rule."""
 
 from __future__ import annotations
 
@@ -11,9 +7,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dnnlfuse.graph import Array, Constant
-
-PAIR_LIMIT = 128
+from dnnlfuse.graph import Constant
+from dnnlfuse.graph.weight_scales import PAIR_LIMIT, pair_sums
 
 
 class Extent(NamedTuple):
@@ -23,15 +18,6 @@ class Extent(NamedTuple):
 
 
 _extents: WeakKeyDictionary[Constant, Extent] = WeakKeyDictionary()
-
-
-def pair_sums(weight: Array) -> Array:
-    """For each filter, the largest magnitude that two weights which are added together can have.
-
-    With an odd number of channels, a kernel may pair any two.
-    """
-    sums = np.abs(2 * weight if weight.shape[1] % 2 else weight[:, 0::2] + weight[:, 1::2])
-    return np.asarray(sums.reshape(len(weight), -1).max(axis=1))
 
 
 def extent_of(codes: Constant) -> Extent:

@@ -13,9 +13,10 @@ from dnnlfuse.graph.operators.layers import conv_window
 from dnnlfuse.graph.operators.quantized import INT8, UINT8
 from dnnlfuse.graph.traits import PRODUCTS, is_depthwise, is_int8, is_per_tensor, link_kind
 from dnnlfuse.graph.values import FLOAT32
+from dnnlfuse.graph.weight_scales import PAIR_LIMIT
 from dnnlfuse.onednn.cpu import Features
 from dnnlfuse.selectors.chain import Chain
-from dnnlfuse.selectors.saturation import PAIR_LIMIT, extent_of
+from dnnlfuse.selectors.saturation import extent_of
 
 # oneDNN takes 32 post-ops, and a link makes two at most.
 MAX_LINKS = 15
