@@ -2,6 +2,7 @@
 
 from dnnlfuse import sym
 from dnnlfuse.errors import Error, FormatError, InputError, UnsupportedError
+from dnnlfuse.graph.operators.custom import register_operator
 from dnnlfuse.loading import load
 from dnnlfuse.model import Model
 from dnnlfuse.quantization import quantize_model, quantize_net
@@ -17,5 +18,6 @@ __all__ = [
     "load",
     "quantize_model",
     "quantize_net",
+    "register_operator",
     "sym",
 ]

@@ -13,7 +13,9 @@ import numpy as np
 
 from dnnlfuse.errors import FormatError, UnsupportedError
 from dnnlfuse.graph import Array, Constant, Graph, Input, Node, Origin, Output, Value
+from dnnlfuse.graph.graph import describe
 from dnnlfuse.graph.operators import OPERATORS
+from dnnlfuse.graph.operators.custom import REGISTERED, unregistered
 from dnnlfuse.graph.values import MAX_RANK
 
 MAGIC = b"DNNLFUSE"
@@ -174,6 +176,8 @@ class _Reader:
         inputs = tuple(None if name is None else self._values[name] for name in record["inputs"])
         attrs = {key: self._attribute(value) for key, value in record["attrs"].items()}
         origins = tuple(Origin(str(name), str(op)) for name, op in record["origins"])
+        if record["op"] == "custom" and attrs["name"] not in REGISTERED:
+            raise UnsupportedError(f"{self._label}: {describe(origins)}: {unregistered(attrs['name'])} first")
         return Node(record["op"], inputs, tuple(map(self._define, record["outputs"])), attrs, origins)
 
     def _attribute(self, value: Any) -> Any:

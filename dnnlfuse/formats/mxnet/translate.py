@@ -9,15 +9,22 @@ import numpy as np
 
 from dnnlfuse.errors import Error, FormatError, InputError, did_you_mean
 from dnnlfuse.formats.mxnet.attributes import Attributes
+from dnnlfuse.formats.mxnet.codes import Codes
+from dnnlfuse.formats.mxnet.fused import FUSED
 from dnnlfuse.formats.mxnet.operators import TRANSLATORS
+from dnnlfuse.formats.mxnet.quantized import QUANTIZED
+from dnnlfuse.formats.mxnet.site import Site
 from dnnlfuse.formats.mxnet.symbol_file import Entry, SymbolFile, SymbolNode
 from dnnlfuse.formats.translation import placeholder, refuse_placeholders
 from dnnlfuse.graph import Array, Builder, Graph, Input, Origin, Output, Value
+from dnnlfuse.graph.operators.custom import REGISTERED, unregistered
 
 _WAY_OUT = (
     "Cut the graph before such a node with outputs=[name of the node before it]; "
-    "that is also the way to drop a head that exists only for training."
+    "that is also the way to drop a head that exists only for training. "
+    "An operator that dnnlfuse lacks can be supplied in NumPy with dnnlfuse.register_operator."
 )
+_WRAPPERS = FUSED | QUANTIZED
 
 
 def translate(symbol: SymbolFile, params: Mapping[str, Array], outputs: Sequence[str] | None = None) -> Graph:
@@ -36,6 +43,7 @@ class _Translation:
         self.symbol, self.params = symbol, params
         self.build = Builder()
         self.inputs: list[Input] = []
+        self._codes = Codes(self.build, self.inputs)
         self._variables: dict[str, Value] = {}
 
     def run(self, heads: Sequence[Entry]) -> dict[int, Sequence[Value]]:
@@ -70,18 +78,33 @@ class _Translation:
         if node.op.startswith("BatchNorm") and len(inputs) == 3:  # Before 0.9 the statistics were implied.
             inputs += [self._variable(f"{node.name}_moving_{name}", {}) for name in ("mean", "var")]
         attrs = Attributes(node.attrs, self.symbol.version, self.symbol.numpy_shapes)
+        site = Site(node, attrs, inputs, self._codes)
         try:
-            if node.op not in TRANSLATORS:
-                raise NotImplementedError("this operator is not supported")
-            results = TRANSLATORS[node.op](self.build, attrs, inputs)
-            if unknown := attrs.not_understood():
-                raise NotImplementedError(f"the attribute {unknown[0]!r} is not understood")
+            if node.op in _WRAPPERS:
+                results = _WRAPPERS[node.op](site)
+            elif node.op in TRANSLATORS:
+                results = site.plain(node.op, inputs)
+            else:
+                return _custom(site, wanted)
+            site.refuse_unread_attributes()
         except NotImplementedError as refusal:
             return placeholder(self.build, inputs, wanted, str(refusal))
         if len(results) >= wanted:
             return results
         reason = f"only its first {len(results)} output(s) exist in inference"
         return [*results, *placeholder(self.build, inputs, wanted - len(results), reason)]
+
+
+def _custom(site: Site, wanted: int) -> Sequence[Value]:
+    node = site.node
+    is_custom = node.op in ("Custom", "_npi_Custom")
+    name = site.attrs.text("op_type") if is_custom else node.op
+    if name not in REGISTERED:
+        raise NotImplementedError(unregistered(name) if is_custom else "this operator is not supported")
+    own = [key for key in node.attrs if not key.startswith("__") and not (is_custom and key == "op_type")]
+    attrs = {"name": name, "attributes": tuple((key, node.attrs[key]) for key in own), "outputs": wanted}
+    # Recorded as it is, even where its inputs are constants, so that loading never calls the function.
+    return site.build.record("custom", site.inputs, attrs, [None] * wanted)
 
 
 def _outputs_wanted(symbol: SymbolFile, heads: Sequence[Entry]) -> dict[int, int]:
