@@ -2,8 +2,10 @@
 
 import json
 import logging
+import os
 from collections.abc import Mapping
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from testkit.symbols import load_symbol
 Arrays = Mapping[str, np.ndarray]
 
 
+@mock.patch.dict(
+    os.environ, MXNET_SUBGRAPH_BACKEND="NONE"
+)  # Or calibration misses the layers that bind fuses.
 def quantized_by_mxnet(
     symbol: str, params: Arrays, feeds: Arrays, *, fuse: bool, **options: Any
 ) -> tuple[Any, dict[str, Any]]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from testkit.checks import SHARED
+from testkit.mxnet_fusion import float_original
 from testkit.mxnet_shim import import_mxnet
 from testkit.symbols import load_symbol
 from testkit.weights import seeded_params
@@ -45,7 +46,8 @@ class Published:
         stored = self.symbol.with_name("model-0000.params")
         if stored.exists():
             return stored
-        return seeded_params(self.symbol, {name: given["shape"] for name, given in self.inputs.items()})
+        symbol = float_original(self.symbol.read_text()) if self.is_quantized else self.symbol
+        return seeded_params(symbol, {name: given["shape"] for name, given in self.inputs.items()})
 
     def export(self, folder: Path) -> Path:
         """Write a whole checkpoint named after the model in `folder`, and return its prefix."""

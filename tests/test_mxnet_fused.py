@@ -34,7 +34,7 @@ def branches(net):
     left, right = sym.clip(net.conv(x, 16, 8), a_min=0, a_max=1), sym.LeakyReLU(net.conv(x, 16, 8))
     x = sym.Concat(left, right, relu(net.conv(x, 16, 16)), dim=1, num_args=3)
     x = net.batch_norm(sym.Pooling(x, kernel=(2, 2), stride=(2, 2), pool_type="avg"), 32)
-    return sym.elemwise_add(net.conv(x, 32, 32), x)
+    return net.fc(sym.elemwise_add(net.conv(x, 32, 32), x), 1152, 16)
 
 
 def gated(net):
@@ -158,6 +158,89 @@ def test_the_attention_of_mxnet_2(tmp_path):
     ]:
         model = one_node(tmp_path, f"_sg_onednn_selfatt_{op}", "ab"[: len(feeds)], attrs={"heads": "4"})
         assert_close([model(*feeds)], [expected])
+
+
+def fused_layer(op, reads, attrs, *followers):
+    """A subgraph: `op` on `reads` variables, then operators that each add one more."""
+    nodes = [{"op": "null", "name": f"v{index}"} for index in range(reads + len(followers))]
+    nodes.append({"op": op, "name": op, "attrs": attrs, "inputs": [[index, 0] for index in range(reads)]})
+    for index, follower in enumerate(followers, reads):
+        nodes.append({"op": follower, "name": follower, "inputs": [[index, 0], [len(nodes) - 1, 0]]})
+    return [{"nodes": nodes, "heads": [[len(nodes) - 1, 0]]}]
+
+
+def test_a_fused_batch_norm_takes_its_attributes_from_its_subgraph(tmp_path):
+    subgraphs = fused_layer("BatchNorm", 5, {"eps": "3", "fix_gamma": "0"})
+    params = {"g": [6.0], "b": [1.0], "m": [0.0], "v": [1.0]}
+    params = {name: np.float32(values) for name, values in params.items()}
+    model = one_node(tmp_path, "_contrib_BatchNormWithReLU", "xgbmv", params=params, subgraphs=subgraphs)
+    assert_close([model([[2], [-2]])], [np.array([[7], [0]])])
+
+
+def test_a_sum_that_is_the_layers_own_input(tmp_path):
+    attrs = {"kernel": "(1, 1)", "num_filter": "1", "no_bias": "1"}
+    model = one_node(
+        tmp_path,
+        "_sg_onednn_conv",
+        "xw",
+        params={"w": np.full((1, 1, 1, 1), 2, np.float32)},
+        attrs={"with_sum": "true", "dedup_sum": "true"},
+        subgraphs=fused_layer("Convolution", 2, attrs, "_npi_add"),
+    )
+    assert model([[[[1, 2]]]]).tolist() == [[[[3, 6]]]]
+
+
+def test_a_sum_is_not_clipped_to_the_range_of_its_layer_alone(tmp_path):
+    params = {"x": np.int8([[100, -100]]), "w": np.eye(2, dtype=np.float32), "s": np.int8([[120, -120]])}
+    params |= {name: np.float32([end]) for name, end in zip("abcd", (-1, 1, -4, 4), strict=True)}
+    attrs = dict.fromkeys(("quantized", "with_sum", "channel_wise_quantize"), "True")
+    codes, _, high = one_node(
+        tmp_path,
+        "_sg_onednn_fully_connected",
+        "xwsabcd",
+        params=params,
+        heads=(0, 1, 2),
+        attrs={**attrs, "min_calib_range": "-1", "max_calib_range": "1"},
+        subgraphs=fused_layer("FullyConnected", 2, {"num_hidden": "2", "no_bias": "1"}, "elemwise_add"),
+    )()
+    assert_close([codes * high], [np.array([[580, -580]])], 0.01)
+
+
+def test_interleaved_attention(net):
+    mx = import_mxnet()
+    packed, contrib = load_symbol(net.input(5, 2, 36).tojson()), mx.sym.contrib
+    weights = mx.sym.softmax(contrib.interleaved_matmul_selfatt_qk(packed, heads=4))
+    original = contrib.interleaved_matmul_selfatt_valatt(packed, weights, heads=4)
+    expected = run_unfused(original.tojson(), {}, net.feeds)
+    fused = original.get_backend_symbol("MKLDNN")
+    quantized, _ = quantized_by_mxnet(original.tojson(), {}, net.feeds, fuse=True)
+    assert fused.tojson().count('"op": "_sg_mkldnn_selfatt') == quantized.tojson().count('"quantized"') == 2
+    assert_close(dnnlfuse.load(fused).run(net.feeds), expected)
+    assert 0 < relative_error(*dnnlfuse.load(quantized).run(net.feeds), *expected) < 0.05
+
+
+def test_a_quantized_embedding(net):
+    net.feeds["data"] = net.rng.integers(0, 20, (4, 3)).astype(np.float32)
+    rows = sym.Embedding(sym.Variable("data"), net.random(20, 8), input_dim=20, output_dim=8)
+    original = net.fc(rows, 24, 8).tojson()
+    symbol, params = quantized_by_mxnet(original, net.params, net.feeds, fuse=False)
+    assert "_contrib_quantized_embedding" in symbol.tojson()
+    model = dnnlfuse.load(symbol, params)
+    assert relative_error(*model.run(net.feeds), *run_unfused(original, net.params, net.feeds)) < 0.03
+    assert layer_precisions(model, net.feeds) == ["int8"]
+
+
+def test_a_quantized_lstm_computes_in_float(net):
+    mx = import_mxnet()
+    net.input(5, 2, 8)
+    variables = [net.random(4 * 4 * (8 + 4 + 2)), net.random(1, 2, 4), net.random(1, 2, 4)]
+    data, variables = mx.sym.var("data"), [load_symbol(variable.tojson()) for variable in variables]
+    attrs = {"state_size": 4, "num_layers": 1, "mode": "lstm"}
+    codes, scale, shift = mx.sym.contrib.quantize_asym(data)
+    quantized = mx.sym.contrib.quantized_rnn(codes, *variables, min_data=scale, max_data=shift, **attrs)
+    model = dnnlfuse.load(quantized, net.params)
+    original = mx.sym.RNN(data, *variables, **attrs).tojson()
+    assert_close(model.run(net.feeds), run_unfused(original, net.params, net.feeds))
 
 
 def test_a_scaled_power(tmp_path):

@@ -14,7 +14,7 @@ from dnnlfuse.graph import Array, Constant, Editor, Graph, Node, TensorType, Val
 from dnnlfuse.graph.builder import fold
 from dnnlfuse.graph.operators import primitive
 from dnnlfuse.graph.operators.quantized import INT8, INT32, UINT8
-from dnnlfuse.graph.traits import CHANNEL_AXES, is_per_tensor
+from dnnlfuse.graph.traits import CHANNEL_AXES, REARRANGEMENTS, is_per_tensor
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.selectors.chain import Refusal
 from dnnlfuse.selectors.support import Support, Verdict
@@ -44,7 +44,10 @@ def _dequantizer(graph: Graph, value: Value) -> Node | None:
 
 
 def _has_int8_operands(graph: Graph, layer: Node, weight: Node) -> Verdict:
-    source = _dequantizer(graph, layer.operands[0])
+    x = layer.operands[0]
+    while (view := graph.producer(x)) and view.op in REARRANGEMENTS:  # A view of codes is still codes.
+        x = view.operands[0]
+    source = _dequantizer(graph, x)
     if not source or not is_per_tensor(source) or source.operands[0].constant:
         return Verdict("its input is not quantized with one scale")
     if not all(value.constant for value in weight.operands):

@@ -55,8 +55,8 @@ class Decoded:
 
 def calibration(attrs: Attributes) -> tuple[float, float] | None:
     given = [attrs.number(key) for key in ("min_calib_range", "max_calib_range") if key in attrs]
-    if not all(map(math.isfinite, given)):
-        raise ValueError(f"its calibrated range {given} is not finite")
+    if not all(map(math.isfinite, given)) or given != sorted(given):
+        raise ValueError(f"its calibrated range {given} is not an interval of finite numbers")
     return (given[0], given[1]) if len(given) == 2 else None
 
 
@@ -114,7 +114,17 @@ class Codes:
         scale = self._scale(range, largest[dtype])
         return Decoded(self._dequantize(coded.codes, scale), range, dtype, scale)
 
-    def decode_bias(self, coded: Coded, largest: dict[str, float]) -> Value:
+    def decode_operands(
+        self, data: Coded, parameters: Sequence[Coded], largest: dict[str, float]
+    ) -> list[Value]:
+        """A layer's data, and its weight and bias where those are stored as codes."""
+        return [
+            self.decode(data).real,
+            *(self.decode(weight, largest).real for weight in parameters[:1]),
+            *(self._decode_bias(bias, largest) for bias in parameters[1:]),
+        ]
+
+    def _decode_bias(self, coded: Coded, largest: dict[str, float]) -> Value:
         """A layer takes its bias in float."""
         decoded = self.decode(coded, largest)
         if not (coded.codes.constant and decoded.scale and decoded.scale.constant):

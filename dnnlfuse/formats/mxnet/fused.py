@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from dnnlfuse.formats.mxnet.attributes import Attributes
-from dnnlfuse.formats.mxnet.codes import HALF_STEP, with_ranges
+from dnnlfuse.formats.mxnet.codes import HALF_STEP, with_range, with_ranges
 from dnnlfuse.formats.mxnet.quantized import decoded_inputs
 from dnnlfuse.formats.mxnet.site import Site, Wrapper
 from dnnlfuse.formats.mxnet.symbol_file import SymbolFile, SymbolNode
@@ -25,7 +25,7 @@ _NEVER_NEGATIVE = frozenset(
 )
 
 
-def _layer(site: Site, *, may_store_codes: bool) -> Sequence[Value]:
+def _layer(site: Site, *, is_fc: bool) -> Sequence[Value]:
     """Its inputs are the tensors, in the order of the operators that read them, and then any ranges."""
     site.attrs.ignore(*_SUMMARIES)
     subgraph = _subgraph(site.node)
@@ -33,27 +33,44 @@ def _layer(site: Site, *, may_store_codes: bool) -> Sequence[Value]:
     reads = sum(subgraph.nodes[entry.node].is_variable for node in operators for entry in node.inputs)
     has_sum, sum_is_data = site.attrs.flag("with_sum"), site.attrs.flag("dedup_sum")
     count = reads - sum_is_data
-    tensors, ends = list(site.inputs[:count]), site.inputs[count:]
+    tensors, ends = list(site.inputs[:count]), list(site.inputs[count:])
     is_quantized = site.attrs.flag("quantized")
-    if len(tensors) < max(count, 2) or bool(ends) != is_quantized:
+    if len(tensors) < max(count, len(operators[0].inputs), 2) or bool(ends) != is_quantized:
         raise ValueError(f"its {len(site.inputs)} inputs do not fit its subgraph, which reads {count}")
-    if is_quantized:
-        stores_codes = may_store_codes and not site.attrs.flag("channel_wise_quantize")
-        slots = list(range(len(operators[0].inputs) if stores_codes else 1))
-        if has_sum and not sum_is_data and len(ends) > 2 * len(slots):  # Otherwise the addend is float.
-            slots.append(count - 1)
-        for slot, coded in zip(slots, with_ranges([tensors[slot] for slot in slots], ends), strict=True):
-            is_bias = slot == 2 < len(operators[0].inputs)
-            tensors[slot] = (
-                site.codes.decode_bias(coded, HALF_STEP) if is_bias else site.codes.decode(coded).real
-            )
-        if not stores_codes:
-            groups = Attributes(operators[0].attrs).integer("num_group", 1)
-            tensors[1] = site.codes.round_weight(tensors[1], groups)
-    result = _inlined(site, subgraph, tensors + tensors[:1] * sum_is_data)
     if not is_quantized:
-        return [result]
-    return site.quantized_result(result, "uint8" if _is_never_negative(operators[-1]) else "int8")
+        return [_inlined(site, subgraph, tensors + tensors[:1] * sum_is_data)]
+    stores_codes = is_fc and not site.attrs.flag("channel_wise_quantize")
+    coded = len(operators[0].inputs) if stores_codes else 1
+    headroom = None
+    if has_sum and not sum_is_data and len(ends) > 2 * coded:  # Otherwise the addend is float.
+        addend = site.codes.decode(with_range(tensors[-1:], ends[-2:]))
+        tensors[-1], ends = addend.real, ends[:-2]
+        # MXNet 2.0 records a fully connected layer's range as it was before the sum.
+        headroom = addend.range.reach if is_fc else None
+    data, *parameters = with_ranges(tensors[:coded], ends)
+    tensors[:coded] = site.codes.decode_operands(data, parameters, HALF_STEP)
+    if not stores_codes:
+        groups = Attributes(operators[0].attrs).integer("num_group", 1)
+        tensors[1] = site.codes.round_weight(tensors[1], groups)
+    result = _inlined(site, subgraph, tensors + tensors[:1] * sum_is_data)
+    return site.quantized_result(result, "uint8" if _is_never_negative(operators[-1]) else "int8", headroom)
+
+
+def _batch_norm_with_relu(site: Site) -> Sequence[Value]:
+    """MXNet 2.0 writes the attributes in the subgraph only."""
+    inner = [node for graph in site.node.subgraphs for node in graph.nodes if "BatchNorm" in node.op]
+    site.attrs.ignore(*site.node.attrs)
+    merged = replace(site.node, attrs={**site.node.attrs, **(inner[0].attrs if inner else {})})
+    return _inner_results(site, merged, site.inputs)
+
+
+def _inner_results(site: Site, node: SymbolNode, inputs: Sequence[Value]) -> Sequence[Value]:
+    inner = replace(
+        site, node=node, attrs=Attributes(node.attrs, site.attrs.version, site.attrs.numpy_shapes)
+    )
+    results = inner.plain(node.op, inputs)
+    inner.refuse_unread_attributes()
+    return results
 
 
 def _subgraph(node: SymbolNode) -> SymbolFile:
@@ -69,10 +86,7 @@ def _inlined(site: Site, subgraph: SymbolFile, tensors: Sequence[Value]) -> Valu
     for index, node in enumerate(subgraph.nodes):
         if not node.is_variable:
             inputs = [results[at][output] if at in results else next(supply) for at, output in node.inputs]
-            attrs = Attributes(node.attrs, site.attrs.version, site.attrs.numpy_shapes)
-            inner = replace(site, node=node, attrs=attrs)
-            results[index] = inner.plain(node.op, inputs)
-            inner.refuse_unread_attributes()
+            results[index] = _inner_results(site, node, inputs)
     return results[subgraph.heads[0].node][0]
 
 
@@ -136,8 +150,8 @@ def _scaled_power(site: Site) -> list[Value]:
 
 
 _KINDS: dict[str, Wrapper] = {
-    "conv": partial(_layer, may_store_codes=False),
-    "fully_connected": partial(_layer, may_store_codes=True),
+    "conv": partial(_layer, is_fc=False),
+    "fully_connected": partial(_layer, is_fc=True),
     "selfatt_qk": partial(_product, _scores),
     "selfatt_qk_split": partial(_product, _scores),
     "selfatt_valatt": partial(_product, _attended),
@@ -150,5 +164,7 @@ FUSED: dict[str, Wrapper] = {
         for library in ("mkldnn", "onednn")
         for kind, wrapper in _KINDS.items()
     },
+    "_sg_onednn_batch_norm": _batch_norm_with_relu,
+    "_contrib_BatchNormWithReLU": _batch_norm_with_relu,
     "_sg_pow_mul_scalar": _scaled_power,
 }

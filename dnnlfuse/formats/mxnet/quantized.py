@@ -72,17 +72,13 @@ def _requantize(site: Site) -> Coded:
 
 
 def _dequantize(site: Site) -> list[Value]:
-    dtype = site.attrs.dtype("out_type", "float32")
-    return [site.build("cast", _only_input(site).real, dtype=dtype)]
+    site.attrs.choice("out_type", {"float32": None}, "float32")
+    return [site.build("identity", _only_input(site).real)]
 
 
 def _layer(op: str, site: Site) -> Coded:
     data, *parameters = _coded_inputs(site)
-    operands = [
-        site.codes.decode(data).real,
-        *(site.codes.decode(weight, WHOLE_STEP).real for weight in parameters[:1]),
-        *(site.codes.decode_bias(bias, WHOLE_STEP) for bias in parameters[1:]),
-    ]
+    operands = site.codes.decode_operands(data, parameters, WHOLE_STEP)
     return site.codes.unrounded(*site.plain(op, operands))
 
 
@@ -122,9 +118,9 @@ def _multiply(site: Site) -> Sequence[Value]:
     return site.quantized_result(site.plain("elemwise_mul", [part.real for part in decoded_inputs(site)])[0])
 
 
-def _batch_norm(op: str, site: Site) -> Sequence[Value]:
+def _batch_norm(op: str, site: Site) -> Coded:
     data = site.codes.decode(with_range(site.inputs, site.inputs[5:]))
-    return site.quantized_result(site.plain(op, [data.real, *site.inputs[1:5]])[0])
+    return _calibrated_or_measured(site, site.plain(op, [data.real, *site.inputs[1:5]])[0], HALF_STEP)
 
 
 def _quantize_for_rnn(site: Site) -> Coded:
@@ -135,6 +131,7 @@ def _quantize_for_rnn(site: Site) -> Coded:
 
 
 def _rnn(site: Site) -> Sequence[Value]:
+    site.attrs.ignore("quantized")
     data = site.codes.decode(with_range(site.inputs, site.inputs[-2:]))
     if data.scale:
         raise NotImplementedError("its data must come from _contrib_quantize_asym")

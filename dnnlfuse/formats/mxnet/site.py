@@ -33,7 +33,9 @@ class Site:
         if unknown := self.attrs.not_understood():
             raise NotImplementedError(f"the attribute {unknown[0]!r} is not understood")
 
-    def quantized_result(self, real: Value, dtype: str = "int8") -> Sequence[Value]:
+    def quantized_result(
+        self, real: Value, dtype: str = "int8", headroom: Value | None = None
+    ) -> Sequence[Value]:
         """Floats, codes for the calibrated range, or else int32 sums, as the attributes say."""
         ends = calibration(self.attrs)
         float_type = self.attrs.dtype("enabled_float_output", None)
@@ -41,7 +43,12 @@ class Site:
             return [real if float_type in (None, "float32") else self.build("cast", real, dtype=float_type)]
         if ends is None:
             return self.codes.unrounded(real)
-        return self.codes.encode(real, dtype, self.codes.fixed_range(ends))
+        range = self.codes.fixed_range(ends)
+        if headroom:
+            range = self.codes.range(
+                self.build("sub", range.low, headroom), self.build("add", range.high, headroom)
+            )
+        return self.codes.encode(real, dtype, range)
 
 
 Wrapper = Callable[[Site], Sequence[Value]]
