@@ -22,7 +22,7 @@ from testkit.oracle import run_unfused
     *(case("_linspace", start=-1, stop=2, num=7, endpoint=end, tolerance=1e-6) for end in (True, False)),
     case("_npi_linspace", start=3, stop=4, num=1),
     case("_npi_logspace", start=0, stop=3, num=4, base=2, tolerance=1e-6),
-    case("_eye", N=3),
+    case("_eye", N=3, M=0),
     case("_eye", N=3, M=5, k=1, dtype="int32"),
     case("_npi_eye", N=4, M=2, k=-1),
     case("_npi_identity", shape=(3, 3)),
@@ -32,6 +32,7 @@ from testkit.oracle import run_unfused
     case("_contrib_arange_like", (2, 3)),
     case("_contrib_arange_like", (2, 5), axis=-1, start=2, step=0.5),
     case("_npx_arange_like", np.int32([[1, 2, 3]]), axis=1, start=1),
+    case("_contrib_arange_like", (2, 5), axis=1, repeat=2),
     case("_contrib_index_array", (2, 3, 2)),
     case("_contrib_index_array", (2, 3, 2), axes=(-1, 1)),
     case("shape_array", (2, 3, 4)),
@@ -52,6 +53,7 @@ def test_forms_of_mxnet_2():
 def test_a_state_with_an_open_batch_size(batch):
     data, state = sym.Variable("data"), sym._zeros(shape=(0, 4))
     symbol = sym.tanh(sym.FullyConnected(state, num_hidden=4, name="h2h") + data) + sym.sigmoid(data) * state
+    symbol = sym.Group([symbol, sym.concat(data, state)])
     params, feeds = {"h2h_weight": normal(4, 4), "h2h_bias": normal(4)}, {"data": normal(batch, 4)}
     assert_gives(symbol, params, feeds, run_unfused(symbol.tojson(), params, feeds))
 

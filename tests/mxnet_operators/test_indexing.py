@@ -24,10 +24,18 @@ POINTS = np.float32([[1, 0, 1], [2, 0, 1]])
     case("gather_nd", (3, 4), POINTS[None]),
     case("scatter_nd", (3,), POINTS, shape=(2, 3)),
     case("scatter_nd", np.int32([[1, 2], [3, 4], [5, 6]]), POINTS, shape=(2, 3, 2)),
+    case("_ravel_multi_index", POINTS, shape=(2, 5)),
+    case("_unravel_index", np.float32([0, 7, 23]), shape=(2, 3, 4)),
     case("_contrib_index_copy", (4, 2), np.int32([3, 1]), (2, 2)),
 )
 def test_matches_mxnet(op, arrays, attrs):
     check_exactly(op, arrays, attrs)
+
+
+def test_unravel_a_matrix_of_positions():
+    """MXNet 1.9 reads any tensor as a vector here, and loses elements; MXNet 2 follows NumPy."""
+    positions = np.int32([[5, 1]])
+    check_against(np.int32(np.unravel_index(positions, (2, 3))), "_unravel_index", positions, shape=(2, 3))
 
 
 def test_sparse_embedding_is_a_lookup():

@@ -73,6 +73,23 @@ def test_copies_match_mxnet(op, arrays, attrs):
     check_exactly(op, arrays, attrs)
 
 
+@over(
+    case("slice_axis", IMAGE, axis=1, begin=1, end=3),
+    case("Crop", IMAGE, h_w=(3, 4)),
+    case("reverse", IMAGE, axis=0),
+    case("SliceChannel", IMAGE, num_outputs=3, squeeze_axis=True),
+    case("Pad", IMAGE, mode="edge", pad_width=(0, 0, 0, 0, 1, 1, 1, 1)),
+    case("tile", IMAGE, reps=(2, 1)),
+    case("repeat", IMAGE, repeats=2, axis=1),
+    case("topk", IMAGE, k=1, ret_typ="mask"),
+    case("one_hot", IMAGE, depth=2),
+    case("_contrib_arange_like", IMAGE),
+)
+def test_an_empty_batch(op, arrays, attrs):
+    model = check_exactly(op, arrays, attrs)
+    assert model(arrays[0][:0]).shape == (0, *model(arrays[0]).shape[1:])
+
+
 def test_forms_of_mxnet_2():
     x = normal(3, 7)
     check_against(np.triu(x, 1), "_npi_triu", x, k=1)

@@ -5,6 +5,7 @@ Float indices are truncated. In the mode `raise`, a negative index counts from t
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from dnnlfuse.graph.operators.registry import composite, expect_shape, operator, positive_axis
 from dnnlfuse.graph.operators.shapes import reshaped
-from dnnlfuse.graph.values import Array, TensorType, Value
+from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 
 if TYPE_CHECKING:
     from dnnlfuse.graph.builder import Builder
@@ -165,3 +166,28 @@ def one_hot(indices: Array, values: Array, *, depth: int, axis: int = -1) -> Arr
     result = np.full((positions.size, depth), values[0])
     result[lines, positions[lines]] = values[1]
     return np.moveaxis(result.reshape(*indices.shape, depth), -1, axis)
+
+
+def _strides(build: Builder, shape: Shape, rank: int) -> Value:
+    """In elements, along the first of `rank` axes."""
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return build.constant(np.reshape(strides, (-1,) + (1,) * (rank - 1)), np.int64)
+
+
+@composite
+def ravel_index(build: Builder, coordinates: Value, *, shape: Shape) -> Value:
+    """Flat positions in `shape`, from coordinates that lie along the first axis."""
+    if coordinates.shape[:1] != (len(shape),):
+        raise ValueError(f"expected {len(shape)} coordinates along the first axis")
+    strides = _strides(build, shape, coordinates.rank)
+    terms = build("mul", build("cast_like", coordinates, strides), strides)
+    return build("cast_like", build("reduce", terms, function="sum", axes=(0,)), coordinates)
+
+
+@composite
+def unravel_index(build: Builder, positions: Value, *, shape: Shape) -> Value:
+    """The inverse of `ravel_index`. Positions wrap at the end of `shape`."""
+    strides = _strides(build, shape, positions.rank + 1)
+    sizes = build.constant(np.reshape(shape, strides.shape), np.int64)
+    steps = build("div", build("cast_like", positions, strides), strides)
+    return build("cast_like", build("sub", steps, build("mul", build("div", steps, sizes), sizes)), positions)

@@ -31,6 +31,15 @@ def stack(build: Builder, *parts: Value, axis: int) -> Value:
 
 
 @composite
+def fit_beside(build: Builder, x: Value, neighbour: Value, *, axis: int) -> Value:
+    """Broadcast the axes of size 1 in `x`, so that it can be joined to `neighbour` along `axis`."""
+    axis = positive_axis(axis, x.rank)
+    sizes = enumerate(zip(x.shape, neighbour.shape, strict=False))
+    shape = [other if size == 1 and at != axis else size for at, (size, other) in sizes]
+    return broadcast(build, x, shape) if x.rank == neighbour.rank else x
+
+
+@composite
 def side_by_side(build: Builder, *parts: Value, as_columns: bool = False) -> Value:
     """Join along axis 1. Vectors are joined end to end, unless they are taken `as_columns`."""
     vector = (-1, 1) if as_columns else (-1,)

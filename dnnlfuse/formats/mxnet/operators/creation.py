@@ -107,15 +107,17 @@ def logspace(build: Builder, attrs: Attributes) -> Value:
     return build("cast", powers, dtype=_dtype(attrs))
 
 
-def _ones_by_diagonal(part: str, build: Builder, attrs: Attributes) -> Value:
+def _ones_by_diagonal(part: str, zero_is_unset: bool, build: Builder, attrs: Attributes) -> Value:
     rows = attrs.integer("N")
-    shape = (rows, attrs.integer("M", 0) or rows)
+    columns = attrs.integer("M", rows)
+    shape = (rows, rows if zero_is_unset and not columns else columns)
     mask = build("diagonal_mask", shape=shape, offset=attrs.integer("k", 0), part=part)
     return build("cast", mask, dtype=_dtype(attrs))
 
 
-translates("_eye _npi_eye")(functools.partial(_ones_by_diagonal, "only"))
-translates("_npi_tri")(functools.partial(_ones_by_diagonal, "lower"))
+translates("_eye")(functools.partial(_ones_by_diagonal, "only", True))
+translates("_npi_eye")(functools.partial(_ones_by_diagonal, "only", False))
+translates("_npi_tri")(functools.partial(_ones_by_diagonal, "lower", False))
 
 
 @translates("_npi_identity")

@@ -62,3 +62,20 @@ def index_copy(
     build: Builder, attrs: Attributes, old_tensor: Value, index_vector: Value, new_tensor: Value
 ) -> Value:
     return build("scatter_nd", old_tensor, build("expand_dims", index_vector, axes=(1,)), new_tensor)
+
+
+def _stated_shape(attrs: Attributes) -> tuple[int, ...]:
+    shape = attrs.integers("shape")
+    if min(shape, default=0) < 1:
+        raise NotImplementedError("every size in its shape must be stated")
+    return shape
+
+
+@translates("_ravel_multi_index ravel_multi_index")
+def ravel_multi_index(build: Builder, attrs: Attributes, data: Value) -> Value:
+    return build("ravel_index", data, shape=_stated_shape(attrs))
+
+
+@translates("_unravel_index unravel_index _npi_unravel_index")
+def unravel_index(build: Builder, attrs: Attributes, data: Value) -> Value:
+    return build("unravel_index", data, shape=_stated_shape(attrs))

@@ -8,10 +8,18 @@ from dnnlfuse.formats.mxnet.operators.shapes import flat_without_axis
 from dnnlfuse.graph import Builder, Value
 
 
+def _may_be_open(part: Value) -> bool:
+    """Whether this looks like a `_zeros` state whose batch size the file leaves open, so that it is 1."""
+    return part.constant is not None and 1 in part.shape and not part.array().any()
+
+
 @translates("Concat concat _rnn_param_concat _npi_rnn_param_concat")
 def concat(build: Builder, attrs: Attributes, first: Value, *rest: Value) -> Value:
     attrs.ignore("num_args")
-    return build("concat", first, *rest, axis=attrs.integer("dim", 1))
+    parts, axis = [first, *rest], attrs.integer("dim", 1)
+    if fed := next((part for part in parts if not part.constant), None):
+        parts = [build("fit_beside", part, fed, axis=axis) if _may_be_open(part) else part for part in parts]
+    return build("concat", *parts, axis=axis)
 
 
 @translates("_npi_concatenate")

@@ -132,12 +132,17 @@ def slice_channel(build: Builder, attrs: Attributes, data: Value) -> Sequence[Va
     return _split(build, attrs, "split_evenly", data, count, attrs.integer("axis", 1), parts=count)
 
 
-@translates("_split_v2 _npi_split _npi_array_split _npi_hsplit _npi_dsplit")
-def split_v2(build: Builder, attrs: Attributes, data: Value) -> Sequence[Value]:
-    axis, starts = attrs.integer("axis", 1), attrs.integers("indices", ())
+def _split_v2(fixed_axis: int | None, build: Builder, attrs: Attributes, data: Value) -> Sequence[Value]:
+    stated_axis, starts = attrs.integer("axis", 1), attrs.integers("indices", ())
+    axis = fixed_axis or stated_axis
     if count := attrs.integer("sections", 0):
         return _split(build, attrs, "split_evenly", data, count, axis, parts=count, exact=False)
     return _split(build, attrs, "split_at", data, len(starts), axis, starts=starts)
+
+
+translates("_split_v2 _npi_split _npi_array_split")(functools.partial(_split_v2, None))
+translates("_npi_hsplit")(functools.partial(_split_v2, 1))
+translates("_npi_dsplit")(functools.partial(_split_v2, 2))
 
 
 def _pairs(widths: Sequence[int]) -> tuple[tuple[int, int], ...]:
