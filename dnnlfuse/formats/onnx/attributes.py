@@ -25,6 +25,8 @@ class Attributes:
         self.opset = opset
         self.outputs = max((index + 1 for index, name in enumerate(node.output) if name), default=0)
         """How many results are asked for."""
+        self.declared_outputs = len(node.output)
+        """Counting those at the end that have no name."""
 
     def __contains__(self, key: str) -> bool:
         self._understood.add(key)

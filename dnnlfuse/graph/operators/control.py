@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -30,3 +31,14 @@ def leading(build: Builder, x: Value, count: Value, *, axis: int) -> Value:
     What follows is then planned once for each count, not once for each input.
     """
     return build("slice", x, axes=(axis,), bounds=((0, *contents(count), 1),))
+
+
+@composite
+def with_contents(
+    build: Builder, *operands: Value | None, operator: str, keys: Sequence[str], results: int, **attrs: Any
+) -> Sequence[Value]:
+    """Another operator, with the contents of the last operands as its attributes of these names."""
+    count = len(operands) - len(keys)
+    for key, given in zip(keys, contents(*operands[count:]), strict=True):
+        attrs[key] = tuple(given) if isinstance(given, list) else given
+    return build.add(operator, operands[:count], attrs, results)

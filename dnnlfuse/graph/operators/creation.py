@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dnnlfuse.graph.operators.joining import broadcast
-from dnnlfuse.graph.operators.registry import composite, operator, positive_axis
+from dnnlfuse.graph.operators.registry import composite, contents, operator, positive_axis
 from dnnlfuse.graph.operators.shapes import reshaped
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 
@@ -36,6 +37,19 @@ def arange(*, count: int, dtype: str, start: float = 0, step: float = 1) -> Arra
     """The start and the step are converted to `dtype` first."""
     first, stride = (np.asarray(term).astype(dtype) for term in (start, step))
     return np.asarray(first + np.arange(count).astype(dtype) * stride)
+
+
+@composite
+def range_(build: Builder, start: Value, limit: Value, step: Value) -> Value:
+    """The numbers from `start` up to `limit`, which is left out."""
+    first, last, stride = (np.ravel(term).item() for term in contents(start, limit, step))
+    if not stride:
+        raise ValueError("its step is 0")
+    count = math.ceil((last - first) / stride) if start.dtype.kind == "f" else len(range(first, last, stride))
+    dtype = "float32" if start.dtype == np.float16 else start.dtype.name
+    return build(
+        "cast_like", build("arange", count=max(count, 0), dtype=dtype, start=first, step=stride), start
+    )
 
 
 @composite

@@ -43,6 +43,19 @@ def gather(x: Array, indices: Array, *, axis: int, mode: OutOfRange = "raise") -
     return np.asarray(x.take(positions, axis, mode=mode))
 
 
+@composite
+def gather_or_slice(build: Builder, x: Value, indices: Value, *, axis: int) -> Value:
+    """`gather`. A single known index needs no copy."""
+    result = _gather_type(x.type, indices.type, axis=axis)
+    if not indices.constant or indices.type.size != 1:
+        return build("gather", x, indices, axis=axis)
+    index, size = int(indices.array().item()), x.shape[axis]
+    if not -size <= index < size:
+        raise ValueError(f"index {index} is out of bounds for axis {axis} with size {size}")
+    line = build("slice_within", x, axis=axis, start=index % size, stop=index % size + 1)
+    return reshaped(build, line, result.shape)
+
+
 def _elements_type(
     x: TensorType, indices: TensorType, *, axis: int, mode: OutOfRange = "raise"
 ) -> TensorType:

@@ -57,6 +57,12 @@ def expand(build: Builder, x: Value, *, shape: Sequence[int | None]) -> Value:
 
 
 @composite
+def expand_with(build: Builder, x: Value, *, shape: Shape) -> Value:
+    """Broadcast as if against a tensor of this shape, whose sizes of 1 give way too."""
+    return broadcast(build, x, np.broadcast_shapes(x.shape, shape))
+
+
+@composite
 def expand_axes(build: Builder, x: Value, *, axes: Shape, sizes: Shape) -> Value:
     wanted = {positive_axis(axis, x.rank): size for axis, size in zip(axes, sizes, strict=True)}
     return broadcast(build, x, [wanted.get(axis, size) for axis, size in enumerate(x.shape)])
@@ -88,8 +94,10 @@ def _copies(build: Builder, x: Value, counts: Sequence[int], of_elements: bool) 
 
 
 @composite
-def tile(build: Builder, x: Value, *, counts: Shape) -> Value:
-    """The shape and the counts are matched from the right."""
+def tile(build: Builder, x: Value, *, counts: Shape, exact: bool = False) -> Value:
+    """The shape and the counts are matched from the right. If `exact`, there is a count for each axis."""
+    if exact and len(counts) != x.rank:
+        raise ValueError(f"it has {len(counts)} counts for {x.rank} axes")
     x = reshaped(build, x, (1,) * (len(counts) - x.rank) + x.shape)
     return _copies(build, x, (1,) * (x.rank - len(counts)) + tuple(counts), of_elements=False)
 

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import composite, like_first, operator, positive_axis, view_operator
+from dnnlfuse.graph.operators.registry import (
+    composite,
+    contents,
+    like_first,
+    operator,
+    positive_axis,
+    view_operator,
+)
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 
 if TYPE_CHECKING:
@@ -39,6 +46,17 @@ def reshape(x: Array, *, shape: Shape) -> Array:
 
 def reshaped(build: Builder, x: Value, shape: Sequence[int]) -> Value:
     return x if tuple(shape) == x.shape else build("reshape", x, shape=tuple(shape))
+
+
+@composite
+def reshape_to(build: Builder, x: Value, shape: Value, *, zero_keeps: bool) -> Value:
+    """With `zero_keeps`, a size of 0 stands for the one that `x` has in that place."""
+    [sizes] = contents(shape)
+    if zero_keeps and 0 in sizes[x.rank :]:
+        raise ValueError("its target shape refers to more axes than the data has")
+    return reshaped(
+        build, x, [x.shape[at] if zero_keeps and not size else size for at, size in enumerate(sizes)]
+    )
 
 
 @composite

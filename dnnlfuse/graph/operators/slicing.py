@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dnnlfuse.graph.operators.axes import distinct_axes
 from dnnlfuse.graph.operators.registry import composite, operator, positive_axis, view_operator
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 from dnnlfuse.graph.window import Pads
@@ -35,6 +36,21 @@ def slice_within(build: Builder, x: Value, *, axis: int, start: int, stop: int |
     if size and not 0 <= first <= last <= size:
         raise ValueError(f"axis {axis} has {size} elements, so it has no part from {start} to {stop}")
     return x if last - first == size else build("slice", x, axes=(axis,), bounds=((first, last, 1),))
+
+
+@composite
+def slice_clamped(
+    build: Builder, x: Value, *, starts: Shape, stops: Shape, axes: Shape | None, steps: Shape | None
+) -> Value:
+    """By default along the first axes. Unlike in Python, a start before the first element is that element."""
+    chosen = distinct_axes(tuple(range(len(starts))) if axes is None else axes, x.rank)
+    bounds = {}
+    for axis, start, stop, step in zip(chosen, starts, stops, steps or (1,) * len(starts), strict=True):
+        whole = range(x.shape[axis])
+        part = whole[max(start, -len(whole)) : stop : step]
+        if part != whole:
+            bounds[axis] = (part.start, part.stop if part.stop >= 0 else None, step) if part else (0, 0, 1)
+    return build("slice", x, axes=tuple(bounds), bounds=tuple(bounds.values())) if bounds else x
 
 
 @composite
@@ -101,6 +117,15 @@ def split_evenly(build: Builder, x: Value, *, axis: int, parts: int, exact: bool
 
 
 @composite
+def split_in_chunks(build: Builder, x: Value, *, axis: int, parts: int) -> Sequence[Value]:
+    """The parts are of one size, but for the last, which may be smaller."""
+    size = -(-x.shape[positive_axis(axis, x.rank)] // parts)
+    return build.add(
+        "split_at", [x], {"axis": axis, "starts": tuple(size * at for at in range(parts))}, parts
+    )
+
+
+@composite
 def split_at(build: Builder, x: Value, *, axis: int, starts: Shape) -> Sequence[Value]:
     """The first part starts at 0, and each runs up to the next one's start."""
     edges = (*starts, x.shape[positive_axis(axis, x.rank)])
@@ -137,3 +162,40 @@ def pad(x: Array, *, pads: Pads, mode: Any = "constant", value: float = 0) -> Ar
         np.pad(x, widths, constant_values=value) if mode == "constant" else np.pad(x, widths, mode)
     )
     return padded
+
+
+@composite
+def pad_axes(
+    build: Builder,
+    x: Value,
+    filler: Value | None,
+    *,
+    widths: Shape,
+    axes: Shape | None,
+    mode: str,
+    value: float = 0,
+) -> Value:
+    """`widths` are those before each of `axes`, and then those after. A `filler` stands in for `value`."""
+    chosen = range(x.rank) if axes is None else distinct_axes(axes, x.rank)
+    if len(widths) != 2 * len(chosen):
+        raise ValueError(f"it has {len(widths)} widths for {len(chosen)} axes")
+    given = {axis: tuple(widths[at :: len(chosen)]) for at, axis in enumerate(chosen)}
+    pads = tuple(given.get(axis, (0, 0)) for axis in range(x.rank))
+    if not any(widths):
+        return x
+    if mode != "constant" or not filler or not filler.type.size:
+        return build("pad", x, pads=pads, mode=mode, value=value)
+    if filler.constant:
+        return build("pad", x, pads=pads, mode=mode, value=filler.array().item())
+    inside = build("pad", build("full_like", x, value=1, dtype="bool"), pads=pads)
+    return build("where", inside, build("pad", x, pads=pads), build("reshape", filler, shape=()))
+
+
+@composite
+def fit_centred(build: Builder, x: Value, *, sizes: Shape, axes: Shape | None) -> Value:
+    """Crop, or pad with zeros, on both sides alike. An odd element is taken or added at the end."""
+    axes = tuple(range(x.rank)) if axes is None else axes
+    growth = [size - x.shape[positive_axis(axis, x.rank)] for axis, size in zip(axes, sizes, strict=True)]
+    before = [int(total / 2) for total in growth]
+    after = [total - first for total, first in zip(growth, before, strict=True)]
+    return build("pad_axes", x, None, widths=(*before, *after), axes=axes, mode="constant")
