@@ -35,28 +35,48 @@ class Eltwise:
     """Operator names, between spaces. `Activation:relu` is `Activation` with that `act_type`."""
     parameters: Mapping[str, float | None] = field(default_factory=dict)
     """Named as in MXNet, each with MXNet's default if it has one."""
+    onnx: str = ""
+    """The operator's name."""
+    onnx_attributes: Mapping[str, float] = field(default_factory=dict)
+    """ONNX's names and defaults, in the order of `parameters`. Without them, those keep their defaults."""
 
     def stages(self, attrs: Mapping[str, Any]) -> Sequence[Stage]:
         return self.onednn(**{name: attrs[name] for name in self.parameters}) if self.onednn else ()
 
 
-_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _SCALAR: Mapping[str, float | None] = {"scalar": 1.0}
 
 _ROWS = (
-    Eltwise("relu", lambda x: np.maximum(x, 0), lambda: [Stage("relu")], "relu _npx_relu Activation:relu"),
+    Eltwise(
+        "relu",
+        lambda x: np.maximum(x, 0),
+        lambda: [Stage("relu")],
+        "relu _npx_relu Activation:relu",
+        onnx="Relu",
+    ),
     Eltwise(
         "leaky_relu",
         lambda x, slope: np.where(x > 0, x, slope * x),
         lambda slope: [Stage("relu", slope)],
         "LeakyReLU:leaky",
         {"slope": 0.25},
+        onnx="LeakyRelu",
+        onnx_attributes={"alpha": 0.01},
     ),
-    Eltwise("elu", formulas.elu, lambda slope: [Stage("elu", slope)], "LeakyReLU:elu", {"slope": 0.25}),
+    Eltwise(
+        "elu",
+        formulas.elu,
+        lambda slope: [Stage("elu", slope)],
+        "LeakyReLU:elu",
+        {"slope": 0.25},
+        onnx="Elu",
+        onnx_attributes={"alpha": 1.0},
+    ),
     Eltwise(
         "selu",
-        lambda x: _SELU_SCALE * formulas.elu(x, _SELU_ALPHA),
-        lambda: [Stage("elu", _SELU_ALPHA), Stage("linear", _SELU_SCALE)],
+        lambda x: SELU_SCALE * formulas.elu(x, SELU_ALPHA),
+        lambda: [Stage("elu", SELU_ALPHA), Stage("linear", SELU_SCALE)],
         "LeakyReLU:selu",
     ),
     Eltwise(
@@ -72,7 +92,11 @@ _ROWS = (
         "LeakyReLU:gelu_tanh",
     ),
     Eltwise(
-        "sigmoid", formulas.sigmoid, lambda: [Stage("logistic")], "sigmoid _npx_sigmoid Activation:sigmoid"
+        "sigmoid",
+        formulas.sigmoid,
+        lambda: [Stage("logistic")],
+        "sigmoid _npx_sigmoid Activation:sigmoid",
+        onnx="Sigmoid",
     ),
     Eltwise(
         "log_sigmoid",
@@ -80,14 +104,23 @@ _ROWS = (
         lambda: [Stage("soft_relu", -1)],
         "log_sigmoid _npx_log_sigmoid Activation:log_sigmoid",
     ),
-    Eltwise("softrelu", formulas.softplus, lambda: [Stage("soft_relu", 1)], "Activation:softrelu"),
-    Eltwise("softsign", lambda x: x / (1 + np.abs(x)), None, "softsign _npx_softsign Activation:softsign"),
-    Eltwise("tanh", np.tanh, lambda: [Stage("tanh")], "tanh _npi_tanh Activation:tanh"),
+    Eltwise(
+        "softrelu", formulas.softplus, lambda: [Stage("soft_relu", 1)], "Activation:softrelu", onnx="Softplus"
+    ),
+    Eltwise(
+        "softsign",
+        lambda x: x / (1 + np.abs(x)),
+        None,
+        "softsign _npx_softsign Activation:softsign",
+        onnx="Softsign",
+    ),
+    Eltwise("tanh", np.tanh, lambda: [Stage("tanh")], "tanh _npi_tanh Activation:tanh", onnx="Tanh"),
     Eltwise(
         "mish",
         lambda x: x * np.tanh(formulas.softplus(x)),
         lambda: [Stage("mish")],
         "mish _npx_mish Activation:mish",
+        onnx="Mish",
     ),
     Eltwise(
         "hard_sigmoid",
@@ -95,6 +128,8 @@ _ROWS = (
         lambda alpha, beta: [Stage("hardsigmoid", alpha, beta)],
         "hard_sigmoid",
         {"alpha": 0.2, "beta": 0.5},
+        onnx="HardSigmoid",
+        onnx_attributes={"alpha": 0.2, "beta": 0.5},
     ),
     Eltwise(
         "swish",
@@ -102,21 +137,30 @@ _ROWS = (
         lambda alpha: [Stage("swish", alpha)],
         "",
         {"alpha": 1.0},
+        onnx="Swish",
+        onnx_attributes={"alpha": 1.0},
     ),
     Eltwise(
         "hard_swish",
         lambda x, alpha, beta: x * np.clip(alpha * x + beta, 0, 1),
         lambda alpha, beta: [Stage("hardswish", alpha, beta)],
         parameters={"alpha": 1 / 6, "beta": 0.5},
+        onnx="HardSwish",
     ),
-    Eltwise("erf", special_functions.erf, None, "erf _npx_erf"),
+    Eltwise("erf", special_functions.erf, None, "erf _npx_erf", onnx="Erf"),
     Eltwise("square", np.square, lambda: [Stage("square")], "square _npi_square"),
-    Eltwise("sqrt", np.sqrt, lambda: [Stage("sqrt")], "sqrt _npi_sqrt"),
-    Eltwise("abs", np.abs, lambda: [Stage("abs")], "abs _npi_absolute _npi_abs _npi_fabs"),
-    Eltwise("exp", np.exp, lambda: [Stage("exp")], "exp _npi_exp"),
-    Eltwise("log", np.log, lambda: [Stage("log")], "log _npi_log"),
-    Eltwise("negative", np.negative, lambda: [Stage("linear", -1)], "negative _npi_negative"),
-    Eltwise("reciprocal", lambda x: 1 / x, lambda: [Stage("pow", 1, -1)], "reciprocal _npi_reciprocal"),
+    Eltwise("sqrt", np.sqrt, lambda: [Stage("sqrt")], "sqrt _npi_sqrt", onnx="Sqrt"),
+    Eltwise("abs", np.abs, lambda: [Stage("abs")], "abs _npi_absolute _npi_abs _npi_fabs", onnx="Abs"),
+    Eltwise("exp", np.exp, lambda: [Stage("exp")], "exp _npi_exp", onnx="Exp"),
+    Eltwise("log", np.log, lambda: [Stage("log")], "log _npi_log", onnx="Log"),
+    Eltwise("negative", np.negative, lambda: [Stage("linear", -1)], "negative _npi_negative", onnx="Neg"),
+    Eltwise(
+        "reciprocal",
+        lambda x: 1 / x,
+        lambda: [Stage("pow", 1, -1)],
+        "reciprocal _npi_reciprocal",
+        onnx="Reciprocal",
+    ),
     Eltwise("rsqrt", lambda x: 1 / np.sqrt(x), lambda: [Stage("sqrt"), Stage("pow", 1, -1)], "rsqrt"),
     Eltwise("log2", np.log2, lambda: [Stage("log"), Stage("linear", 1 / math.log(2))], "log2 _npi_log2"),
     Eltwise("log10", np.log10, lambda: [Stage("log"), Stage("linear", 1 / math.log(10))], "log10 _npi_log10"),
@@ -125,24 +169,24 @@ _ROWS = (
     Eltwise("log1p", np.log1p, None, "log1p _npi_log1p"),
     Eltwise("expm1", np.expm1, None, "expm1 _npi_expm1"),
     Eltwise("cbrt", np.cbrt, None, "cbrt _npi_cbrt"),
-    Eltwise("sin", np.sin, None, "sin _npi_sin"),
-    Eltwise("cos", np.cos, None, "cos _npi_cos"),
-    Eltwise("tan", np.tan, None, "tan _npi_tan"),
-    Eltwise("arcsin", np.arcsin, None, "arcsin _npi_arcsin"),
-    Eltwise("arccos", np.arccos, None, "arccos _npi_arccos"),
-    Eltwise("arctan", np.arctan, None, "arctan _npi_arctan"),
-    Eltwise("sinh", np.sinh, None, "sinh _npi_sinh"),
-    Eltwise("cosh", np.cosh, None, "cosh _npi_cosh"),
-    Eltwise("arcsinh", np.arcsinh, None, "arcsinh _npi_arcsinh"),
-    Eltwise("arccosh", np.arccosh, None, "arccosh _npi_arccosh"),
-    Eltwise("arctanh", np.arctanh, None, "arctanh _npi_arctanh"),
-    Eltwise("floor", np.floor, None, "floor _npi_floor"),
-    Eltwise("ceil", np.ceil, None, "ceil _npi_ceil"),
+    Eltwise("sin", np.sin, None, "sin _npi_sin", onnx="Sin"),
+    Eltwise("cos", np.cos, None, "cos _npi_cos", onnx="Cos"),
+    Eltwise("tan", np.tan, None, "tan _npi_tan", onnx="Tan"),
+    Eltwise("arcsin", np.arcsin, None, "arcsin _npi_arcsin", onnx="Asin"),
+    Eltwise("arccos", np.arccos, None, "arccos _npi_arccos", onnx="Acos"),
+    Eltwise("arctan", np.arctan, None, "arctan _npi_arctan", onnx="Atan"),
+    Eltwise("sinh", np.sinh, None, "sinh _npi_sinh", onnx="Sinh"),
+    Eltwise("cosh", np.cosh, None, "cosh _npi_cosh", onnx="Cosh"),
+    Eltwise("arcsinh", np.arcsinh, None, "arcsinh _npi_arcsinh", onnx="Asinh"),
+    Eltwise("arccosh", np.arccosh, None, "arccosh _npi_arccosh", onnx="Acosh"),
+    Eltwise("arctanh", np.arctanh, None, "arctanh _npi_arctanh", onnx="Atanh"),
+    Eltwise("floor", np.floor, None, "floor _npi_floor", onnx="Floor"),
+    Eltwise("ceil", np.ceil, None, "ceil _npi_ceil", onnx="Ceil"),
     Eltwise("trunc", np.trunc, None, "trunc fix _npi_trunc _npi_fix"),
-    Eltwise("round_half_even", np.rint),
+    Eltwise("round_half_even", np.rint, onnx="Round"),
     Eltwise("round_half_away", formulas.round_half_away, None, "round _contrib_round_ste _npx_round_ste"),
     Eltwise("round_half_down", formulas.round_half_down, None, "rint _npi_rint"),
-    Eltwise("sign", np.sign, None, "sign _npi_sign _contrib_sign_ste _npx_sign_ste"),
+    Eltwise("sign", np.sign, None, "sign _npi_sign _contrib_sign_ste _npx_sign_ste", onnx="Sign"),
     Eltwise("rcbrt", lambda x: 1 / np.cbrt(x), None, "rcbrt"),
     Eltwise("erfinv", special_functions.erfinv, None, "erfinv _npx_erfinv"),
     Eltwise("gamma", special_functions.gamma, None, "gamma _npx_gamma"),

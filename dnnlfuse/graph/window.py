@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Literal
 
 import numpy as np
 
@@ -32,12 +33,12 @@ class Window:
         strides: Sequence[int] = (),
         dilations: Sequence[int] = (),
         pads: Pads | str = (),
-        round_up: bool = False,
+        round_up: bool | Literal["within_data"] = False,
     ) -> Window:
         """Empty attributes mean the defaults, and no kernel means the whole input.
 
         The pads `same_upper` and `same_lower` give size / stride outputs, rounded up. They put the odd
-        one after the data, and before it.
+        one after the data, and before it. Rounding up `within_data` starts no window after the data.
         """
         rank = len(size)
         kernel = size if kernel is None else tuple(kernel)
@@ -54,10 +55,13 @@ class Window:
         for axis, stride in enumerate(strides):
             extent = (kernel[axis] - 1) * dilations[axis] + 1
             slack = size[axis] + before[axis] + after[axis] - extent
-            if slack < 0:
+            extra = -slack % stride if round_up else 0
+            if round_up == "within_data" and slack + extra >= before[axis] + size[axis]:
+                extra = 0
+            if slack + (extra if round_up == "within_data" else 0) < 0:
                 raise ValueError(f"its window spans {extent}, more than the padded input's {slack + extent}")
-            overhang.append(-slack % stride if round_up else 0)
-            output.append((slack + overhang[-1]) // stride + 1)
+            overhang.append(extra)
+            output.append((slack + extra) // stride + 1)
         return cls(kernel, strides, dilations, before, after, tuple(overhang), tuple(output))
 
     @property
@@ -70,6 +74,12 @@ class Window:
         """From the start of the first window to the end of the last."""
         axes = zip(self.output, self.strides, self.kernel, self.dilations, strict=True)
         return tuple((count - 1) * step + (size - 1) * gap + 1 for count, step, size, gap in axes)
+
+    @property
+    def inner_span(self) -> Shape:
+        """The span without the padding."""
+        axes = zip(self.span, self.before, self.after, strict=True)
+        return tuple(span - before - after for span, before, after in axes)
 
     @property
     def is_padded(self) -> bool:

@@ -151,3 +151,16 @@ def true_divide(build: Builder, left: Value, right: Value) -> Value:
 def div_sqrt_width(build: Builder, x: Value, model: Value) -> Value:
     """Divide by the square root of the size of the model's last axis."""
     return build("div_scalar", x, scalar=float(np.sqrt(model.shape[-1])))
+
+
+@composite
+def power_in_base_type(build: Builder, base: Value, exponent: Value) -> Value:
+    """An integer to a negative or fractional power is computed in float64, and truncated."""
+    if base.dtype.kind == "f":
+        return build("pow", base, build("cast_like", exponent, base))
+    real = build("cast_like", build("pow", base, build("cast", exponent, dtype="float64")), base)
+    if exponent.dtype.kind == "f":
+        return real
+    zero = build.constant(0, exponent.dtype)
+    exact = build("pow", base, build("cast_like", build("maximum", exponent, zero), base))
+    return build("where", build("less", exponent, zero), real, exact)

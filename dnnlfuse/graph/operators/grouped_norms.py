@@ -6,7 +6,8 @@ import math
 from typing import TYPE_CHECKING
 
 from dnnlfuse.graph.operators.registry import composite, expect_shape, positive_axis
-from dnnlfuse.graph.values import Value
+from dnnlfuse.graph.operators.shapes import reshaped
+from dnnlfuse.graph.values import Shape, Value
 
 if TYPE_CHECKING:
     from dnnlfuse.graph.builder import Builder
@@ -47,3 +48,36 @@ def group_norm(
         expect_shape(role, vector.type, x.shape[1:2])
         result = build(op, result, build("along_axis", vector, x, axis=1))
     return result
+
+
+@composite
+def over_trailing_axes(build: Builder, x: Value, *, op: str, axis: int) -> Value:
+    """A softmax or its like, which takes all the axes from `axis` on as one."""
+    merged = reshaped(build, x, _merged_from(x, axis))
+    return reshaped(build, build(op, merged, axis=-1), x.shape)
+
+
+@composite
+def layer_norm_from(
+    build: Builder, x: Value, gamma: Value, beta: Value | None, *, axis: int, epsilon: float
+) -> Value:
+    """Over all the axes from `axis` on. `gamma` and `beta` broadcast."""
+    merged = reshaped(build, x, _merged_from(x, axis))
+    if all(part is None or part.shape == x.shape[axis:] for part in (gamma, beta)):
+        vectors = (part and reshaped(build, part, merged.shape[-1:]) for part in (gamma, beta))
+        return reshaped(build, build("layer_norm", merged, *vectors, epsilon=epsilon), x.shape)
+    scaled = build("mul", reshaped(build, build("layer_norm", merged, epsilon=epsilon), x.shape), gamma)
+    return build("add", scaled, beta) if beta else scaled
+
+
+@composite
+def mean_from(build: Builder, x: Value, *, axis: int) -> Value:
+    """Over all the axes from `axis` on, which stay with size 1."""
+    return build(
+        "reduce", x, function="mean", axes=tuple(range(positive_axis(axis, x.rank), x.rank)), keep=True
+    )
+
+
+def _merged_from(x: Value, axis: int) -> Shape:
+    axis = positive_axis(axis, x.rank)
+    return (*x.shape[:axis], math.prod(x.shape[axis:]))

@@ -93,9 +93,7 @@ def _deconv_type(
     x: TensorType, weight: TensorType, bias: TensorType | None = None, *, groups: int = 1, **sliding: Any
 ) -> TensorType:
     _check_filters(x, weight, bias, groups)
-    window = deconv_window(x.shape, weight.shape, **sliding)
-    axes = zip(window.span, window.before, window.after, strict=True)
-    size = [span - before - after for span, before, after in axes]
+    size = deconv_window(x.shape, weight.shape, **sliding).inner_span
     if min(size) < 1:
         raise ValueError("its padding leaves no result")
     return x.with_shape([x.shape[0], weight.shape[0], *size])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import composite, operator, positive_axis, widened
+from dnnlfuse.graph.operators.registry import composite, contents, operator, positive_axis, widened
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 
 if TYPE_CHECKING:
@@ -53,6 +53,17 @@ def reduce(x: Array, *, function: str, axes: Shape | None = None, keep: bool = F
     axes = reduced_axes(axes, x.ndim)
     result = np.asarray(REDUCTIONS[function](widened(x), axes))
     return np.expand_dims(result, axes) if keep else result
+
+
+@composite
+def reduce_along(
+    build: Builder, x: Value, axes: Value, *, function: str, keep: bool, empty_means_all: bool
+) -> Value:
+    """For axes that are an operand."""
+    listed = tuple(np.ravel(contents(axes)).tolist())
+    return build(
+        "reduce", x, function=function, axes=None if empty_means_all and not listed else listed, keep=keep
+    )
 
 
 @composite
@@ -133,3 +144,29 @@ def _cumsum_type(x: TensorType, *, axis: int) -> TensorType:
 @operator(_cumsum_type)
 def cumsum(x: Array, *, axis: int) -> Array:
     return widened(x).cumsum(axis)
+
+
+@composite
+def cumsum_along(build: Builder, x: Value, axis: Value, *, exclusive: bool, reverse: bool) -> Value:
+    """An `exclusive` sum leaves out the element at its own place."""
+    along = positive_axis(np.ravel(contents(axis)).item(), x.rank)
+    flipped = (along,) if reverse else ()
+    x = build("flip", x, axes=flipped)
+    if exclusive and x.shape[along]:
+        x = build("pad", x, pads=tuple((1, -1) if at == along else (0, 0) for at in range(x.rank)))
+    return build("flip", build("cumsum", x, axis=along), axes=flipped)
+
+
+@composite
+def last_arg_reduce(build: Builder, x: Value, *, function: str, axis: int, keep: bool) -> Value:
+    """As `arg_reduce`, with ties going to the last."""
+    from_end = build("arg_reduce", build("flip", x, axes=(axis,)), function=function, axis=axis, keep=keep)
+    return build("rsub_scalar", from_end, scalar=x.shape[axis] - 1)
+
+
+@composite
+def hardmax(build: Builder, x: Value, *, axis: int) -> Value:
+    """1 at the first maximum of each line, and 0 elsewhere."""
+    places = build("arange", count=x.shape[positive_axis(axis, x.rank)], dtype="int64")
+    first = build("arg_reduce", x, function="max", axis=axis, keep=True)
+    return build("cast_like", build("equal", build("along_axis", places, x, axis=axis), first), x)
