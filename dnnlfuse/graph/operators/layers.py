@@ -130,6 +130,32 @@ def deconv_to_size(
 
 
 @composite
+def deconv_centred(
+    build: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    *,
+    size: Shape,
+    extra: Shape,
+    upper: bool,
+    **geometry: Any,
+) -> Value:
+    """The full result grows by `extra`, and is then cut from both ends to `size`, or else to stride times
+    the input's. An odd element goes from the front, or with `upper` from the back.
+    """
+    window = deconv_window(x.shape, weight.shape, **geometry)
+    rank = len(window.span)
+    size = size[-rank:] or tuple(old * step for old, step in zip(x.shape[2:], window.strides, strict=True))
+    pads = []
+    for full, more, wanted in zip(window.span, extra or (0,) * rank, size, strict=True):
+        excess = max(full + more - wanted, 0)
+        before = excess // 2 if upper else excess - excess // 2
+        pads.append((before, full - wanted - before))
+    return build("deconv", x, weight, bias, pads=tuple(pads), **geometry)
+
+
+@composite
 def filters_first(build: Builder, weight: Value, *, groups: int) -> Value:
     """A transposed convolution's weight, from the (channels, filters / groups, *kernel) that files hold."""
     channels, filters, *kernel = weight.shape
@@ -198,7 +224,17 @@ def sum_pool(x: Array, **attrs: Any) -> Array:
     return _pooled(np.add, window, window.padded(widened(x)))
 
 
-@operator(_pool_type)
+def _avg_pool_type(x: TensorType, **attrs: Any) -> TensorType:
+    window = pool_window(x.shape, **attrs)
+    if attrs.get("count_pads") and any(window.overhang) and max(window.dilations) > 1:
+        # ONNX's own tests count the overhang here, and ONNX Runtime does not.
+        raise NotImplementedError(
+            "runtimes disagree on the divisor of a dilated window that overhangs the padding"
+        )
+    return _pool_type(x, **attrs)
+
+
+@operator(_avg_pool_type)
 def avg_pool(x: Array, *, count_pads: bool = False, **attrs: Any) -> Array:
     """The overhang of a rounded-up window never counts towards the divisor."""
     window = pool_window(x.shape, **attrs)

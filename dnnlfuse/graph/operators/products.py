@@ -91,6 +91,12 @@ def swap_with_rows(build: Builder, x: Value, *, axis: int) -> Value:
 
 
 @composite
+def transpose_matrices(build: Builder, x: Value) -> Value:
+    """A vector stays as it is."""
+    return swap_with_rows(build, x, axis=-1) if x.rank > 1 else x
+
+
+@composite
 def einsum(build: Builder, *operands: Value, equation: str) -> Value:
     """As in NumPy. The operands are multiplied from left to right."""
     given, arrow, wanted = equation.replace(" ", "").partition("->")

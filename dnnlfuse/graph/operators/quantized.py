@@ -71,7 +71,8 @@ def covering(low: float, high: float, dtype: str) -> tuple[float, int]:
 @operator(lambda x, *, dtype: (TensorType(()), TensorType((), INT32)))
 def measure_range(x: Array, *, dtype: str) -> tuple[Array, Array]:
     """The scale and zero point for the values that `x` has in this call."""
-    scale, zero_point = covering(float(x.min(initial=0)), float(x.max(initial=0)), dtype)
+    low, high = float(x.min(initial=0)), float(x.max(initial=0))
+    scale, zero_point = (1.0, 0) if low == high else covering(low, high, dtype)
     return np.asarray(scale, np.float32), np.asarray(zero_point, INT32)
 
 

@@ -170,3 +170,17 @@ def hardmax(build: Builder, x: Value, *, axis: int) -> Value:
     places = build("arange", count=x.shape[positive_axis(axis, x.rank)], dtype="int64")
     first = build("arg_reduce", x, function="max", axis=axis, keep=True)
     return build("cast_like", build("equal", build("along_axis", places, x, axis=axis), first), x)
+
+
+@composite
+def precise_log_softmax(build: Builder, x: Value, *, axis: int) -> Value:
+    """Precise near 0 too, as ONNX requires: the peak's 1 stays out of the sum, which it would swamp."""
+
+    def reduced(terms: Value, function: str = "sum") -> Value:
+        return build("reduce", terms, function=function, axes=(axis,), keep=True)
+
+    shifted = build("sub", x, reduced(x, "max"))
+    powers = build("exp", shifted)
+    peaks = build("floor", powers)
+    others = build("add", reduced(build("sub", powers, peaks)), build("sub_scalar", reduced(peaks), scalar=1))
+    return build("sub", shifted, build("log1p", others))

@@ -39,13 +39,10 @@ def max_pool_positions(x: Array, *, column_major: bool, **attrs: Any) -> Array:
 def max_unpool(
     build: Builder, x: Value, positions: Value, shape: Value | None, *, kernel: Shape, **sliding: Any
 ) -> Value:
-    """Zeros, with `x` at `positions` of the smallest tensor that pools to its shape. `shape` extends that."""
+    """Zeros, with `x` at its flat `positions`. The default shape is the smallest that pools to x's."""
     expect_shape("tensor of indices", positions.type, x.shape)
     smallest = (*x.shape[:2], *deconv_window(x.shape, (1, 1, *kernel), **sliding).inner_span)
-    [wanted] = contents(shape)
-    zeros = build("full", shape=(math.prod(smallest),), value=0, dtype=x.dtype.name)
+    sizes = tuple(contents(shape)[0] or smallest)
+    zeros = build("full", shape=(math.prod(sizes),), value=0, dtype=x.dtype.name)
     flat = (build("reshape", part, shape=(x.type.size,)) for part in (positions, x))
-    result = build("reshape", build("scatter_elements", zeros, *flat, axis=0), shape=smallest)
-    if wanted is None:
-        return result
-    return build("pad", result, pads=tuple((0, new - old) for new, old in zip(wanted, smallest, strict=True)))
+    return build("reshape", build("scatter_elements", zeros, *flat, axis=0), shape=sizes)

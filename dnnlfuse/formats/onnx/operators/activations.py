@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
 from dnnlfuse.formats.onnx.attributes import Attributes
-from dnnlfuse.formats.onnx.operators.registry import translates
+from dnnlfuse.formats.onnx.operators.registry import Translate, translates
 from dnnlfuse.graph import Builder, Value
 from dnnlfuse.graph.eltwise import ELTWISE, SELU_ALPHA, SELU_SCALE, Eltwise
 
+ROWS = {row.onnx: row for row in ELTWISE.values() if row.onnx}
 
-def _eltwise(row: Eltwise, build: Builder, attrs: Attributes, x: Value) -> Value:
-    given = (attrs.number(*attribute) for attribute in row.onnx_attributes.items())
+
+def activated(row: Eltwise, build: Builder, attrs: Attributes, x: Value, *, prefix: str = "") -> Value:
+    given = (attrs.number(prefix + key, default) for key, default in row.onnx_attributes.items())
     return build(row.name, x, **{**row.parameters, **dict(zip(row.parameters, given, strict=False))})
 
 
-for _row in ELTWISE.values():
-    translates(_row.onnx)(functools.partial(_eltwise, _row))
+def _unary(row: Eltwise) -> Translate:
+    return lambda build, attrs, x: activated(row, build, attrs, x)
+
+
+for _name, _row in ROWS.items():
+    translates(_name)(_unary(_row))
 
 
 @translates("Selu")

@@ -86,10 +86,10 @@ def lp_norm(build: Builder, attrs: Attributes, x: Value) -> Value:
 
 @translates("MeanVarianceNormalization")
 def mean_variance_norm(build: Builder, attrs: Attributes, x: Value) -> Value:
-    axes = attrs.integers("axes", (0, 2, 3))
+    axes = attrs.integers("axes", (0, 2, 3)) or None
     centred = build("sub", x, build("reduce", x, function="mean", axes=axes, keep=True))
     deviation = build("sqrt", build("variance", x, axes=axes, keep=True))
-    return build("div", centred, build("add_scalar", deviation, scalar=1e-9))
+    return build("div", centred, build("add_scalar", deviation, scalar=attrs.number("epsilon", 1e-9)))
 
 
 @translates("LRN")

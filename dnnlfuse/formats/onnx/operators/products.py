@@ -28,6 +28,28 @@ def conv(build: Builder, attrs: Attributes, x: Value, weight: Value, bias: Value
     return build("conv", x, weight, bias, groups=attrs.integer("group", 1), **sliding(attrs))
 
 
+@translates("ConvTranspose")
+def conv_transpose(
+    build: Builder, attrs: Attributes, x: Value, weight: Value, bias: Value | None = None
+) -> Value:
+    attrs.ignore("kernel_shape")
+    geometry = {"groups": attrs.integer("group", 1), **sliding(attrs)}
+    weight = build("filters_first", weight, groups=geometry["groups"])
+    pads, extra, size = (
+        geometry.pop("pads"),
+        attrs.integers("output_padding", ()),
+        attrs.integers("output_shape", ()),
+    )
+    if size or isinstance(pads, str):
+        return build(
+            "deconv_centred", x, weight, bias, size=size, extra=extra, upper=pads == "same_upper", **geometry
+        )
+    if any(extra):
+        pairs = zip(pads or [(0, 0)] * len(extra), extra, strict=True)
+        pads = tuple((before, after - more) for (before, after), more in pairs)
+    return build("deconv", x, weight, bias, pads=pads, **geometry)
+
+
 @translates("MatMul")
 def matmul(build: Builder, attrs: Attributes, left: Value, right: Value) -> Value:
     return build("matmul_with_vectors", left, right)
@@ -35,16 +57,15 @@ def matmul(build: Builder, attrs: Attributes, left: Value, right: Value) -> Valu
 
 @translates("Gemm")
 def gemm(build: Builder, attrs: Attributes, a: Value, b: Value, c: Value | None = None) -> Value:
-    def scaled(x: Value, key: str) -> Value:
-        factor = attrs.number(key, 1.0)
-        return x if factor == 1 else build("mul_scalar", x, scalar=factor)
-
     attrs.ignore("broadcast")
-    a = build("transpose", a, axes=(1, 0)) if attrs.flag("transA") else a
-    product = scaled(build("fc", a, b) if attrs.flag("transB") else build("matmul", a, b), "alpha")
-    return (
-        product if attrs.number("beta", 1.0) == 0 or c is None else build("add", product, scaled(c, "beta"))
-    )
+    alpha, beta = attrs.number("alpha", 1.0), attrs.number("beta", 1.0)
+    a = build("transpose_matrices", a) if attrs.flag("transA") else a
+    product = scaled(build, build("fc", a, b) if attrs.flag("transB") else matmul(build, attrs, a, b), alpha)
+    return build("add", product, scaled(build, c, beta)) if c and beta else product
+
+
+def scaled(build: Builder, x: Value, factor: float) -> Value:
+    return x if factor == 1 else build("mul_scalar", x, scalar=factor)
 
 
 @translates("Einsum")

@@ -69,5 +69,5 @@ for _name, _functions in _REDUCTIONS.items():
     translates(f"Reduce{_name}")(_reduction(*_functions))
 for _name in ("Max", "Min"):
     translates(f"Arg{_name}")(functools.partial(_arg_reduce, _name.lower()))
-for _name, _op in {"Softmax": "softmax", "LogSoftmax": "log_softmax", "Hardmax": "hardmax"}.items():
+for _name, _op in {"Softmax": "softmax", "LogSoftmax": "precise_log_softmax", "Hardmax": "hardmax"}.items():
     translates(_name)(functools.partial(_softmax, _op))
