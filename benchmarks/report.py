@@ -24,7 +24,7 @@ class Row:
         peers = {engine: time for engine, time in self.milliseconds.items() if engine != OURS}
         if OURS not in self.milliseconds or not peers:
             return {}
-        rivals = {"fastest peer": min(peers.values())}
+        rivals = {"fastest peer": min(peers.values())} if len(peers) > 1 else peers
         if "mxnet" in peers:
             rivals["mxnet"] = peers["mxnet"]
         return {rival: time / self.milliseconds[OURS] for rival, time in rivals.items()}

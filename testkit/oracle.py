@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -23,6 +24,11 @@ def run_unfused(symbol: str | Path, params: str | Path | Arrays, feeds: Arrays) 
 
     Names in `params` may carry `arg:` and `aux:` prefixes. Labels need no feed.
     """
+    return [output.asnumpy() for output in bind(symbol, params, feeds, "NONE").forward(is_train=False)]
+
+
+def bind(symbol: str | Path, params: str | Path | Arrays, feeds: Arrays, backend: str) -> Any:
+    """An executor for inference that holds these values."""
     mx = import_mxnet()
     network = load_symbol(symbol)
     given = {**_read_params(params), **feeds}
@@ -38,14 +44,13 @@ def run_unfused(symbol: str | Path, params: str | Path | Arrays, feeds: Arrays) 
     }
 
     # MXNet reads the variable when it binds. dnnlfuse reads it too, so it must not outlive the call.
-    with mock.patch.dict(os.environ, MXNET_SUBGRAPH_BACKEND="NONE"):
-        executor = network.bind(
+    with mock.patch.dict(os.environ, MXNET_SUBGRAPH_BACKEND=backend):
+        return network.bind(
             mx.cpu(),
             args=[values[name] for name in arguments],
             aux_states=[values[name] for name in network.list_auxiliary_states()],
             grad_req="null",
         )
-    return [output.asnumpy() for output in executor.forward(is_train=False)]
 
 
 def load_params(path: Path) -> dict[str, np.ndarray]:

@@ -39,11 +39,17 @@ def test_deconvolution_carries_its_post_ops(sketch):
         "deconv",
         sketch.input(1, 32, 7, 7),
         sketch.random(16, 32, 4, 4),
-        strides=(2, 2),
         pads=((1, 1), (1, 1)),
     )
-    y = sketch("relu", sketch("add", sketch("mul", y, sketch.random(16, 1, 1)), sketch.input(1, 16, 14, 14)))
+    y = sketch("relu", sketch("add", sketch("mul", y, sketch.random(16, 1, 1)), sketch.input(1, 16, 8, 8)))
     assert checked(sketch, y) == [("deconv", "onednn", ["add", "relu"])]
+
+
+@pytest.mark.parametrize(("filters", "size"), [(256, (3, 9)), (21, (3, 5)), (64, (4, 7))])
+def test_wide_strided_deconvolution_is_one_right_primitive(sketch, filters, size):
+    x, weight = sketch.input(1, 512, *size), sketch.random(filters, 512, 4, 4)
+    y = sketch("deconv", x, weight, sketch.random(filters), strides=(2, 2), pads=((1, 1), (1, 1)))
+    assert checked(sketch, sketch("relu", y)) == [("conv", "onednn", ["relu"])]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -13,6 +13,7 @@ import numpy as np
 
 from benchmarks.workload import Feeds, Workload
 from testkit.mxnet_shim import import_mxnet
+from testkit.oracle import bind
 from testkit.zoo import params_file, symbol_file
 
 _STDERR = 2
@@ -23,14 +24,7 @@ class MXNetEngine:
     calib_mode = "naive"
 
     def __init__(self, workload: Workload) -> None:
-        os.environ["OMP_NUM_THREADS"] = str(workload.threads)  # By default it takes half the cores.
-        os.environ["MXNET_ENGINE_TYPE"] = "NaiveEngine"  # Spares each call a hand-over to a worker thread.
-        os.environ["MXNET_SUBGRAPH_VERBOSE"] = "0"
-        warnings.filterwarnings("ignore", "Cannot decide type")  # Said of every imported checkpoint's input.
-        with _silenced_stderr():  # MXNet announces its engine as it starts, and has no switch for that.
-            mx = import_mxnet()
-            mx.nd.waitall()
-
+        mx = _start_mxnet(workload.threads)
         self._inputs = {name: mx.nd.array(feed, dtype=feed.dtype) for name, feed in workload.feeds.items()}
         self._net = mx.gluon.SymbolBlock.imports(
             str(symbol_file(workload.checkpoint)), list(workload.feeds), str(params_file(workload.checkpoint))
@@ -64,6 +58,35 @@ class MXNetEntropyEngine(MXNetEngine):
     """Clips each range where the least information is lost, rather than at the extremes."""
 
     calib_mode = "entropy"
+
+
+class MXNetExecutorEngine:
+    """Fused as it binds. Unlike Gluon, this runs checkpoints of any age, with their loss heads."""
+
+    reads_checkpoints = True
+
+    def __init__(self, workload: Workload) -> None:
+        _start_mxnet(workload.threads)
+        files = symbol_file(workload.checkpoint), params_file(workload.checkpoint)
+        with _silenced_stderr():
+            self._executor = bind(*files, workload.feeds, "MKLDNN")
+        self._inputs = {name: self._executor.arg_dict[name] for name in workload.feeds}
+
+    def run(self, feeds: Feeds) -> list[np.ndarray]:
+        for name, buffer in self._inputs.items():
+            buffer[:] = feeds[name]
+        return [output.asnumpy() for output in self._executor.forward(is_train=False)]
+
+
+def _start_mxnet(threads: int) -> ModuleType:
+    os.environ["OMP_NUM_THREADS"] = str(threads)  # By default it takes half the cores.
+    os.environ["MXNET_ENGINE_TYPE"] = "NaiveEngine"  # Spares each call a hand-over to a worker thread.
+    os.environ["MXNET_SUBGRAPH_VERBOSE"] = "0"
+    warnings.filterwarnings("ignore", "Cannot decide type")  # Said of every imported checkpoint's input.
+    with _silenced_stderr():  # MXNet announces its engine as it starts, and has no switch for that.
+        mx = import_mxnet()
+        mx.nd.waitall()
+    return mx
 
 
 def _scalar_thresholds(quantization: ModuleType) -> AbstractContextManager[Any]:

@@ -45,9 +45,13 @@ def convolution(space: Workspace, chain: Chain) -> Iterator[Proposal]:
                     given.attributes,
                     transposed,
                 )
-                # The generic transposed kernel applies post-ops in scalar code.
-                if not (found and found.name.startswith("conv:") and chain.links):
+                if found and not (transposed and _is_poor_deconvolution(found.name, chain)):
                     yield given.proposal(found)
+
+
+def _is_poor_deconvolution(name: str, chain: Chain) -> bool:
+    """The strided kernel can be wrong, and the generic one applies post-ops in scalar code."""
+    return "strided" in name or (name.startswith("conv:") and bool(chain.links))
 
 
 def _layouts(node: Node, block: int) -> Iterator[tuple[Layout, Layout]]:

@@ -8,6 +8,7 @@ from dnnlfuse.graph.specialize import specialize
 from dnnlfuse.graph.traits import PRODUCTS
 from dnnlfuse.onednn import cpu
 from dnnlfuse.passes import canonicalize
+from dnnlfuse.passes.deconvolution import deconvolve_by_phases
 from dnnlfuse.passes.half import widen_half
 from dnnlfuse.passes.integer_products import narrow_integer_products, use_layers_for_quantized_products
 from dnnlfuse.passes.product_scales import scale_after_products
@@ -30,4 +31,4 @@ def optimize(graph: Graph, backend: Backend) -> tuple[Graph, list[Refusal]]:
     graph = resample_by_products(selected)
     if backend.fuses:
         graph = merge_siblings(scale_after_products(canonicalize(graph, backend)), backend)
-    return graph, refusals
+    return deconvolve_by_phases(graph, backend), refusals

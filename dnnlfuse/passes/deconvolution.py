@@ -1,0 +1,75 @@
+"""A strided transposed convolution as a plain one.
+
+oneDNN 3.2's strided kernel gives wrong answers for wide layers. But along an axis of stride s,
+
+    y[q * s + r] = sum over j of x[q - j] * w[j * s + r]
+
+so each phase r is a convolution with every s-th tap. All phases are computed as the channels of one
+convolution, and then interleaved.
+"""
+
+from __future__ import annotations
+
+import math
+
+from dnnlfuse.backends import Backend
+from dnnlfuse.graph import Editor, Graph, Node, Value
+from dnnlfuse.graph.eltwise import ELTWISE
+from dnnlfuse.graph.operators.layers import deconv_window
+from dnnlfuse.graph.values import FLOAT32
+from dnnlfuse.graph.window import Window
+
+
+def deconvolve_by_phases(graph: Graph, backend: Backend) -> Graph:
+    editor = Editor(graph)
+    for node in editor.walk():
+        if node.op == "deconv" and node.output.dtype == FLOAT32 and node.attrs.get("groups", 1) == 1:
+            window = deconv_window(node.operands[0].shape, node.operands[1].shape, **node.attrs)
+            if max(window.strides) > 1 and max(window.dilations) == 1 and node.output.type.size:
+                phases, starts = _phases(editor, node, window)
+                last = node
+                while backend.fuses and (reader := graph.sole_reader(last.output)) and reader.op in ELTWISE:
+                    editor.origins, last = reader.origins, reader
+                    phases = editor(reader.op, phases, **reader.attrs)
+                editor.origins = node.origins
+                editor.replace(last.output, _interleaved(editor, phases, window, starts, node.output))
+    return editor.finish()
+
+
+def _phases(editor: Editor, node: Node, window: Window) -> tuple[Value, list[int]]:
+    """Channels run over (*phases, filters). Also gives where the result starts, once they are interleaved."""
+    (x, weight), bias = node.operands[:2], node.optional(2)
+    taps = [math.ceil(size / step) for size, step in zip(window.kernel, window.strides, strict=True)]
+    pads, starts = [], []
+    for axis, step in enumerate(window.strides):
+        first = min(window.before[axis] // step, taps[axis] - 1)
+        stop = math.ceil((window.before[axis] + node.output.shape[2 + axis]) / step)
+        pads.append((taps[axis] - 1 - first, max(stop - x.shape[2 + axis], 0)))
+        starts.append(window.before[axis] - first * step)
+    bias = bias and editor("concat", *[bias] * math.prod(window.strides), axis=0)
+    return editor("conv", x, _weight_by_phase(editor, weight, window, taps), bias, pads=tuple(pads)), starts
+
+
+def _weight_by_phase(editor: Editor, weight: Value, window: Window, taps: list[int]) -> Value:
+    (filters, channels), rank = weight.shape[:2], len(taps)
+    axes = list(zip(taps, window.strides, window.kernel, strict=True))
+    whole = editor("pad", weight, pads=((0, 0), (0, 0), *((0, n * step - size) for n, step, size in axes)))
+    split = editor("reshape", whole, shape=(filters, channels, *(size for axis in axes for size in axis[:2])))
+    tap_axes, phase_axes = (tuple(range(first, 2 + 2 * rank, 2)) for first in (2, 3))
+    flipped = editor("slice", split, axes=tap_axes, bounds=((None, None, -1),) * rank)
+    ordered = editor("transpose", flipped, axes=(*phase_axes, 0, 1, *tap_axes))
+    return editor("reshape", ordered, shape=(-1, channels, *taps))
+
+
+def _interleaved(editor: Editor, phases: Value, window: Window, starts: list[int], result: Value) -> Value:
+    """With the channels last, as the neighbouring convolutions keep them."""
+    (batch, filters, *wanted), sizes, rank = result.shape, phases.shape[2:], len(starts)
+    pixels = editor("transpose", phases, axes=(0, *range(2, 2 + rank), 1))
+    split = editor("reshape", pixels, shape=(batch, *sizes, *window.strides, filters))
+    paired = (axis + offset for axis in range(1, 1 + rank) for offset in (0, rank))
+    ordered = editor("transpose", split, axes=(0, *paired, 1 + 2 * rank))
+    merged = (size * step for size, step in zip(sizes, window.strides, strict=True))
+    whole = editor("reshape", ordered, shape=(batch, *merged, filters))
+    bounds = tuple((start, start + size, 1) for start, size in zip(starts, wanted, strict=True))
+    cropped = editor("slice", whole, axes=tuple(range(1, 1 + rank)), bounds=bounds)
+    return editor("transpose", cropped, axes=(0, 1 + rank, *range(1, 1 + rank)))

@@ -1,0 +1,75 @@
+"""Checkpoints that others published: each gives unfused MXNet's answer, or is refused by its node's name."""
+
+import json
+
+import numpy as np
+import pytest
+
+import dnnlfuse
+from testkit.checks import assert_close, shared_folders
+from testkit.oracle import run_unfused, seeded_params
+from testkit.published import published
+
+TOLERANCE = 1e-3  # Of the largest output.
+NEAR_TIE = 1e-5
+
+
+def models(keep):
+    return shared_folders(
+        "models", keep=lambda folder: folder.name in published() and keep(published()[folder.name])
+    )
+
+
+def is_detector(model):
+    return "box_nms" in model.symbol.read_text()
+
+
+@pytest.mark.parametrize("folder", models(lambda model: model.runs_in_mxnet and not model.is_quantized))
+def test_matches_unfused_mxnet(folder):
+    model = published()[folder.name]
+    params, feeds = model.params(), model.feeds()
+    expected = run_unfused(model.symbol, params, feeds)
+    found = dnnlfuse.load(model.symbol, params).run(feeds)
+    assert [output.dtype for output in found] == [output.dtype for output in expected]
+    assert_close(with_near_ties_as_in(expected, found) if is_detector(model) else found, expected, TOLERANCE)
+
+
+def with_near_ties_as_in(expected, found):
+    """A detector gives classes, scores and boxes, best first. Rows whose scores nearly tie may swap."""
+    scores, boxes, our_boxes = expected[1][0, :, 0], expected[2][0], found[2][0]
+    order, unused = [], np.ones(len(scores), bool)
+    for score, box in zip(scores, boxes, strict=True):
+        [tied] = np.nonzero(unused & (np.abs(scores - score) <= NEAR_TIE))
+        distances = np.abs(np.nan_to_num(our_boxes[tied]).astype(float) - np.nan_to_num(box)).max(axis=1)
+        order.append(tied[distances.argmin()])
+        unused[order[-1]] = False
+    return [output[:, order] for output in found]
+
+
+@pytest.mark.parametrize(
+    ("name", "refused"),
+    [
+        ("crnn-digits", "WarpCTC"),
+        ("lightened-moon", "MoonOutput"),
+        ("sockeye-transformer", "Custom"),
+        ("wide-deep-fused", "SliceSplitEmbeddingConcatFuse"),
+    ],
+)
+def test_an_unknown_operator_is_refused_by_name(name, refused):
+    model = published().get(name) or pytest.skip("../shared/models is absent")
+    node = next(node for node in json.loads(model.symbol.read_text())["nodes"] if node["op"] == refused)
+    with pytest.raises(dnnlfuse.UnsupportedError, match=f"{refused} at node '{node['name']}'.*outputs="):
+        dnnlfuse.load(model.symbol)
+
+
+@pytest.mark.parametrize(("name", "head"), [("crnn-digits", "WarpCTC"), ("lightened-moon", "MoonOutput")])
+def test_runs_up_to_a_training_head(name, head):
+    model = published().get(name) or pytest.skip("../shared/models is absent")
+    graph = json.loads(model.symbol.read_text())
+    nodes = graph["nodes"]
+    last = next(node for node in nodes if node["op"] == head)["inputs"][0]
+    without_head = json.dumps({"nodes": nodes[: last[0] + 1], "arg_nodes": [], "heads": [last]})
+    feeds = model.feeds()
+    params = seeded_params(without_head, {name: feed.shape for name, feed in feeds.items()})
+    found = dnnlfuse.load(model.symbol, params, outputs=nodes[last[0]]["name"]).run(feeds)
+    assert_close(found, run_unfused(without_head, params, feeds), TOLERANCE)
