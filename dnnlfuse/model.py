@@ -6,14 +6,14 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from dnnlfuse.backends import Backend
-from dnnlfuse.formats import saved
-from dnnlfuse.formats.files import write_atomically
+from dnnlfuse.errors import InputError
+from dnnlfuse.formats import onnx_extra, saved
+from dnnlfuse.formats.files import as_path, write_atomically
 from dnnlfuse.graph import Array, Graph
 from dnnlfuse.reports.explanation import Explanation
 from dnnlfuse.reports.quantization import QuantizationReport
@@ -76,9 +76,28 @@ class Model:
         given = in_input_order(model._graph, shapes)
         return Explanation(model._program.plan_for(*map(as_shape, model._graph.inputs, given)))
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write one `.dnnlfuse` file that loads on any CPU. If this fails, an older file stays whole."""
-        write_atomically(Path(path).expanduser(), saved.serialize(self._graph))
+    def save(self, path: str | PathLike[str], *, shapes: Mapping[str, Sequence[int]] | None = None) -> None:
+        """Write one `.dnnlfuse` file that loads on any CPU or, if `path` ends in `.onnx`, standard ONNX.
+
+        If this fails, an older file stays whole. `shapes` is for ONNX only: it gives the inputs' ranks,
+        and their sizes where some node cannot be written without them.
+        """
+        target = as_path(path)
+        if target.suffix.lower() != onnx_extra.SUFFIX:
+            if shapes is not None:
+                raise InputError(
+                    "a .dnnlfuse file takes any shapes; shapes= is for a path that ends in .onnx"
+                )
+            return write_atomically(target, saved.serialize(self._graph))
+        onnx_extra.require_onnx(f"writing {target}")
+        from dnnlfuse.formats.onnx import export
+
+        inputs = self._graph.inputs
+        given = () if shapes is None else map(as_shape, inputs, in_input_order(self._graph, shapes))
+        named, seen = (
+            dict(zip(self.input_names, some, strict=False)) for some in (given, self._program.planned)
+        )
+        export.save(self._graph, target, named, seen)
 
     def __repr__(self) -> str:
         return f"<dnnlfuse.Model {self.input_names} -> {self.output_names} on {self.backend}>"

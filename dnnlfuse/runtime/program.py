@@ -32,9 +32,11 @@ class Settings:
 class Program:
     def __init__(self, graph: Graph, settings: Settings) -> None:
         self.graph, self.settings = graph, settings
+        self.planned: list[Shape] = []
+        """The input shapes of the newest plan."""
         # Not a bound method, which would make a cycle and keep native memory until the collector runs.
         self.plan_for = functools.lru_cache(MAX_PLANS)(
-            functools.partial(_plan, graph, settings, WeightStore())
+            functools.partial(_plan, graph, settings, WeightStore(), self.planned)
         )
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
@@ -45,9 +47,13 @@ class Program:
             raise InputError(f"the call ran out of memory: {error}. Feed smaller arrays.") from error
 
 
-def _plan(graph: Graph, settings: Settings, weights: WeightStore, *shapes: Shape) -> Plan:
+def _plan(
+    graph: Graph, settings: Settings, weights: WeightStore, planned: list[Shape], *shapes: Shape
+) -> Plan:
     types = [TensorType(shape, item.dtype) for item, shape in zip(graph.inputs, shapes, strict=True)]
-    return _plan_typed(settings, weights, specialize_as_declared(graph, types))
+    plan = _plan_typed(settings, weights, specialize_as_declared(graph, types))
+    planned[:] = shapes
+    return plan
 
 
 def _plan_typed(settings: Settings, weights: WeightStore, typed: Graph) -> Plan:

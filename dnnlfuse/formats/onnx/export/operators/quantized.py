@@ -1,0 +1,74 @@
+"""Quantize and dequantize, in the forms that other runtimes' optimizers turn into int8 kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dnnlfuse.formats.onnx.export.writer import Writer, writes
+from dnnlfuse.graph import Value
+from dnnlfuse.graph.operators.quantized import INT32
+
+
+def _parameters(out: Writer, scale: Value, zero_point: Value, dtype: np.dtype[Any]) -> tuple[Value, Value]:
+    """ONNX wants one shape for both, and a zero point of the codes' type."""
+    if zero_point.constant and not np.array_equal(zero_point.array().astype(dtype), zero_point.array()):
+        raise NotImplementedError(f"its zero point does not fit in {dtype}")
+    if scale.constant and zero_point.constant:
+        arrays = np.broadcast_arrays(scale.array().squeeze(), zero_point.array().squeeze())
+        scale, zero_point = map(out.constant, arrays)
+    return scale, out.cast(zero_point, dtype)
+
+
+@writes("quantize")
+def quantize(out: Writer, x: Value, scale: Value, zero_point: Value, *, dtype: str, axis: int = 1) -> str:
+    scale, zero_point = _parameters(out, scale, zero_point, np.dtype(dtype))
+    return out.emit("QuantizeLinear", x, scale, zero_point, axis=axis if scale.rank else None)
+
+
+@writes("dequantize")
+def dequantize(out: Writer, x: Value, scale: Value, zero_point: Value, *, axis: int = 1) -> str:
+    scale, zero_point = _parameters(out, scale, zero_point, x.dtype)
+    return out.emit("DequantizeLinear", x, scale, zero_point, axis=axis if scale.rank else None)
+
+
+@writes("measure_range")
+def measure_range(out: Writer, x: Value, *, dtype: str) -> Sequence[Value]:
+    """As `covering` computes it."""
+    low, high = (
+        out(f"{end}_scalar", out.cast(out("reduce", x, function=end), np.float64), scalar=0)
+        for end in ("min", "max")
+    )
+    below, symmetric = out("negative", low), dtype == "int8"
+    span = out("maximum", below, high) if symmetric else out("add", below, high)
+    scale = out.cast(out("div_scalar", span, scalar=127 if symmetric else 255), np.float32)
+    usable = out("greater_equal", scale, out.constant(np.finfo(np.float32).tiny))
+    scale = out("where", usable, scale, out.constant(1 / 255, np.float32))
+    zero_point = out.constant(0) if symmetric else out("round_half_even", out("div", below, scale))
+    return scale, out.cast(zero_point, INT32)
+
+
+def bias_as_codes(out: Writer, x: Value, weight: Value, bias: Value) -> Value:
+    """An int8 layer's bias in int32 steps of its accumulator, if it fits. Any other is left as it is."""
+    data, filters = out.made_by(x, "dequantize"), out.made_by(weight, "dequantize")
+    if not (data and filters and bias.constant and (step := data.operands[1].scalar())):
+        return bias
+    scales = filters.operands[1]
+    if not scales.constant or (scales.type.size > 1 and filters.attrs.get("axis", 1) % weight.rank):
+        return bias
+    steps = np.float32(step) * scales.array()
+    with np.errstate(all="ignore"):
+        codes = np.rint(bias.array().astype(np.float64) / steps)
+    if not np.all(np.abs(codes) < 2**30):
+        return bias
+    return out("dequantize", out.constant(codes, INT32), out.constant(steps), out.constant(0, INT32), axis=0)
+
+
+def transposed_weight(out: Writer, weight: Value) -> Value:
+    """Optimizers want nothing between a matrix's dequantize and its product."""
+    if not (node := out.made_by(weight, "dequantize")):
+        return out("transpose", weight)
+    codes, *parameters = node.operands
+    return out("dequantize", out("transpose", codes), *parameters, axis=1 - node.attrs.get("axis", 1) % 2)

@@ -1,0 +1,177 @@
+"""A builder whose nodes become ONNX nodes.
+
+Each node is also typed for sample inputs, which gives its results' ranks and element types. The sample's
+sizes stay hidden, unless the file's inputs are fixed at them.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx
+from numpy.typing import DTypeLike
+
+from dnnlfuse.formats.onnx.export.free_sizes import SizesNeeded, with_free_sizes
+from dnnlfuse.graph import Builder, Node, TensorType, Value
+from dnnlfuse.graph.operators import OPERATORS, Composite
+from dnnlfuse.graph.operators.registry import ContentsNeeded
+
+Operand = Value | str
+"""A value, or the name of an ONNX tensor."""
+Size = int | str
+"""A number, or the name of an int64 vector of one element."""
+
+_Function = TypeVar("_Function", bound=Callable[..., Operand | Sequence[Operand]])
+_WRITERS: dict[str, Callable[..., Operand | Sequence[Operand]]] = {}
+
+
+def writes(*ops: str) -> Callable[[_Function], _Function]:
+    """The function takes a `Writer`, then the operator's own arguments. It returns the results."""
+
+    def declare(function: _Function) -> _Function:
+        _WRITERS.update(dict.fromkeys(ops, function))
+        return function
+
+    return declare
+
+
+def element_type(dtype: DTypeLike) -> int:
+    return int(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+class Names:
+    """Gives each name out once. Any text will do, but it must be valid Unicode and not empty."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._repeats: Counter[str] = Counter()
+
+    def claim(self, wanted: str) -> str:
+        name = stem = wanted.encode(errors="replace").decode() or "unnamed"
+        while name in self._taken:
+            self._repeats[stem] += 1
+            name = f"{stem}_{self._repeats[stem]}"
+        self._taken.add(name)
+        return name
+
+
+class Writer(Builder):
+    def __init__(self, tensor_names: Names, fixed: bool) -> None:
+        super().__init__()
+        self.written: list[onnx.NodeProto] = []
+        self.stored: dict[str, Value] = {}
+        self._fixed, self._tensor_names, self._node_names = fixed, tensor_names, Names()
+        self._sampler = Builder()
+        self._samples: dict[Value, Value] = {}
+        self._names: dict[Value, str] = {}
+        self._producers: dict[Value, Node] = {}
+
+    def input(self, name: str, sample: TensorType) -> Value:
+        return self._standing_for(name, Value(sample))
+
+    def add(
+        self, op: str, inputs: Sequence[Value | None], attrs: Mapping[str, Any], outputs: int = 1
+    ) -> tuple[Value, ...]:
+        operator, write = OPERATORS[op], _WRITERS.get(op)
+        if isinstance(operator, Composite) and (self._fixed or not write or _are_constants(inputs)):
+            return self.spelled_out(op, *inputs, **attrs)[:outputs]
+        self._sampler.origins = self.origins
+        samples = self._sampler.add(op, [x and self._samples.get(x, x) for x in inputs], attrs, outputs)
+        if _are_constants(inputs) and _are_constants(samples):
+            return samples
+        if not all(sample.known_type for sample in samples):
+            raise NotImplementedError("the size of its result depends on its data")
+        if not write:
+            raise NotImplementedError(f"there is no ONNX form of {op}")
+        try:
+            inspect.signature(write).bind(self, *inputs, **attrs)
+        except TypeError as error:
+            raise NotImplementedError(f"there is no ONNX form of this {op} ({error})") from error
+        written = write(self, *inputs, **attrs)
+        parts = [written] if isinstance(written, Value | str) else written
+        results = tuple(
+            part if isinstance(part, Value) else self._standing_for(part, sample)
+            for part, sample in zip(parts, samples, strict=False)
+        )
+        for result in results:
+            self._producers.setdefault(result, Node(op, tuple(inputs), results, attrs))
+        return results
+
+    def spelled_out(self, op: str, /, *inputs: Value | None, **attrs: Any) -> tuple[Value, ...]:
+        operator = OPERATORS[op]
+        assert isinstance(operator, Composite)
+        try:
+            results = operator.expand(self, *inputs, **attrs)
+        except ContentsNeeded as need:
+            if all(self._samples[value].constant for value in need.values):
+                raise SizesNeeded from need
+            raise NotImplementedError("its form depends on values that a call computes") from need
+        return (results,) if isinstance(results, Value) else tuple(results)
+
+    def made_by(self, value: Value, op: str) -> Node | None:
+        node = self._producers.get(value)
+        return node if node and node.op == op else None
+
+    def with_settled_axis(self, x: Value, axis: int) -> Value:
+        """For an axis whose size a constant weight dictates: `x`, with that size revealed."""
+        return x if x.constant else self._standing_for(self._names[x], self._samples[x], axis)
+
+    def emit(self, op: str, /, *inputs: Operand | None, **attrs: Any) -> str:
+        return self.emit_many(op, 1, *inputs, **attrs)[0]
+
+    def emit_many(self, op: str, outputs: int, /, *inputs: Operand | None, **attrs: Any) -> list[str]:
+        """Write one ONNX node. Attributes that are None or empty are left out."""
+        operands = [self.name_of(x) if x else "" for x in inputs]
+        while operands and not operands[-1]:
+            operands.pop()
+        results = [self._tensor_names.claim(f"{self._stem}/{op}") for _ in range(outputs)]
+        given = {key: value for key, value in attrs.items() if value not in (None, (), [])}
+        name = self._node_names.claim(self._stem or op)
+        self.written.append(onnx.helper.make_node(op, operands, results, name, **given))
+        return results
+
+    def name_of(self, x: Operand) -> str:
+        if isinstance(x, str):
+            return x
+        if x not in self._names:
+            self._names[x] = self._tensor_names.claim(f"{self._stem}/constant")
+            self.stored[self._names[x]] = x
+        return self._names[x]
+
+    def cast(self, x: Value, dtype: DTypeLike) -> Value:
+        return x if x.dtype == dtype else self("cast", x, dtype=np.dtype(dtype).name)
+
+    def size(self, x: Value, axis: int) -> Size:
+        axis %= x.rank
+        known = x.shape[axis]
+        return known if isinstance(known, int) else self.emit("Shape", x, start=axis, end=axis + 1)
+
+    def sizes(self, x: Value) -> list[Size]:
+        return [self.size(x, axis) for axis in range(x.rank)]
+
+    def vector(self, sizes: Iterable[Size]) -> Operand:
+        sizes = list(sizes)
+        if not any(isinstance(size, str) for size in sizes):
+            return self.constant(sizes, np.int64)
+        parts = [size if isinstance(size, str) else self.vector([size]) for size in sizes]
+        return self.emit("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
+
+    def combine(self, op: str, left: Size, right: Size) -> str:
+        return self.emit(op, self.vector([left]), self.vector([right]))
+
+    @property
+    def _stem(self) -> str:
+        return self.origins[0].name if self.origins else ""
+
+    def _standing_for(self, name: str, sample: Value, kept_axis: int | None = None) -> Value:
+        value = Value(sample.type if self._fixed else with_free_sizes(sample.type, kept_axis))
+        self._names[value], self._samples[value] = name, sample
+        return value
+
+
+def _are_constants(values: Iterable[Value | None]) -> bool:
+    return all(value is None or value.constant for value in values)

@@ -1,0 +1,164 @@
+"""Exported files pass ONNX's checker, and give our answers in ONNX Runtime and when loaded again.
+
+DNNLFUSE_EXPORT_ALL=1 exports every published model, and not only the smaller ones.
+"""
+
+import os
+
+import numpy as np
+import onnx
+import pytest
+
+import dnnlfuse
+from dnnlfuse import sym
+from dnnlfuse.formats.onnx.export import assembly
+from dnnlfuse.graph.input_shapes import propose_shapes
+from testkit import eltwise
+from testkit.checks import assert_close
+from testkit.nets import Net
+from testkit.onnx_oracle import run_unoptimized
+from testkit.operators import normal
+from testkit.published import published
+
+SMALLER = "deepfm gluon-mlp lenet-cpp lffd-head lstm-ptb mobileface-id-v1 mtcnn-lnet mtcnn-pnet squeezenet-v1.1 three-input-dense"
+NO_ONNX_FORM = {"log1p", "expm1", "erfinv", "gamma", "log_gamma", "digamma"}
+X = sym.Variable("x")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+def assert_exported(model, path, *all_feeds):
+    onnx.checker.check_model(path, full_check=True)
+    again = dnnlfuse.load(path)
+    assert (again.input_names, again.output_names) == (model.input_names, model.output_names)
+    for feeds in all_feeds:
+        expected = model.run(feeds)
+        for found in (run_unoptimized(path, feeds), again.run(feeds)):
+            assert [output.dtype for output in found] == [output.dtype for output in expected]
+            assert_close(found, expected)
+
+
+def input_sizes(path):
+    return [size.dim_param or size.dim_value for size in onnx.load(path).graph.input[0].type.tensor_type.shape.dim]
+
+
+def published_names():
+    if os.environ.get("DNNLFUSE_EXPORT_ALL"):
+        return [name for name, entry in published().items() if entry.runs_in_mxnet]
+    return SMALLER.split()
+
+
+@pytest.mark.skipif(not published(), reason="../shared/models is absent")
+@pytest.mark.parametrize("name", published_names())
+def test_published_model(name, path):
+    entry = published()[name]
+    model, feeds = dnnlfuse.load(entry.symbol, entry.params()), entry.feeds()
+    if name == "gluon-mlp":  # It takes any rank, and is fed pictures.
+        model.run(feeds)
+    model.save(path)
+    assert_exported(model, path, feeds)
+
+
+@pytest.mark.parametrize("row", {row.name: row for row, _ in eltwise.SPELLINGS}.values(), ids=lambda row: row.name)
+def test_eltwise_row(row, path):
+    model = dnnlfuse.load(eltwise.apply(row, X, "node"), {})
+    if row.name in NO_ONNX_FORM:
+        with pytest.raises(dnnlfuse.UnsupportedError, match="node 'node'.*no ONNX form"):
+            model.save(path)
+    else:
+        model.save(path)
+        x = np.linspace(0.1, 0.9, 17) + (row.name == "arccosh") if eltwise.needs_positive_input(row) else np.linspace(-3, 3, 13)
+        assert_exported(model, path, {"x": x.astype(np.float32)})
+
+
+def pool(kind, kernel, stride, pad, **attrs):
+    return sym.Pooling(X, pool_type=kind, kernel=(kernel,) * 2, stride=(stride,) * 2, pad=(pad,) * 2, **attrs)
+
+
+ANY_SIZE = {
+    **{
+        f"{kind}-pool-{window}-{convention}-{counts}": pool(kind, *window, pooling_convention=convention, count_include_pad=counts)
+        for kind, counts in (("max", True), ("sum", True), ("avg", True), ("avg", False))
+        for window in ((3, 2, 1), (2, 2, 1), (2, 3, 0))
+        for convention in ("valid", "full")
+    },
+    "merge": sym.Reshape(X, shape=(-3, -2)),
+    "split": sym.Reshape(X, shape=(0, -4, -1, 2, 0, 0)),
+    "reversed-rules": sym.Reshape(X, shape=(-1, 0), reverse=True),
+    "flip": sym.reverse(X, axis=2),
+    "slice": sym.slice(X, begin=(None, 1, 4), end=(None, -1, None), step=(1, 1, -2)),
+    "crop": sym.slice_like(X, pool("max", 2, 2, 0), axes=(2, 3)),
+    "repeat": sym.repeat(X, repeats=2, axis=2),
+    "tile": sym.tile(X, reps=(2, 1, 3)),
+    "upsample": sym.UpSampling(X, scale=3, sample_type="nearest"),
+    "bilinear": sym._contrib_BilinearResize2D(X, height=5, width=13),
+    "pad": sym.Pad(X, mode="reflect", pad_width=(0, 0, 0, 0, 1, 2, 3, 0)),
+    "softmax-head": sym.SoftmaxOutput(X),
+    "mean": sym.mean(X, axis=1, exclude=True),
+    "argmax": sym.argmax(X, axis=2),
+    "where": sym.where(sym._greater_scalar(X, scalar=0), X, sym.ones_like(X)),
+    "take": sym.take(X, sym.sum(X, axis=(0, 1, 2)), axis=2),
+    "positions": sym._contrib_arange_like(X, axis=3, start=2),
+    "scaled": sym._contrib_div_sqrt_dim(X),
+}
+
+
+@pytest.mark.parametrize("case", ANY_SIZE)
+def test_one_file_takes_other_sizes(case, path):
+    model = dnnlfuse.load(ANY_SIZE[case], {})
+    model.save(path, shapes={"x": (1, 4, 8, 8)})
+    assert_exported(model, path, {"x": normal(2, 4, 7, 9)}, {"x": normal(1, 6, 12, 10)})
+
+
+def test_ranks_and_channels_come_from_the_graph(path):
+    net = Net()
+    x = net.batch_norm(net.conv(net.input(2, 5, 9, 11), 5, 8), 8)
+    model = net.load(net.fc(sym.Pooling(x, global_pool=True, pool_type="avg"), 8, 3))
+    model.save(path)
+    assert input_sizes(path) == ["data_0", 5, "data_2", "data_3"]
+    assert_exported(model, path, net.feeds, {"data": normal(3, 5, 4, 6)})
+
+
+def test_proposal_finds_the_side_that_a_dense_layer_needs():
+    net = Net()
+    model = net.load(net.fc(net.conv(net.input(1, 2, 37, 37), 2, 1), 37 * 37, 3))
+    assert propose_shapes(model._graph) == {"data": ((1, 2, 37, 37), (False, True, False, False))}
+
+
+def test_a_node_that_needs_sizes_fixes_them_or_is_refused(path):
+    model = dnnlfuse.load(sym._contrib_AdaptiveAvgPooling2D(X, output_size=(3, 3), name="grid"), {})
+    with pytest.raises(dnnlfuse.UnsupportedError, match="node 'grid'.*shapes="):
+        model.save(path)
+    assert not path.exists()
+    with pytest.warns(UserWarning, match="node 'grid'.*takes only"):
+        model.save(path, shapes={"x": (2, 3, 7, 8)})
+    assert input_sizes(path) == [2, 3, 7, 8]
+    assert_exported(model, path, {"x": normal(2, 3, 7, 8)})
+
+
+def test_a_refusal_leaves_the_older_file(path):
+    path.write_bytes(b"older")
+    with pytest.raises(dnnlfuse.UnsupportedError, match="node 'odd'"):
+        dnnlfuse.load(sym.gamma(X, name="odd"), {}).save(path)
+    with pytest.raises(dnnlfuse.InputError, match="no input 'y'"):
+        dnnlfuse.load(sym.relu(X), {}).save(path, shapes={"y": (1,)})
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [b"older"]
+
+
+@pytest.mark.parametrize("name", ["same", "a b/:\n'é\0", "x"])
+def test_any_names(name, path):
+    model = dnnlfuse.load(sym.Group([sym.tanh(sym.relu(X, name=name), name=name), X]), {})
+    model.save(path)
+    assert_exported(model, path, {"x": normal(5)})
+
+
+def test_large_weights_go_beside_the_file(path, monkeypatch):
+    monkeypatch.setattr(assembly, "LARGEST_FILE", 4000)
+    net = Net()
+    model = net.load(net.fc(net.fc(net.input(2, 33), 33, 50), 50, 70))
+    model.save(path)
+    assert path.stat().st_size < 4000 < next(path.parent.glob("model.onnx.*.data")).stat().st_size
+    assert_exported(model, path, net.feeds)
