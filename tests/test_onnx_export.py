@@ -20,7 +20,8 @@ from testkit.onnx_oracle import run_unoptimized
 from testkit.operators import normal
 from testkit.published import published
 
-SMALLER = "deepfm gluon-mlp lenet-cpp lffd-head lstm-ptb mobileface-id-v1 mtcnn-lnet mtcnn-pnet squeezenet-v1.1 three-input-dense"
+SMALLER = """deepfm gluon-mlp lenet-cpp lffd-head lstm-ptb mobileface-id-v1 mtcnn-lnet mtcnn-pnet
+squeezenet-v1.1 three-input-dense"""
 NO_ONNX_FORM = {"log1p", "expm1", "erfinv", "gamma", "log_gamma", "digamma"}
 X = sym.Variable("x")
 
@@ -42,7 +43,9 @@ def assert_exported(model, path, *all_feeds):
 
 
 def input_sizes(path):
-    return [size.dim_param or size.dim_value for size in onnx.load(path).graph.input[0].type.tensor_type.shape.dim]
+    return [
+        size.dim_param or size.dim_value for size in onnx.load(path).graph.input[0].type.tensor_type.shape.dim
+    ]
 
 
 def published_names():
@@ -62,15 +65,21 @@ def test_published_model(name, path):
     assert_exported(model, path, feeds)
 
 
-@pytest.mark.parametrize("row", {row.name: row for row, _ in eltwise.SPELLINGS}.values(), ids=lambda row: row.name)
+@pytest.mark.parametrize(
+    "row", {row.name: row for row, _ in eltwise.SPELLINGS}.values(), ids=lambda row: row.name
+)
 def test_eltwise_row(row, path):
     model = dnnlfuse.load(eltwise.apply(row, X, "node"), {})
     if row.name in NO_ONNX_FORM:
-        with pytest.raises(dnnlfuse.UnsupportedError, match="node 'node'.*no ONNX form"):
+        with pytest.raises(dnnlfuse.UnsupportedError, match=r"node 'node'.*no ONNX form"):
             model.save(path)
     else:
         model.save(path)
-        x = np.linspace(0.1, 0.9, 17) + (row.name == "arccosh") if eltwise.needs_positive_input(row) else np.linspace(-3, 3, 13)
+        x = (
+            np.linspace(0.1, 0.9, 17) + (row.name == "arccosh")
+            if eltwise.needs_positive_input(row)
+            else np.linspace(-3, 3, 13)
+        )
         assert_exported(model, path, {"x": x.astype(np.float32)})
 
 
@@ -80,7 +89,9 @@ def pool(kind, kernel, stride, pad, **attrs):
 
 ANY_SIZE = {
     **{
-        f"{kind}-pool-{window}-{convention}-{counts}": pool(kind, *window, pooling_convention=convention, count_include_pad=counts)
+        f"{kind}-pool-{window}-{convention}-{counts}": pool(
+            kind, *window, pooling_convention=convention, count_include_pad=counts
+        )
         for kind, counts in (("max", True), ("sum", True), ("avg", True), ("avg", False))
         for window in ((3, 2, 1), (2, 2, 1), (2, 3, 0))
         for convention in ("valid", "full")
@@ -130,10 +141,10 @@ def test_proposal_finds_the_side_that_a_dense_layer_needs():
 
 def test_a_node_that_needs_sizes_fixes_them_or_is_refused(path):
     model = dnnlfuse.load(sym._contrib_AdaptiveAvgPooling2D(X, output_size=(3, 3), name="grid"), {})
-    with pytest.raises(dnnlfuse.UnsupportedError, match="node 'grid'.*shapes="):
+    with pytest.raises(dnnlfuse.UnsupportedError, match=r"node 'grid'.*shapes="):
         model.save(path)
     assert not path.exists()
-    with pytest.warns(UserWarning, match="node 'grid'.*takes only"):
+    with pytest.warns(UserWarning, match=r"node 'grid'.*takes only"):
         model.save(path, shapes={"x": (2, 3, 7, 8)})
     assert input_sizes(path) == [2, 3, 7, 8]
     assert_exported(model, path, {"x": normal(2, 3, 7, 8)})
