@@ -123,24 +123,19 @@ def _axes(
     scales: list[float] | None,
     sizes: list[int] | None,
 ) -> list[_Axis]:
-    given: list[float] = [*(sizes or scales or [])]
-    if (
-        (sizes and scales)
-        or len(given) != len(shape)
-        or not all(0 < each < math.inf for each in [*given, *shape])
-    ):
-        raise ValueError(f"expected either {len(shape)} positive scales or as many sizes, and some data")
+    if (sizes and scales) or len(scales or sizes or ()) != len(shape):
+        raise ValueError(f"expected either {len(shape)} scales or as many sizes")
+    if not all(0 < each < math.inf for each in [*shape, *(scales or ()), *(sizes or ())]):
+        raise ValueError("expected some data, and positive scales or sizes")
     region = region or [0] * len(shape) + [1] * len(shape)
     if len(region) != 2 * len(shape):
         raise ValueError(f"expected a region of {2 * len(shape)} numbers")
-    if sizes:
-        scales = [new / old for new, old in zip(sizes, shape, strict=True)]
-        if shared := FITS[fit]:
-            scales = [shared(scales)] * len(shape)
-            sizes = [int(scales[0] * old + 0.5) for old in shape]
-    else:
-        scales = given
+    scales = scales or [new / old for new, old in zip(sizes or (), shape, strict=True)]
+    if not sizes:
         sizes = [int(np.float32(scale) * np.float32(old)) for scale, old in zip(scales, shape, strict=True)]
+    elif shared := FITS[fit]:
+        scales = [shared(scales)] * len(shape)
+        sizes = [int(scales[0] * old + 0.5) for old in shape]
     columns = zip(shape, sizes, scales, region[: len(shape)], region[len(shape) :], strict=True)
     return [_Axis(*column) for column in columns]
 
