@@ -90,12 +90,12 @@ def depth_to_space(build: Builder, x: Value, *, block: int, blocks_first: bool =
 
 
 @composite
-def space_to_depth(build: Builder, x: Value, *, block: int) -> Value:
-    """The result's channels run over (row, column, channel)."""
+def space_to_depth(build: Builder, x: Value, *, block: int, blocks_first: bool = True) -> Value:
+    """The inverse of `depth_to_space`."""
     batch, channels, height, width = _image_shape(x, block)
     if height % block or width % block:
         raise ValueError(f"an image of {height} by {width} does not divide into blocks of {block}")
     rows, columns = height // block, width // block
     x = reshaped(build, x, (batch, channels, rows, block, columns, block))
-    x = _transposed(build, x, (0, 3, 5, 1, 2, 4))
+    x = _transposed(build, x, (0, 3, 5, 1, 2, 4) if blocks_first else (0, 1, 3, 5, 2, 4))
     return reshaped(build, x, (batch, channels * block * block, rows, columns))

@@ -42,3 +42,13 @@ def with_contents(
     for key, given in zip(keys, contents(*operands[count:]), strict=True):
         attrs[key] = tuple(given) if isinstance(given, list) else given
     return build.add(operator, operands[:count], attrs, results)
+
+
+@composite
+def without_dropout(build: Builder, x: Value, *, training: bool, ratio: float) -> Value:
+    """`x`, provided that nothing is to be dropped from it."""
+    if training and ratio:
+        raise NotImplementedError(
+            "it drops elements at random in training mode; export the model for inference"
+        )
+    return x

@@ -43,13 +43,17 @@ def flip_picture(build: Builder, x: Value, *, axis: int) -> Value:
     return build("slice", x, axes=(_batch_axes(x) + axis,), bounds=((None, None, -1),))
 
 
+def cubic_weights(away: Array) -> Array:
+    """Of pixels at these distances, which are 2 at most."""
+    near = ((_CUBIC_SLOPE + 2) * away - (_CUBIC_SLOPE + 3)) * away**2 + 1
+    far = _CUBIC_SLOPE * (((away - 5) * away + 8) * away - 4)
+    return np.asarray(np.where(away <= 1, near, far))
+
+
 def _cubic_taps(inputs: int, outputs: int) -> Taps:
     positions = pixel_centres(inputs, outputs)[:, None]
     indices = np.floor(positions).astype(np.int64) + np.arange(-1, 3)
-    away = np.abs(indices - positions)
-    near = ((_CUBIC_SLOPE + 2) * away - (_CUBIC_SLOPE + 3)) * away**2 + 1
-    far = _CUBIC_SLOPE * (((away - 5) * away + 8) * away - 4)
-    return Taps(np.clip(indices, 0, inputs - 1), np.where(away <= 1, near, far))
+    return Taps(np.clip(indices, 0, inputs - 1), cubic_weights(np.abs(indices - positions)))
 
 
 def _area_taps(inputs: int, outputs: int) -> Taps:

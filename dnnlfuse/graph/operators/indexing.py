@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import composite, expect_shape, operator, positive_axis
+from dnnlfuse.graph.operators.registry import composite, expect_shape, like_first, operator, positive_axis
 from dnnlfuse.graph.operators.shapes import reshaped
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 
@@ -29,6 +29,14 @@ def _positions(indices: Array, size: int, mode: OutOfRange) -> Array:
     if mode == "raise":
         return positions
     return np.asarray(positions.clip(0, size - 1) if mode == "clip" else positions % max(size, 1))
+
+
+@operator(like_first)
+def in_range(x: Array, *, role: str, limit: int) -> Array:
+    """`x`, provided that it lies from 0 up to `limit`, which is left out."""
+    if (outside := x[(x < 0) | (x >= limit)]).size:
+        raise ValueError(f"its {role} {outside[0]} is not from 0 to {limit - 1}")
+    return x
 
 
 def _gather_type(x: TensorType, indices: TensorType, *, axis: int, mode: OutOfRange = "raise") -> TensorType:
@@ -115,13 +123,23 @@ def gather_nd(x: Array, indices: Array, *, batch_axes: int = 0, mode: OutOfRange
 def _scattered_type(
     x: TensorType, updates: TensorType, gathered: TensorType, combine: str | None
 ) -> TensorType:
-    if combine not in (None, *_COMBINATIONS):
+    if combine not in (None, "mean", *_COMBINATIONS):
         raise ValueError(f"{combine!r} is not a way to combine updates")
     expect_shape("tensor of updates", updates, gathered.shape)
     return x
 
 
+def _averaged(x: Array, index: tuple[Array, ...], updates: Array) -> Array:
+    """The element itself counts too. Integers are summed without bound, and rounded down."""
+    wide, divide = (np.float64, np.divide) if x.dtype.kind == "f" else (object, np.floor_divide)
+    totals = _scattered(x.astype(wide), index, updates.astype(wide), "add")
+    counts = _scattered(np.ones(x.shape, wide), index, np.ones(updates.shape, wide), "add")
+    return np.asarray(divide(totals, counts)).astype(x.dtype)
+
+
 def _scattered(x: Array, index: tuple[Array, ...], updates: Array, combine: str | None) -> Array:
+    if combine == "mean":
+        return _averaged(x, index, updates)
     result = x.copy()
     if combine:
         _COMBINATIONS[combine].at(result, index, updates)
@@ -161,6 +179,25 @@ def assign_slice(
     places = build("slice", build("coordinates", x), axes=axes, bounds=bounds)
     updates = build("expand", build("cast_like", updates, x), shape=places.shape[:-1])
     return build("scatter_nd", x, places, updates)
+
+
+@composite
+def write_lines(
+    build: Builder, x: Value, updates: Value, starts: Value | None, *, axis: int, wrap: bool
+) -> Value:
+    """`x`, with each sample's `updates` in a row along `axis`, from a start of its own."""
+    axis = positive_axis(axis, x.rank)
+    size, count = x.shape[axis], updates.shape[axis]
+    if not axis or count > size:
+        raise ValueError("its axis must not be the batch's, and must have room for the updates")
+    expect_shape("tensor of updates", updates.type, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+    expect_shape("tensor of starts", starts and starts.type, x.shape[:1])
+    places = build.constant(np.arange(count).reshape(count, *[1] * (x.rank - axis - 1)))
+    if starts:
+        starts = starts if wrap else build("in_range", starts, role="start", limit=size - count + 1)
+        places = build("add", places, reshaped(build, starts, (x.shape[0], *[1] * (x.rank - 1))))
+        places = build("gather", build.constant(np.arange(size)), places, axis=0, mode="wrap")
+    return build("scatter_elements", x, build("expand", places, shape=updates.shape), updates, axis=axis)
 
 
 def _one_hot_type(indices: TensorType, values: TensorType, *, depth: int, axis: int = -1) -> TensorType:

@@ -28,6 +28,13 @@ def pool_regions(build: Builder, x: Value, regions: Value, *, pooling: str, **at
     return build("transpose", pooled, axes=(0, 3, 1, 2))
 
 
+@composite
+def regions_in(build: Builder, x: Value, images: Value, corners: Value) -> Value:
+    """Regions, none of them a filler, from their corners and the images of `x` that they lie in."""
+    images = build("cast_like", build("in_range", images, role="batch index", limit=x.shape[0]), corners)
+    return build("concat", build("expand_dims", images, axes=(1,)), corners, axis=1)
+
+
 def _pooled_type(
     x: TensorType,
     regions: TensorType,

@@ -41,9 +41,13 @@ def last_steps(build: Builder, x: Value, lengths: Value, *, time_axis: int) -> V
 
 
 @composite
-def reverse_sequences(build: Builder, x: Value, lengths: Value, *, time_axis: int) -> Value:
-    """What lies beyond a sequence's length stays where it is."""
+def reverse_sequences(
+    build: Builder, x: Value, lengths: Value, *, time_axis: int, strict: bool = False
+) -> Value:
+    """What lies beyond a sequence's length stays where it is. If `strict`, a negative length is an error."""
     steps, lengths = _steps_and_lengths(build, x, lengths, time_axis)
+    if strict:
+        lengths = build("in_range", lengths, role="length", limit=x.shape[time_axis] + 1)
     mirrored = build("sub", lengths, build("add", steps, build.constant(1, steps.dtype)))
     sources = build("where", build("less", steps, lengths), mirrored, steps)
     sources = build("expand_dims", sources, axes=(2,))

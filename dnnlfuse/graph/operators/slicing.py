@@ -183,6 +183,17 @@ def pad_axes(
     pads = tuple(given.get(axis, (0, 0)) for axis in range(x.rank))
     if not any(widths):
         return x
+    if mode == "constant" and min(widths) < 0 < max(widths):  # One side may remove what the other adds.
+        grown = build(
+            "pad_axes",
+            x,
+            filler,
+            widths=tuple(max(width, 0) for width in widths),
+            axes=axes,
+            mode=mode,
+            value=value,
+        )
+        return build("pad", grown, pads=tuple((min(before, 0), min(after, 0)) for before, after in pads))
     if mode != "constant" or not filler or not filler.type.size:
         return build("pad", x, pads=pads, mode=mode, value=value)
     if filler.constant:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from dnnlfuse.graph.operators.boxes import centred_of, corners_of, overlaps, planes, with_areas
-from dnnlfuse.graph.operators.registry import operator
+from dnnlfuse.graph.operators.registry import expect_rank, expect_shape, operator
+from dnnlfuse.graph.operators.searching import COUNT, padded
 from dnnlfuse.graph.values import Array, TensorType
 
 # A block of candidates meets this many kept boxes at a time, so that their overlaps stay in the cache.
@@ -111,3 +112,38 @@ def suppress_rows(
         kept = survivors(corners, threshold, classes)
         result[: len(kept)] = rows[kept]
     return results.reshape(x.shape)
+
+
+def _selected_type(
+    boxes: TensorType, scores: TensorType, *_: TensorType | None, limit: int, centred: bool
+) -> list[TensorType]:
+    expect_rank(3, scores)
+    batch, classes, count = scores.shape
+    expect_shape("tensor of boxes", boxes, (batch, count, 4))
+    return [COUNT.with_shape([batch * classes * min(max(limit, 0), count), 3]), COUNT]
+
+
+@operator(_selected_type)
+def select_boxes(
+    boxes: Array, scores: Array, threshold: Array, score_above: Array | None, *, limit: int, centred: bool
+) -> list[Array]:
+    """Padded rows of (image, class, box), with up to `limit` survivors of each class, and their count.
+
+    `scores` are (image, class, box). A box may be given by either of its diagonals.
+    """
+    if not 0 <= (most := threshold.item()) <= 1:
+        raise ValueError(f"its overlap threshold {most:g} is not from 0 to 1")
+    corners, limit = planes(boxes), min(max(limit, 0), scores.shape[2])
+    if centred:
+        corners = corners_of(corners)
+    else:
+        corners = np.concatenate([bound(corners[:2], corners[2:]) for bound in (np.minimum, np.maximum)])
+    valid = np.ones(scores.shape, bool) if score_above is None else scores > score_above.item()
+    rows = [np.zeros((0, 3), np.int64)]
+    for image, class_ in np.argwhere(valid.any(axis=2)).tolist():
+        candidates = np.flatnonzero(valid[image, class_])
+        candidates = candidates[best_first(scores[image, class_, candidates])]
+        kept = candidates[survivors(corners[:, image].take(candidates, 1), most, limit=limit)]
+        rows.append(np.stack(np.broadcast_arrays(image, class_, kept), axis=1))
+    found = np.concatenate(rows)
+    return [padded(found, math.prod(scores.shape[:2]) * limit), np.array(len(found))]

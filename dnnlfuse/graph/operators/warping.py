@@ -1,13 +1,16 @@
-"""Reading an image at computed points. Points and grids are (batch, 2, ...), with x before y."""
+"""Reading an image at computed points. Points and grids are (batch, axes, ...), with x before y."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import reduce
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dnnlfuse.graph.operators.images import cubic_weights
 from dnnlfuse.graph.operators.layers import conv_window
 from dnnlfuse.graph.operators.registry import composite, expect_rank, expect_shape, operator, widened
 from dnnlfuse.graph.operators.resizing import output_indices
@@ -17,47 +20,81 @@ if TYPE_CHECKING:
     from dnnlfuse.graph.builder import Builder
 
 
-def _sample_type(x: TensorType, points: TensorType, *, hard_edges: bool = False) -> TensorType:
-    expect_rank(4, x)
-    expect_shape("grid", points, (x.shape[0], 2, *points.shape[2:]))
+# The pixels that a point reads, counted from the one before it, and a pixel's weight by its distance.
+_METHODS: dict[str, tuple[range, Callable[[Array], Array]]] = {
+    "nearest": (range(1), np.ones_like),
+    "linear": (range(2), lambda away: 1 - away),
+    "cubic": (range(-1, 3), cubic_weights),
+}
+
+
+def _sample_type(x: TensorType, points: TensorType, **_: Any) -> TensorType:
+    if x.rank < 3 or not all(x.shape[2:]):
+        raise ValueError("expected data of (batch, channels, ...) with at least one pixel")
+    expect_shape("grid", points, (x.shape[0], x.rank - 2, *points.shape[2:]))
     return x.with_shape([*x.shape[:2], *points.shape[2:]])
 
 
-def _neighbours(positions: Array, size: int, hard_edges: bool) -> list[tuple[Array, Array]]:
-    """The index and the weight of the pixel on either side."""
+def _neighbours(
+    positions: Array, size: int, hard_edges: bool, method: str, beyond: str
+) -> list[tuple[Array, Array]]:
+    """The index and the weight of each pixel that is read along one axis."""
     if hard_edges:
         positions = np.where((positions >= 0) & (positions < size), np.minimum(positions, size - 1), -2)
-    low = np.floor(positions)
-    return [
-        (np.clip(index.astype(np.intp), 0, size - 1), weight * ((index >= 0) & (index < size)))
-        for index, weight in ((low, 1 - (positions - low)), (low + 1, positions - low))
-    ]
+    offsets, weigh = _METHODS[method]
+    low = np.rint(positions) if method == "nearest" else np.floor(positions)
+    found = []
+    for offset in offsets:
+        index, weight = low + offset, weigh(np.abs(positions - low - offset))
+        if beyond == "zeros":
+            weight = weight * ((index >= 0) & (index < size))
+        elif beyond != "edge":
+            repeated = {"reflect": 0, "symmetric": 1}[beyond]
+            period = max(2 * (size - 1 + repeated), 1)
+            index = np.minimum(index % period, period - repeated - index % period)
+        found.append((np.fmin(np.fmax(index, 0), size - 1).astype(np.intp), weight))
+    return found
 
 
 @operator(_sample_type)
-def sample_points(x: Array, points: Array, *, hard_edges: bool = False) -> Array:
-    """Bilinear, at positions in pixels. Without `hard_edges`, the image fades to zero over one pixel."""
-    batch, channels, height, width = x.shape
-    pixels = np.moveaxis(widened(x), 1, -1).reshape(batch * height * width, channels)
-    first_rows = np.arange(batch).reshape(-1, *[1] * (points.ndim - 2)) * height
-    rows = _neighbours(widened(points[:, 1]), height, hard_edges)
-    columns = _neighbours(widened(points[:, 0]), width, hard_edges)
+def sample_points(
+    x: Array, points: Array, *, hard_edges: bool = False, method: str = "linear", beyond: str = "zeros"
+) -> Array:
+    """At positions in pixels. `beyond` the image lie zeros, or what the mode of `pad` of that name adds.
+
+    Without `hard_edges`, the image fades to zero over one pixel.
+    """
+    batch, channels, *sizes = x.shape
+    pixels = np.moveaxis(widened(x), 1, -1).reshape(batch * math.prod(sizes), channels)
+    images = np.arange(batch).reshape(-1, *[1] * (points.ndim - 2))
+    along = (
+        _neighbours(widened(points[:, -1 - axis]), size, hard_edges, method, beyond)
+        for axis, size in enumerate(sizes)
+    )
     total = np.zeros((batch, *points.shape[2:], channels), pixels.dtype)
-    for (row, row_weight), (column, column_weight) in product(rows, columns):
-        total += pixels.take((first_rows + row) * width + column, 0) * (row_weight * column_weight)[..., None]
+    for corner in product(*along):
+        indices, weights = zip(*corner, strict=True)
+        flat = np.ravel_multi_index((images, *indices), (batch, *sizes))
+        total += pixels.take(flat, 0) * reduce(np.multiply, weights)[..., None]
     return np.moveaxis(total, -1, 1)
 
 
-def _half_extent(build: Builder, image: Value) -> Value:
-    return build.constant((np.array(image.shape[:1:-1]).reshape(2, 1, 1) - 1) / 2, image.dtype)
+def _half_extent(build: Builder, image: Shape, like: Value, centres: bool = True) -> Value:
+    sizes = np.array(image[:1:-1]).reshape(-1, *[1] * (len(image) - 2))
+    return build.constant((sizes - centres) / 2, like.dtype)
 
 
 @composite
-def sample_grid(build: Builder, x: Value, grid: Value) -> Value:
-    """In a grid, -1 and 1 are the centres of the first and the last pixel."""
-    expect_rank(4, x, grid)
-    points = build("mul", build("add_scalar", grid, scalar=1), _half_extent(build, x))
-    return build("sample_points", x, points)
+def sample_grid(build: Builder, x: Value, grid: Value, *, centres: bool = True, **sampling: str) -> Value:
+    """In a grid, -1 and 1 are the `centres` of the first and the last pixel, or else their outer edges."""
+    expect_rank(x.rank, grid)
+    _sample_type(x.type, grid.type)
+    grid = grid if grid.dtype == np.float64 else build("cast", grid, dtype="float32")
+    extent = _half_extent(build, x.shape, grid, centres)
+    points = build("mul", build("add_scalar", grid, scalar=1), extent)
+    return build(
+        "sample_points", x, points if centres else build("sub_scalar", points, scalar=0.5), **sampling
+    )
 
 
 @composite
@@ -79,7 +116,7 @@ def flow_grid(build: Builder, flow: Value) -> Value:
     expect_rank(4, flow)
     expect_shape("flow", flow.type, (flow.shape[0], 2, *flow.shape[2:]))
     points = build("add", flow, build.constant(np.indices(flow.shape[2:])[::-1], flow.dtype))
-    return build("sub_scalar", build("div", points, _half_extent(build, flow)), scalar=1)
+    return build("sub_scalar", build("div", points, _half_extent(build, flow.shape, flow)), scalar=1)
 
 
 @composite

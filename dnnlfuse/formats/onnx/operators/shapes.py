@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from dnnlfuse.formats.onnx.attributes import Attributes
 from dnnlfuse.formats.onnx.operands import configured, integers_or, required
+from dnnlfuse.formats.onnx.operators.products import sliding
 from dnnlfuse.formats.onnx.operators.registry import translates
 from dnnlfuse.graph import Builder, Value
 
@@ -27,7 +28,13 @@ def size_of(build: Builder, attrs: Attributes, x: Value) -> Value:
 def reshape(build: Builder, attrs: Attributes, x: Value, shape: Value | None = None) -> Value:
     sizes = required("shape", integers_or(attrs, "shape", shape))
     sizes = sizes if isinstance(sizes, Value) else build.constant(sizes, "int64")
-    return build("reshape_to", x, sizes, zero_keeps=not attrs.flag("allowzero"))
+    zero_keeps = not attrs.flag("allowzero")
+    if sizes.constant and sizes.rank == 1:  # In this form, int8 codes pass through it.
+        rules = tuple(
+            ("size", size) if size or not zero_keeps else ("copy",) for size in sizes.array().tolist()
+        )
+        return build("reshape_by_rules", x, rules=rules)
+    return build("reshape_to", x, sizes, zero_keeps=zero_keeps)
 
 
 @translates("Flatten")
@@ -42,6 +49,7 @@ def transpose(build: Builder, attrs: Attributes, x: Value) -> Value:
 
 @translates("Unsqueeze")
 def unsqueeze(build: Builder, attrs: Attributes, x: Value, axes: Value | None = None) -> Sequence[Value]:
+    axes = axes and build("reshape", axes, shape=(-1,))  # Some files give a bare number.
     return configured(build, "expand_dims", x, axes=required("axes", integers_or(attrs, "axes", axes)))
 
 
@@ -73,4 +81,32 @@ def depth_to_space(build: Builder, attrs: Attributes, x: Value) -> Value:
 
 @translates("SpaceToDepth")
 def space_to_depth(build: Builder, attrs: Attributes, x: Value) -> Value:
-    return build("space_to_depth", x, block=attrs.integer("blocksize"))
+    blocks_first = attrs.choice("mode", _BLOCKS_FIRST, "DCR")
+    return build("space_to_depth", x, block=attrs.integer("blocksize"), blocks_first=blocks_first)
+
+
+@translates("Col2Im")
+def col2im(
+    build: Builder, attrs: Attributes, x: Value, image_shape: Value, block_shape: Value
+) -> Sequence[Value]:
+    return configured(build, "sum_patches", x, image=image_shape, kernel=block_shape, **sliding(attrs))
+
+
+@translates("Dropout")
+def dropout(
+    build: Builder,
+    attrs: Attributes,
+    x: Value,
+    ratio: Value | None = None,
+    training_mode: Value | None = None,
+) -> list[Value]:
+    attrs.ignore("ratio", "seed", "is_test")
+    if training_mode and training_mode.scalar() != 0:
+        [x] = configured(
+            build,
+            "without_dropout",
+            x,
+            training=build("reshape", training_mode, shape=()),
+            ratio=ratio or 0.5,
+        )
+    return [build("identity", x), build("full_like", x, value=1, dtype="bool" if attrs.opset >= 10 else None)]
