@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import dnnlfuse
-from testkit.checks import plan_of
+from testkit.checks import compute_steps, plan_of
 from testkit.onnx_nets import OnnxNet
 
 HUGE = 2**63 - 1
@@ -92,8 +92,8 @@ def test_shape_arithmetic_leaves_no_step():
     batch = net("Unsqueeze", net("Gather", net("Shape", x), 0), [0])
     y = net("Reshape", x, net("Concat", batch, [-1], axis=0))
     model = net.check(y, net("ConstantOfShape", net("Shape", y), value=filler(2**62 + 1, "int64")))
-    steps = plan_of(model, net.feeds)["steps"]
-    assert not [step for step in steps if step["engine"] == "numpy" or step["op"] == "deferred"]
+    assert compute_steps(model, net.feeds) == []
+    assert "deferred" not in [step["op"] for step in plan_of(model, net.feeds)["steps"]]
     flat, filled = model(np.zeros((5, 1, 2), "f"))
     assert flat.shape == (5, 2) and (filled == 2**62 + 1).all()
 

@@ -39,7 +39,8 @@ class ModelFile:
     def read_external(self, location: str, offset: int, length: int) -> bytes:
         try:
             with self._open(location) as data:
-                if not 0 <= offset <= (size := data.seek(0, os.SEEK_END)) - length:
+                size = data.seek(0, os.SEEK_END)
+                if not 0 <= offset <= size - length:
                     raise ValueError(
                         f"{length} bytes are due at offset {offset} of {location!r}, which has {size}"
                     )

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from onnx import FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, TypeProto
 
@@ -23,6 +24,15 @@ from dnnlfuse.graph.builder import COMPLAINTS
 MAX_DEPTH = 32
 MAX_NODES = 1_000_000
 """Counted with every function spelled out."""
+
+
+class _Recorder(Builder):
+    """Folds nothing, since a branch that is never taken need not fit the constants around it."""
+
+    def add(
+        self, op: str, inputs: Sequence[Value | None], attrs: Mapping[str, Any], outputs: int = 1
+    ) -> tuple[Value, ...]:
+        return self.record(op, inputs, attrs, [None] * outputs)
 
 
 @dataclass(frozen=True)
@@ -142,7 +152,10 @@ class Scope:
         if faults := "; ".join(filter(None, map(faults_in, branches))):
             raise NotImplementedError(f"in a branch, {faults}")
         inputs = tuple(Input("", value) for value in captured.values())
-        then, otherwise = (replace(branch, inputs=inputs) for branch in branches)
+        then, otherwise = (
+            replace(branch, inputs=inputs).with_values({item.value: Value() for item in inputs})
+            for branch in branches
+        )
         return self.build.add(
             "if", [condition, *captured], {"then": then, "otherwise": otherwise}, attrs.outputs
         )
@@ -151,7 +164,7 @@ class Scope:
         branch = replace(
             self,
             graph=graph,
-            build=Builder(),
+            build=_Recorder(),
             values={},
             outer_value=capture,
             outer_types=lambda: self._types,
