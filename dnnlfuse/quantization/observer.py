@@ -67,8 +67,16 @@ def pairwise_errors(results: Iterable[Sequence[tuple[Array, Array]]]) -> list[fl
     totals: dict[int, Array] = defaultdict(lambda: np.zeros(2))
     for pairs in results:
         for index, (found, expected) in enumerate(pairs):
-            totals[index] += _energy(found - expected.astype(float)), _energy(expected)
+            totals[index] += _energy(_difference(found, expected)), _energy(expected)
     return [relative_error(*total) for total in totals.values()]
+
+
+def _difference(found: Array, expected: Array) -> Array:
+    """Where a size depends on the data, the elements that one of the two lacks count as zeros."""
+    difference = np.zeros(max(found.size, expected.size))
+    difference[: found.size] = found.ravel()
+    difference[: expected.size] -= expected.ravel()
+    return difference
 
 
 def _energy(array: Array) -> float:
