@@ -127,7 +127,7 @@ def _axes(
         raise ValueError(f"expected either {len(shape)} scales or as many sizes")
     if not all(0 < each < math.inf for each in [*shape, *(scales or ()), *(sizes or ())]):
         raise ValueError("expected some data, and positive scales or sizes")
-    region = region or [0] * len(shape) + [1] * len(shape)
+    region = region or [0.0] * len(shape) + [1.0] * len(shape)
     if len(region) != 2 * len(shape):
         raise ValueError(f"expected a region of {2 * len(shape)} numbers")
     scales = scales or [new / old for new, old in zip(sizes or (), shape, strict=True)]
