@@ -49,3 +49,10 @@ def test_affine_grid(size):
     net = OnnxNet(20)
     theta = net.input(2, len(size) - 2, len(size) - 1)
     net.check(*(net("AffineGrid", theta, size, align_corners=aligned) for aligned in (0, 1)))
+
+
+def test_max_roi_pool():
+    net = OnnxNet()
+    corners = np.sort(net.rng.uniform(-4, 28, (12, 2, 2)), axis=1).reshape(12, 4)
+    rois = net.fed(np.c_[np.arange(12) % 2, corners].astype("f"))
+    net.check(net("MaxRoiPool", net.input(2, 3, 9, 11), rois, pooled_shape=[3, 2], spatial_scale=0.5))

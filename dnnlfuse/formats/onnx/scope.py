@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from onnx import FunctionProto, GraphProto, NodeProto, SparseTensorProto, Tensor
 from dnnlfuse.errors import Error, FormatError
 from dnnlfuse.formats.onnx import functions
 from dnnlfuse.formats.onnx.attributes import Attributes
+from dnnlfuse.formats.onnx.control import CONTROL
 from dnnlfuse.formats.onnx.model_file import ModelFile
 from dnnlfuse.formats.onnx.operators import TRANSLATORS
 from dnnlfuse.formats.onnx.ordering import in_running_order, name_of
@@ -113,13 +114,16 @@ class Scope:
     ) -> Sequence[Value]:
         if function := self._local_functions.get((node.domain, node.op_type, node.overload)):
             return self._call(function, node, inputs)
-        if op == "If":
-            return self._if(attrs, *inputs)
-        if op not in TRANSLATORS:
-            if function := functions.standard_function(node, attrs.opset, lambda: self._types_of(node)):
-                return self._call(function, node, inputs)
+        if op in CONTROL:
+            results = CONTROL[op](
+                self.build, attrs, inputs, lambda *keys: self._bodies(map(attrs.graph, keys))
+            )
+        elif op in TRANSLATORS:
+            results = TRANSLATORS[op](self.build, attrs, inputs)
+        elif function := functions.standard_function(node, attrs.opset, lambda: self._types_of(node)):
+            return self._call(function, node, inputs)
+        else:
             raise NotImplementedError("this operator is not supported")
-        results = TRANSLATORS[op](self.build, attrs, inputs)
         if unknown := attrs.not_understood():
             raise NotImplementedError(f"the attribute {unknown[0]!r} is not understood")
         return results
@@ -139,26 +143,23 @@ class Scope:
         given = itertools.takewhile(body.values.__contains__, function.output)
         return [body.value(name) for name in given]
 
-    def _if(self, attrs: Attributes, condition: Value | None) -> Sequence[Value]:
+    def _bodies(self, graphs: Iterable[GraphProto]) -> tuple[list[Graph], list[Value]]:
         captured: dict[Value, Value] = {}
 
         def capture(name: str) -> Value:
             value = self.value(name)
             return value if value.constant else captured.setdefault(value, Value())
 
-        branches = [self._branch(attrs.graph(key), capture) for key in ("then_branch", "else_branch")]
-        if condition is None or any(len(branch.outputs) < attrs.outputs for branch in branches):
-            raise ValueError("it needs a condition, and branches that give all of its outputs")
+        branches = [self._branch(graph, capture) for graph in graphs]
         if faults := "; ".join(filter(None, map(faults_in, branches))):
-            raise NotImplementedError(f"in a branch, {faults}")
-        inputs = tuple(Input("", value) for value in captured.values())
-        then, otherwise = (
-            replace(branch, inputs=inputs).with_values({item.value: Value() for item in inputs})
+            raise NotImplementedError(f"in a graph that it holds, {faults}")
+        shared = tuple(Input("", value) for value in captured.values())
+        return [
+            replace(branch, inputs=branch.inputs + shared).with_values(
+                {item.value: Value() for item in shared}
+            )
             for branch in branches
-        )
-        return self.build.add(
-            "if", [condition, *captured], {"then": then, "otherwise": otherwise}, attrs.outputs
-        )
+        ], list(captured)
 
     def _branch(self, graph: GraphProto, capture: Callable[[str], Value]) -> Graph:
         branch = replace(
@@ -171,9 +172,11 @@ class Scope:
             depth=self.depth + 1,
         )
         branch.load_initializers()
+        inputs = tuple(Input(item.name, Value()) for item in graph.input if item.name not in branch.values)
+        branch.values.update((item.name, item.value) for item in inputs)
         branch.translate_nodes()
         outputs = tuple(Output(value.name, branch.value(value.name)) for value in graph.output)
-        return Graph((), tuple(branch.build.nodes), outputs).pruned()
+        return Graph(inputs, tuple(branch.build.nodes), outputs).pruned()
 
     def _types_of(self, node: NodeProto) -> list[TypeProto]:
         return [self._types.get(name, TypeProto()) for name in node.input]

@@ -45,6 +45,14 @@ def roi_align(build: Builder, attrs: Attributes, x: Value, rois: Value, batch_in
     )
 
 
+@translates("MaxRoiPool")
+def max_roi_pool(build: Builder, attrs: Attributes, x: Value, rois: Value) -> Value:
+    size, scale = attrs.integers("pooled_shape"), attrs.number("spatial_scale", 1.0)
+    images, corners = build.add("split", [rois], {"axis": 1, "sizes": (1, 4)}, 2)
+    regions = build("regions_in", x, build("squeeze", images, axes=(1,)), corners)
+    return build("pool_regions", x, regions, pooling="roi_max_pool", size=size, scale=scale)
+
+
 @translates("GridSample")
 def grid_sample(build: Builder, attrs: Attributes, x: Value, grid: Value) -> Value:
     centres = attrs.flag("align_corners")
