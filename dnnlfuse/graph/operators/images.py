@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dnnlfuse.graph.operators.registry import composite, operator
-from dnnlfuse.graph.operators.resampling import Taps, linear_taps, nearest_taps
+from dnnlfuse.graph.operators.resampling import Taps, cubic_weights, linear_taps, nearest_taps
 from dnnlfuse.graph.operators.resizing import output_indices, pixel_centres, resized
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 
 if TYPE_CHECKING:
     from dnnlfuse.graph.builder import Builder
 
-_CUBIC_SLOPE = -0.75
 _FIXED_POINT_ONE = 2048
 
 
@@ -41,13 +40,6 @@ def crop_picture(build: Builder, x: Value, *, corner: Shape, size: Shape) -> Val
 @composite
 def flip_picture(build: Builder, x: Value, *, axis: int) -> Value:
     return build("slice", x, axes=(_batch_axes(x) + axis,), bounds=((None, None, -1),))
-
-
-def cubic_weights(away: Array) -> Array:
-    """Of pixels at these distances, which are 2 at most."""
-    near = ((_CUBIC_SLOPE + 2) * away - (_CUBIC_SLOPE + 3)) * away**2 + 1
-    far = _CUBIC_SLOPE * (((away - 5) * away + 8) * away - 4)
-    return np.asarray(np.where(away <= 1, near, far))
 
 
 def _cubic_taps(inputs: int, outputs: int) -> Taps:

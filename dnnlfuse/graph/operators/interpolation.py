@@ -11,7 +11,7 @@ import numpy as np
 
 from dnnlfuse.graph.operators.axes import distinct_axes
 from dnnlfuse.graph.operators.registry import composite, contents
-from dnnlfuse.graph.operators.resampling import Taps, nearest_taps, resampled
+from dnnlfuse.graph.operators.resampling import Taps, cubic_weights, nearest_taps, resampled
 from dnnlfuse.graph.operators.resizing import output_indices
 from dnnlfuse.graph.values import Array, Shape, Value
 
@@ -153,14 +153,7 @@ def _weighted_taps(
     radius = math.ceil((1 if cubic is None else 2) / squeeze)
     indices = np.floor(positions).astype(np.int64)[:, None] + np.arange(1 - radius, 1 + radius)
     distance = np.abs(indices - positions[:, None]) * squeeze
-    if cubic is None:
-        weights = np.maximum(1 - distance, 0)
-    else:
-        near, far = (
-            np.polyval([cubic + 2, -cubic - 3, 0, 1], distance),
-            cubic * (distance - 1) * (distance - 2) ** 2,
-        )
-        weights = np.select([distance <= 1, distance < 2], [near, far])
+    weights = np.maximum(1 - distance, 0) if cubic is None else cubic_weights(distance, cubic)
     kept = np.clip(indices, 0, axis.inputs - 1)
     if exclude_outside:
         weights = weights * (kept == indices)

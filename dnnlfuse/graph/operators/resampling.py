@@ -42,6 +42,12 @@ def linear_taps(positions: Array, inputs: int) -> Taps:
     return Taps(indices, np.stack([1 - (positions - left), positions - left], axis=1))
 
 
+def cubic_weights(away: Array, slope: float = -0.75) -> Array:
+    """Keys' filter at these distances. The default is the slope that OpenCV and PyTorch use."""
+    near, far = ((slope + 2) * away - (slope + 3)) * away**2 + 1, slope * (away - 1) * (away - 2) ** 2
+    return np.asarray(np.where(away <= 1, near, far * (away < 2)))
+
+
 def resampled(build: Builder, x: Value, taps: Mapping[int, Taps]) -> Value:
     """For composites: `x`, resampled along each axis that has taps."""
     dtype = np.float64 if x.dtype == np.float64 else np.float32

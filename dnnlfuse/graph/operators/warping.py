@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dnnlfuse.graph.operators.images import cubic_weights
 from dnnlfuse.graph.operators.layers import conv_window
 from dnnlfuse.graph.operators.registry import composite, expect_rank, expect_shape, operator, widened
+from dnnlfuse.graph.operators.resampling import cubic_weights
 from dnnlfuse.graph.operators.resizing import output_indices
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 
