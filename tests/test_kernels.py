@@ -130,9 +130,7 @@ def test_reductions(sketch, seed):
     shape = [rng.choice([2, 3, 16, 19]), *(rng.choice([1, 2, 5, 16]) for _ in range(rng.randint(0, 3)))]
     x = image(sketch, *shape) if len(shape) > 2 and seed % 2 else sketch.input(*shape)
     axes = tuple(rng.sample(range(x.rank), rng.randint(1, x.rank)))
-    y = sketch(
-        "reduce", x, function=rng.choice(["sum", "mean", "max", "min"]), axes=axes, keep=rng.random() < 0.5
-    )
+    y = sketch("reduce", x, function=rng.choice(["sum", "mean"]), axes=axes, keep=rng.random() < 0.5)
     assert checked(sketch, y)[-1][1] == "onednn" or y.type.size == x.type.size
 
 

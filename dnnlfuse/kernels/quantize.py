@@ -34,6 +34,9 @@ def without_a_step(space: Workspace, node: Node) -> Tensor | None:
 
 def quantize(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     node, x = chain.head, chain.head.operands[0]
+    # oneDNN adds the zero point before it rounds, which moves ties. Codes that are returned must be exact.
+    if any(value is node.output for _, value in space.graph.outputs):
+        return
     stored = space.tensor(x)
     source = stored.layout if stored.layout.suits_onednn else Layout.plain(stored.layout.type)
     reads = Quantization.of(node).arguments(Arg.DST)

@@ -1,4 +1,4 @@
-"""Sums, means and extremes along axes, in whichever order the tensor already lies."""
+"""Sums and means along axes, in whichever order the tensor already lies."""
 
 from __future__ import annotations
 
@@ -16,13 +16,14 @@ from dnnlfuse.onednn.abi import Arg
 from dnnlfuse.onednn.attributes import Attributes
 from dnnlfuse.selectors import Chain
 
-_POOLING = {"sum": "pooling_avg_exclude_padding", "mean": "pooling_avg_exclude_padding", "max": "pooling_max"}
+# oneDNN's max and min start from the largest finite number, so they are wrong for a line of infinities.
+_FUNCTIONS = ("sum", "mean")
 
 
 def reduce(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     node, x = chain.head, chain.head.operands[0]
     function, axes = node.attrs["function"], reduced_axes(node.attrs.get("axes"), x.rank)
-    if function not in ("min", *_POOLING) or x.type.size == node.output.type.size:
+    if function not in _FUNCTIONS or x.type.size == node.output.type.size:
         return
     kept = [axis for axis in range(x.rank) if axis not in axes]
     orders = [layout.order for layout in space.standard_layouts(x) if not layout.block]
@@ -52,11 +53,11 @@ def _over_middle_axis(function: str, outer: int, along: int, inner: int) -> oper
     if inner == 1:
         rows, results = (Layout.plain(TensorType((outer, size))).descriptor for size in (along, 1))
         return operations.reduction(f"reduction_{function}", rows, results)
-    if function not in _POOLING:
-        return None
     # oneDNN's reduction is fast along the innermost axis only, but pooling is along any other.
     column, pixel = (
         Layout.channels_last(TensorType((outer, inner, size, 1))).descriptor for size in (along, 1)
     )
     attributes = Attributes([linear(along)] if function == "sum" else [])
-    return operations.pooling(_POOLING[function], column, pixel, (along, 1), operations.POINTWISE, attributes)
+    return operations.pooling(
+        "pooling_avg_exclude_padding", column, pixel, (along, 1), operations.POINTWISE, attributes
+    )
