@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dnnlfuse.backends import SWITCHES
 from dnnlfuse.formats.mxnet.operators import TRANSLATORS
+from dnnlfuse.formats.onnx.operators import TRANSLATORS as ONNX_TRANSLATORS
 from dnnlfuse.graph.eltwise import ELTWISE
 from testkit.eltwise import sample_parameters
 
@@ -56,7 +57,16 @@ def _mxnet_operators() -> str:
     return _table(["Family", "Operators", "NumPy forms"], rows)
 
 
+def _onnx_operators() -> str:
+    names = defaultdict(list)
+    for spelling in sorted(ONNX_TRANSLATORS):
+        domain, _, name = spelling.rpartition(":")
+        names[domain or "ai.onnx"].append(name)
+    return _table(["Domain", "Operators"], [(f"`{domain}`", _code(each)) for domain, each in names.items()])
+
+
 TABLES: dict[str, Callable[[], str]] = {
+    "onnx_operators": _onnx_operators,
     "mxnet_operators": _mxnet_operators,
     "eltwise": _eltwise,
     "switches": _switches,

@@ -18,7 +18,7 @@ def read_case(folder):
 
 
 @pytest.mark.parametrize("backend", ["ONEDNN", "NONE", "REFERENCE"])
-@pytest.mark.parametrize("folder", shared_folders("cases", "mx-*"))
+@pytest.mark.parametrize("folder", shared_folders("cases", "*-*"))
 def test_float(folder, backend):
     path, feeds, expected = read_case(folder)
     originals = [feed.copy() for feed in feeds.values()]
@@ -34,7 +34,7 @@ def is_marked_int8(folder):
 
 
 @pytest.mark.int8
-@pytest.mark.parametrize("folder", shared_folders("cases", "mx-*", is_marked_int8))
+@pytest.mark.parametrize("folder", shared_folders("cases", "*-*", is_marked_int8))
 def test_int8(folder):
     path, feeds, expected = read_case(folder)
     model = dnnlfuse.quantize_net(dnnlfuse.load(path), calib_data=feeds)
