@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dnnlfuse.graph import Builder, Graph, Node, Origin, Output, Value
+from dnnlfuse.graph import Array, Builder, Graph, Node, Origin, Output, Value
 from dnnlfuse.graph.operators.quantized import INT32, covering
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.quantization.placement import Placer
@@ -61,11 +61,23 @@ class Recipe:
         return build("dequantize", build("quantize", x, *parameters, dtype=self.dtype), *parameters)
 
     def int8_layer(self, build: Builder, layer: Node, x: Value) -> Value:
-        codes, scales, bias = map(build.constant, self.weights[layer])
+        arrays = list(self.weights[layer])
+        if self.ranges is not None:
+            arrays[2] = _in_whole_steps(
+                arrays[2], covering(*self.ranges[layer.operands[0]], self.dtype)[0] * arrays[1]
+            )
+        codes, scales, bias = map(build.constant, arrays)
         build.origins = ()
         weight = build("dequantize", codes, scales, build.constant(np.zeros((), INT32)), axis=0)
         build.origins = layer.origins
         return build(layer.op, x, weight, bias, **layer.attrs)
+
+
+def _in_whole_steps(bias: Array, steps: Array) -> Array:
+    """Other runtimes hold the bias as an int32. With ours rounded alike, an export gives our answers."""
+    with np.errstate(all="ignore"):
+        rounded = np.rint(bias / steps) * steps
+    return np.where(np.isfinite(rounded), rounded, bias)
 
 
 def _with_fixed_rank(build: Builder, graph: Graph, name: str, x: Value) -> Value:
