@@ -4,6 +4,7 @@ DNNLFUSE_EXPORT_ALL=1 exports every published model, and not only the smaller on
 """
 
 import os
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -11,12 +12,14 @@ import pytest
 
 import dnnlfuse
 from dnnlfuse import sym
+from dnnlfuse.cli.resnet import SeededResNet
 from dnnlfuse.formats.onnx.export import assembly
 from dnnlfuse.graph.input_shapes import propose_shapes
 from testkit import eltwise
-from testkit.checks import assert_close
+from testkit.checks import assert_close, compute_steps, relative_error
 from testkit.nets import Net
-from testkit.onnx_oracle import run_unoptimized
+from testkit.onnx_nets import OnnxNet
+from testkit.onnx_oracle import onnxruntime, run_unoptimized
 from testkit.operators import normal
 from testkit.published import published
 
@@ -59,8 +62,12 @@ def published_names():
 def test_published_model(name, path):
     entry = published()[name]
     model, feeds = dnnlfuse.load(entry.symbol, entry.params()), entry.feeds()
-    if name == "gluon-mlp":  # It takes any rank, and is fed pictures.
+    if name in ("gluon-mlp", "gluon-bert-qa"):  # They also take a lower rank than they are fed.
         model.run(feeds)
+    if name == "gluon-mask-rcnn-resnet18":
+        with pytest.raises(dnnlfuse.UnsupportedError, match="ROIAlign"):
+            model.save(path)
+        return
     model.save(path)
     assert_exported(model, path, feeds)
 
@@ -173,3 +180,99 @@ def test_large_weights_go_beside_the_file(path, monkeypatch):
     model.save(path)
     assert path.stat().st_size < 4000 < next(path.parent.glob("model.onnx.*.data")).stat().st_size
     assert_exported(model, path, net.feeds)
+
+
+def optimized_by_onnx_runtime(path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(path.with_name("optimized.onnx"))
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return session, Counter(node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node)
+
+
+def test_int8_resnet(path):
+    net, feeds = SeededResNet(), {"data": normal(2, 3, 64, 64)}
+    model = dnnlfuse.quantize_net(dnnlfuse.load(net.symbol, net.params), calib_data=normal(8, 3, 64, 64))
+    model.save(path)
+    onnx.checker.check_model(path, full_check=True)
+    again, (session, ops) = dnnlfuse.load(path), optimized_by_onnx_runtime(path)
+    expected = model.run(feeds)
+    assert_close(again.run(feeds), expected)
+    # One sum that rounds the other way changes a code, and that spreads through the later layers.
+    for found in (run_unoptimized(path, feeds), session.run(None, feeds)):
+        assert relative_error(found[0], expected[0]) < 0.02
+    # ONNX Runtime has no int8 kernel for the 8 convolutions that take a residual sum in float.
+    assert (ops["QLinearConv"], ops["QGemm"]) == (12, 1)
+    ours, theirs = (
+        [(step["op"], step["precision"]) for step in compute_steps(m, feeds)] for m in (model, again)
+    )
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("calib_mode", ["naive", "none"])
+def test_int8_layer_gives_the_same_numbers(dtype, calib_mode, path):
+    net = Net()
+    model = net.load(net.fc(net.input(2, 5, 64), 64, 48, flatten=False))
+    model = dnnlfuse.quantize_net(
+        model,
+        calib_data=net.feeds["data"],
+        calib_mode=calib_mode,
+        quantized_dtype=dtype,
+        quantize_mode="full",
+    )
+    model.save(path, shapes=net.shapes)
+    assert "DequantizeLinear" in {node.op_type for node in onnx.load(path).graph.node}
+    assert_exported(model, path, net.feeds)
+
+
+@pytest.mark.parametrize("op", ["MatMulInteger", "ConvInteger"])
+def test_integer_products_stay_whole(op, path):
+    net = OnnxNet()
+    x = net.fed(net.rng.integers(0, 255, (1, 2, 5, 4), np.uint8))
+    weight = net.rng.integers(0, 60, (4, 3) if op == "MatMulInteger" else (3, 2, 2, 2), np.uint8)
+    model = dnnlfuse.load(net.proto(net(op, x, weight, np.uint8(7), np.uint8(30))))
+    model.save(path)
+    assert op in {node.op_type for node in onnx.load(path).graph.node}
+    assert_exported(model, path, net.feeds)
+
+
+@pytest.mark.parametrize(
+    "attrs",
+    [
+        {},
+        {"id_index": 0, "background_id": 1, "topk": 20},
+        {"id_index": 0, "in_format": "center", "out_format": "center"},
+    ],
+)
+def test_suppression(attrs, path):
+    model = dnnlfuse.load(sym._contrib_box_nms(X, overlap_thresh=0.1, valid_thresh=-0.6, **attrs), {})
+    model.save(path, shapes={"x": (1, 5, 6)})
+    tables = [normal(*shape, 6) * 0.7 + (0, 0, 0, 0, 1, 1) for shape in ((3, 60), (1, 9))]
+    for table in tables:
+        table[..., :2] = np.round(table[..., :2] * (2, 10)) / (1, 10)  # Whole classes, and tied scores.
+    assert_exported(
+        model, path, *({"x": table.astype(np.float32)} for table in [*tables, np.full((1, 4, 6), -1)])
+    )
+
+
+def test_onnx_shape_arithmetic_stays_symbolic(path):
+    net = OnnxNet()
+    x = net(
+        "MaxPool", net.input(2, 4, 7, 9), kernel_shape=(2, 2), strides=(2, 2), pads=(1, 1, 1, 1), ceil_mode=1
+    )
+    x = net("Resize", x, None, [1.0, 1.0, 2.0, 1.5], mode="linear")
+    shape = net("Shape", x)
+    batch = net("Unsqueeze", net("Gather", shape, 0), [0])
+    flat = net(
+        "Reshape",
+        net("Slice", x, [1], net("Sub", net("Slice", shape, [3], [4]), [1]), [3]),
+        net("Concat", batch, [-1], axis=0),
+    )
+    model = dnnlfuse.load(
+        net.proto(
+            flat, net("ConstantOfShape", shape), net("Expand", [1.0, 2.0], net("Concat", batch, [1], axis=0))
+        )
+    )
+    model.save(path)
+    assert_exported(model, path, net.feeds, {"x0": normal(3, 2, 10, 6)})

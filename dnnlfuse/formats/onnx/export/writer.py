@@ -97,8 +97,8 @@ class Writer(Builder):
             part if isinstance(part, Value) else self._standing_for(part, sample)
             for part, sample in zip(parts, samples, strict=False)
         )
-        for result in results:
-            self._producers.setdefault(result, Node(op, tuple(inputs), results, attrs))
+        node = Node(op, tuple(inputs), results, attrs)
+        self._producers |= {result: node for result in results if result not in inputs}
         return results
 
     def spelled_out(self, op: str, /, *inputs: Value | None, **attrs: Any) -> tuple[Value, ...]:
@@ -112,9 +112,9 @@ class Writer(Builder):
             raise NotImplementedError("its form depends on values that a call computes") from need
         return (results,) if isinstance(results, Value) else tuple(results)
 
-    def made_by(self, value: Value, op: str) -> Node | None:
+    def made_by(self, value: Value, *ops: str) -> Node | None:
         node = self._producers.get(value)
-        return node if node and node.op == op else None
+        return node if node and node.op in ops else None
 
     def with_settled_axis(self, x: Value, axis: int) -> Value:
         """For an axis whose size a constant weight dictates: `x`, with that size revealed."""

@@ -6,6 +6,7 @@ import functools
 
 import numpy as np
 
+from dnnlfuse.formats.onnx.export.operators.integer_products import integer_product
 from dnnlfuse.formats.onnx.export.writer import Operand, Writer, element_type, writes
 from dnnlfuse.graph import Shape, TensorType, Value
 from dnnlfuse.graph.operators.arithmetic import broadcast_type
@@ -68,6 +69,8 @@ def where(out: Writer, condition: Value, if_true: Value, if_false: Value) -> str
 
 @writes("cast")
 def cast(out: Writer, x: Value, *, dtype: str) -> Operand:
+    if dtype == "int32" and (product := integer_product(out, x)):
+        return product
     return x if x.dtype == dtype else out.emit("Cast", x, to=element_type(dtype))
 
 

@@ -8,24 +8,22 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import onnx
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from dnnlfuse.formats.onnx.export.assembly import OPSET
 from dnnlfuse.formats.onnx.export.writer import Operand, Writer, element_type, writes
 from dnnlfuse.graph import Value
 from dnnlfuse.graph.eltwise import ELTWISE, Eltwise
 
-# A row, to ONNX's operator and its names for the row's parameters.
-_OPERATORS: dict[str, tuple[str, ...]] = {
-    "relu": ("Relu",),
-    "leaky_relu": ("LeakyRelu", "alpha"),
-    "elu": ("Elu", "alpha"),
-    "selu": ("Selu",),
-    "sigmoid": ("Sigmoid",),
-    "softrelu": ("Softplus",),
-    "softsign": ("Softsign",),
-    "erf": ("Erf",),
-    "hard_sigmoid": ("HardSigmoid", "alpha", "beta"),
-}
+
+def _has_operator(row: Eltwise) -> bool:
+    """Whether our opset has an operator that takes all of the row's parameters."""
+    return (
+        bool(row.onnx) and onnx.defs.has(row.onnx, OPSET) and len(row.onnx_attributes) == len(row.parameters)
+    )
+
+
 _UFUNCS = {
     "add": "Add",
     "subtract": "Sub",
@@ -39,12 +37,11 @@ _UFUNCS = {
     "greater_equal": "GreaterOrEqual",
     "less_equal": "LessOrEqual",
     "equal": "Equal",
-    "negative": "Neg",
-    "absolute": "Abs",
-    "rint": "Round",
-    **{name: name.capitalize() for name in ("sqrt", "exp", "log", "floor", "ceil", "sign")},
-    **{name: name.capitalize() for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{
+        row.reference.__name__: row.onnx
+        for row in ELTWISE.values()
+        if isinstance(row.reference, np.ufunc) and _has_operator(row)
+    },
 }
 _EQUIVALENTS: dict[str, Callable[..., Any]] = {
     "square": lambda x: x * x,
@@ -57,6 +54,7 @@ _EQUIVALENTS: dict[str, Callable[..., Any]] = {
 }
 # Rows whose references are tuned for NumPy, or that other tools recognise in just this form.
 _FORMULAS: dict[str, Callable[..., Any]] = {
+    "selu": lambda x: x.apply("Selu"),
     "gelu_erf": lambda x: x * ((x / math.sqrt(2)).apply("Erf") + 1) * 0.5,
     "log_sigmoid": lambda x: -(-x).apply("Softplus"),
     "mish": lambda x: x * np.tanh(x.apply("Softplus")),
@@ -113,11 +111,9 @@ def _row(row: Eltwise, out: Writer, x: Value, *, promote: str | None = None, **p
         if row.name not in _EXACT_FOR_INTEGERS:
             raise NotImplementedError(f"there is no ONNX form of {row.name} for {x.dtype}")
         x = out.cast(x, np.int64) if x.dtype == bool and parameters else x
-    if row.name in _OPERATORS:
-        op, *names = _OPERATORS[row.name]
-        return out.emit(
-            op, x, **{name: float(parameters[ours]) for name, ours in zip(names, row.parameters, strict=True)}
-        )
+    if _has_operator(row):
+        names = zip(row.onnx_attributes, row.parameters, strict=True)
+        return out.emit(row.onnx, x, **{theirs: float(parameters[ours]) for theirs, ours in names})
     formula: Callable[..., Any] = _FORMULAS.get(row.name, row.reference)
     wide = out.cast(x, np.float32) if x.dtype == np.float16 else x
     try:

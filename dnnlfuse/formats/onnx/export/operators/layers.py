@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from dnnlfuse.formats.onnx.export.operators.quantized import bias_as_codes, transposed_weight
@@ -14,35 +16,27 @@ def flat_pads(pads: Pads) -> list[int]:
     return [pad[side] for side in (0, 1) for pad in pads]
 
 
-@writes("conv")
-def conv(
-    out: Writer,
+def conv_attributes(
     x: Value,
     weight: Value,
-    bias: Value | None = None,
     *,
     groups: int = 1,
     strides: Shape = (),
     dilations: Shape = (),
     pads: Pads | str = (),
-) -> str:
+) -> dict[str, Any]:
     if isinstance(pads, str) and max(dilations, default=1) > 1:  # Runtimes refuse auto_pad with dilation.
         window = Window.over(x.shape[2:], weight.shape[2:], strides, dilations, pads)
         pads = list(zip(window.before, window.after, strict=True))
     padding = {"auto_pad": pads.upper()} if isinstance(pads, str) else {"pads": flat_pads(pads)}
     kernel = weight.shape[2:] if weight.constant else None
+    return {"group": groups, "kernel_shape": kernel, "strides": strides, "dilations": dilations, **padding}
+
+
+@writes("conv")
+def conv(out: Writer, x: Value, weight: Value, bias: Value | None = None, **geometry: Any) -> str:
     bias = bias and bias_as_codes(out, x, weight, out.cast(bias, x.dtype))
-    return out.emit(
-        "Conv",
-        x,
-        out.cast(weight, x.dtype),
-        bias,
-        group=groups,
-        kernel_shape=kernel,
-        strides=strides,
-        dilations=dilations,
-        **padding,
-    )
+    return out.emit("Conv", x, out.cast(weight, x.dtype), bias, **conv_attributes(x, weight, **geometry))
 
 
 @writes("deconv")
@@ -139,6 +133,6 @@ def softmax(out: Writer, x: Value, *, axis: int) -> str:
     return out.emit("Softmax", x, axis=axis)
 
 
-@writes("log_softmax")
+@writes("log_softmax", "precise_log_softmax")
 def log_softmax(out: Writer, x: Value, *, axis: int) -> str:
     return out.emit("LogSoftmax", x, axis=axis)

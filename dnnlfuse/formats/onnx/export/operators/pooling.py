@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,9 +16,8 @@ from dnnlfuse.formats.onnx.export.free_sizes import SizesNeeded
 from dnnlfuse.formats.onnx.export.operators.layers import flat_pads
 from dnnlfuse.formats.onnx.export.writer import Operand, Size, Writer, writes
 from dnnlfuse.graph import Shape, Value
-from dnnlfuse.graph.operators.layers import pool_window
 from dnnlfuse.graph.operators.resampling import by_axis
-from dnnlfuse.graph.window import Pads
+from dnnlfuse.graph.window import Pads, Window
 
 
 def _geometry(
@@ -27,8 +26,7 @@ def _geometry(
     strides: Shape = (),
     dilations: Shape = (),
     pads: Pads | str = (),
-    round_up: bool = False,
-    **others: Any,
+    round_up: bool | Literal["within_data"] = False,
 ) -> tuple[dict[str, Any], Pads, Shape]:
     """ONNX's attributes, the padding, and the overhang that follows it."""
     attrs = {
@@ -36,19 +34,15 @@ def _geometry(
         "strides": strides,
         "dilations": dilations if max(dilations, default=1) > 1 else (),
     }
-    if isinstance(pads, str) or round_up not in (False, True) or any(others.values()):
-        window = pool_window(
-            x.shape,
-            kernel=kernel,
-            strides=strides,
-            dilations=dilations,
-            pads=pads,
-            round_up=round_up,
-            **others,
-        )
+    if isinstance(pads, str):
+        window = Window.over(x.shape[2:], kernel, strides, dilations, pads, round_up)
         return attrs, list(zip(window.before, window.after, strict=True)), window.overhang
-    overhang = tuple(stride - 1 if round_up else 0 for stride in strides or (1,) * len(kernel))
-    return attrs, pads or [(0, 0)] * len(kernel), overhang
+    ones, pads = (1,) * len(kernel), pads or [(0, 0)] * len(kernel)
+    overhang = tuple(stride - 1 if round_up else 0 for stride in strides or ones)
+    if round_up == "within_data":
+        axes = zip(overhang, kernel, dilations or ones, pads, strict=True)
+        overhang = tuple(max(min(extra, (size - 1) * gap - pad[1]), 0) for extra, size, gap, pad in axes)
+    return attrs, pads, overhang
 
 
 def _extended(pads: Pads, overhang: Shape) -> Pads:
@@ -102,24 +96,29 @@ def avg_pool(
         return out.emit("GlobalAveragePool", x)
     attrs, pads, overhang = _geometry(x, kernel, **sliding)
     if count_pads and np.any(pads) and (any(overhang) or not _reaches_data(pads, kernel)):
-        padded = _padded(out, x, pads)
-        return out(
-            "avg_pool",
-            padded,
-            kernel=kernel,
-            strides=attrs["strides"],
-            dilations=attrs["dilations"],
-            round_up=any(overhang),
-        )
+        x, pads = _padded(out, x, pads), [(0, 0)] * len(kernel)
     if _reaches_data(reach := _extended(pads, overhang), kernel):
         counts = int(count_pads and not any(overhang))
         return out.emit(
             "AveragePool", x, pads=flat_pads(reach), count_include_pad=counts, **_undilated(attrs)
         )
+    return out("div", *_total_and_count(out, x, attrs, reach))
+
+
+def _total_and_count(out: Writer, x: Value, attrs: dict[str, Any], pads: Pads) -> tuple[Value, Value]:
+    """A window that lies beyond the data counts as one zero."""
     total, count = (
-        out("sum_pool", part, kernel=kernel, **sliding) for part in (x, out("full_like", x, value=1))
+        out(
+            "sum_pool",
+            part,
+            pads=pads,
+            kernel=attrs["kernel_shape"],
+            strides=attrs["strides"],
+            dilations=attrs["dilations"],
+        )
+        for part in (x, out("full_like", x, value=1))
     )
-    return out("div", total, out("max_scalar", count, scalar=1))
+    return total, out("max_scalar", count, scalar=1)
 
 
 def _resize(out: Writer, x: Value, size: Sequence[Size], first: int, **attrs: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dnnlfuse.formats.onnx.export.writer import Writer, writes
+from dnnlfuse.formats.onnx.export.writer import Operand, Writer, element_type, writes
 from dnnlfuse.graph import Value
 from dnnlfuse.graph.operators.quantized import INT32
 
@@ -29,29 +29,28 @@ def quantize(out: Writer, x: Value, scale: Value, zero_point: Value, *, dtype: s
 
 
 @writes("dequantize")
-def dequantize(out: Writer, x: Value, scale: Value, zero_point: Value, *, axis: int = 1) -> str:
+def dequantize(out: Writer, x: Value, scale: Value, zero_point: Value, *, axis: int = 1) -> Operand:
     scale, zero_point = _parameters(out, scale, zero_point, x.dtype)
+    if scale.dtype != np.float32:  # The only type that this opset's operator gives.
+        shift, factor = (out("along_axis", part, x, axis=axis) for part in (zero_point, scale))
+        return out(
+            "mul", out.cast(out("sub", out.cast(x, INT32), out.cast(shift, INT32)), scale.dtype), factor
+        )
     return out.emit("DequantizeLinear", x, scale, zero_point, axis=axis if scale.rank else None)
 
 
 @writes("measure_range")
-def measure_range(out: Writer, x: Value, *, dtype: str) -> Sequence[Value]:
-    """As `covering` computes it."""
-    low, high = (
-        out(f"{end}_scalar", out.cast(out("reduce", x, function=end), np.float64), scalar=0)
-        for end in ("min", "max")
-    )
-    below, symmetric = out("negative", low), dtype == "int8"
-    span = out("maximum", below, high) if symmetric else out("add", below, high)
-    scale = out.cast(out("div_scalar", span, scalar=127 if symmetric else 255), np.float32)
+def measure_range(out: Writer, x: Value, *, dtype: str) -> Sequence[Operand]:
+    if dtype == "uint8":
+        _, step, zero_point = out.emit_many("DynamicQuantizeLinear", 3, x)
+        return step, out.emit("Cast", zero_point, to=element_type(INT32))
+    scale = out("div_scalar", out("reduce", out("abs", x), function="max"), scalar=127)
     usable = out("greater_equal", scale, out.constant(np.finfo(np.float32).tiny))
-    scale = out("where", usable, scale, out.constant(1 / 255, np.float32))
-    zero_point = out.constant(0) if symmetric else out("round_half_even", out("div", below, scale))
-    return scale, out.cast(zero_point, INT32)
+    return out("where", usable, scale, out.constant(1, np.float32)), out.constant(0, INT32)
 
 
 def bias_as_codes(out: Writer, x: Value, weight: Value, bias: Value) -> Value:
-    """An int8 layer's bias in int32 steps of its accumulator, if it fits. Any other is left as it is."""
+    """An int8 layer's bias as int32, if it is a whole number of its accumulator's steps."""
     data, filters = out.made_by(x, "dequantize"), out.made_by(weight, "dequantize")
     if not (data and filters and bias.constant and (step := data.operands[1].scalar())):
         return bias
@@ -61,7 +60,7 @@ def bias_as_codes(out: Writer, x: Value, weight: Value, bias: Value) -> Value:
     steps = np.float32(step) * scales.array()
     with np.errstate(all="ignore"):
         codes = np.rint(bias.array().astype(np.float64) / steps)
-    if not np.all(np.abs(codes) < 2**30):
+    if not (np.all(np.abs(codes) < 2**30) and np.allclose(codes * steps, bias.array(), rtol=2**-22, atol=0)):
         return bias
     return out("dequantize", out.constant(codes, INT32), out.constant(steps), out.constant(0, INT32), axis=0)
 

@@ -110,7 +110,7 @@ def space_to_depth(out: Writer, x: Value, *, block: int) -> str:
     return out.emit("SpaceToDepth", x, blocksize=block)
 
 
-@writes("broadcast_to", "expand")
+@writes("broadcast_to", "expand", "expand_with")
 def expand(out: Writer, x: Value, *, shape: Sequence[int | None]) -> str:
     return out.emit("Expand", x, out.vector(1 if size is None else size for size in shape))
 
@@ -135,7 +135,7 @@ def expand_like(
 
 
 @writes("tile")
-def tile(out: Writer, x: Value, *, counts: Shape) -> str:
+def tile(out: Writer, x: Value, *, counts: Shape, exact: bool = False) -> str:
     x = out("expand_dims", x, axes=tuple(range(len(counts) - x.rank)))
     return out.emit("Tile", x, out.vector((1,) * (x.rank - len(counts)) + tuple(counts)))
 
