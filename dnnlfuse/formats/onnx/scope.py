@@ -140,8 +140,9 @@ class Scope:
             depth=self.depth + 1,
         )
         body.translate_nodes()
-        given = itertools.takewhile(body.values.__contains__, function.output)
-        return [body.value(name) for name in given]
+        # A body may leave out a result that the call does not ask for, and still give later ones.
+        [absent] = placeholder(self.build, [], 1, "its body does not give this output")
+        return [body.value(name) if name in body.values else absent for name in function.output]
 
     def _bodies(self, graphs: Iterable[GraphProto]) -> tuple[list[Graph], list[Value]]:
         captured: dict[Value, Value] = {}
