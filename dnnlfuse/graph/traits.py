@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.graph import Node
 from dnnlfuse.graph.operators.arithmetic import BINARY
@@ -56,3 +58,15 @@ def is_int8(node: Node) -> bool:
 def is_per_tensor(node: Node) -> bool:
     """Whether a quantize or dequantize node has a single scale and zero point."""
     return all(parameter.type.size == 1 for parameter in node.operands[1:])
+
+
+def products_in(node: Node) -> int:
+    """How many multiplications a node takes, counted only for those that sum products."""
+    if node.op not in PRODUCTS:
+        return 0
+    x, weight = node.operands[:2]
+    if node.op == "matmul":
+        return node.output.type.size * x.shape[-1]
+    positions = x.shape[2:] if node.op == "deconv" else node.output.shape[2:]
+    rows = x.shape[:-1] if node.op == "fc" else (x.shape[0], *positions)
+    return math.prod(rows) * weight.type.size

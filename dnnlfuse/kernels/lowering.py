@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from dnnlfuse.graph import Node
 from dnnlfuse.graph.eltwise import ELTWISE
@@ -19,13 +19,19 @@ from dnnlfuse.kernels import (
     recurrent,
     reduction,
     resampling,
+    winograd,
 )
-from dnnlfuse.kernels.proposal import Proposal
+from dnnlfuse.kernels.proposal import NativeProposal, Proposal
 from dnnlfuse.kernels.reference import add_reference
 from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.selectors import Chain, Refusal, Support
 
 Kernel = Callable[[Workspace, Chain], Iterator[Proposal]]
+
+NativeKernel = Callable[[Workspace, Chain], Iterator[NativeProposal]]
+
+# Tried first. Each proposes only where it beats oneDNN.
+NATIVE_KERNELS: dict[str, Sequence[NativeKernel]] = {"conv": [winograd.winograd]}
 
 KERNELS: dict[str, Kernel] = {
     "conv": convolution.convolution,
@@ -74,6 +80,10 @@ def _add_primitive(space: Workspace, support: Support, chain: Chain) -> bool:
     if head.op in ("quantize", "dequantize") and (codes := quantize.without_a_step(space, head)):
         space.place(head.output, codes)
         return True
+    for kernel in NATIVE_KERNELS.get(head.op, ()):
+        if offer := next(kernel(space, chain), None):
+            space.accept_native(offer, chain.nodes)
+            return True
     for proposal in KERNELS[head.op](space, chain) if head.op in KERNELS else ():
         if proposal.implementation and not proposal.implementation.is_reference:
             space.accept(proposal, chain.nodes)

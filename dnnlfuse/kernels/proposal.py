@@ -51,3 +51,19 @@ class Proposal:
     """Set where the result is a float value that is stored as codes."""
     further_results: Sequence[int] = ()
     """The arguments through which the node's other outputs are written, in C order."""
+
+
+@dataclass(frozen=True)
+class NativeProposal:
+    """For one of our C kernels. Its buffers are the result, scratch memory, and then the sources."""
+
+    function: str
+    sizes: Sequence[int]
+    sources: Sequence[Read | None]
+    result: Layout
+    scratch: int = 0
+    """In bytes."""
+    post_ops: tuple[str, ...] = ()
+    detail: str = ""
+    precision: str = "f32"
+    quantization: Quantization | None = None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, final
 
 import numpy as np
 
-from dnnlfuse.graph import Array, Node, Origin, Value
+from dnnlfuse.graph import Array, Node, Origin, Shape, Value
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.onednn.abi import Arg
 from dnnlfuse.onednn.memory import Descriptor
@@ -95,6 +95,17 @@ class PrimitiveCall:
 
 
 @dataclass(frozen=True)
+class NativeCall:
+    function: Any
+    sizes: tuple[int, ...]
+    tensors: tuple[Tensor | None, ...]
+    """The function takes the sizes, these tensors' addresses, and a number of threads."""
+
+    def buffers(self) -> Iterable[Buffer]:
+        return (tensor.buffer for tensor in self.tensors if tensor)
+
+
+@dataclass(frozen=True)
 class NumpyCall:
     function: Callable[..., None]
     """Takes an array for each tensor, and writes its results into the last of them."""
@@ -113,8 +124,12 @@ class Step:
     origins: tuple[Origin, ...] = ()
     post_ops: tuple[str, ...] = ()
     detail: str = ""
-    call: PrimitiveCall | NumpyCall | None = None
+    call: PrimitiveCall | NativeCall | NumpyCall | None = None
     """None for a view, which costs nothing."""
+    shape: Shape = ()
+    """Of the result."""
+    products: int = 0
+    """How many multiplications its layers stand for, whatever their method."""
 
 
 def precision_of(dtype: np.dtype[Any]) -> str:

@@ -57,7 +57,7 @@ def reorder_between(
 
 
 def _reordered(array: Array, plain: Layout, wanted: Descriptor) -> Array:
-    source = np.ascontiguousarray(_without_denormals(array))
+    source = np.ascontiguousarray(without_denormals(array))
     implementation = reorder_between(plain.descriptor, wanted)
     scratch_descriptor = implementation.descriptor(Arg.SCRATCHPAD)
     result, scratch = aligned_bytes(wanted.size), aligned_bytes(scratch_descriptor.size)
@@ -72,7 +72,7 @@ def _reordered(array: Array, plain: Layout, wanted: Descriptor) -> Array:
     return result
 
 
-def _without_denormals(array: Array) -> Array:
+def without_denormals(array: Array) -> Array:
     """Folding a dead channel's tiny scale makes them, and some CPUs multiply them a hundred times slower."""
     if array.dtype != FLOAT32:
         return array

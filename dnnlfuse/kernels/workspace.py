@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
 import numpy as np
 
-from dnnlfuse.graph import Array, Graph, Node, Value
+from dnnlfuse.graph import Array, Graph, Node, TensorType, Value
 from dnnlfuse.graph.graph import origins_of
+from dnnlfuse.graph.operators.quantized import UINT8
+from dnnlfuse.graph.traits import products_in
 from dnnlfuse.kernels.layout import Layout
-from dnnlfuse.kernels.proposal import Pack, Proposal, Read
+from dnnlfuse.kernels.proposal import NativeProposal, Pack, Proposal, Read
 from dnnlfuse.kernels.steps import (
     Buffer,
     FixedQuantization,
+    NativeCall,
     NumpyCall,
     Operand,
     PrimitiveCall,
@@ -23,6 +26,7 @@ from dnnlfuse.kernels.steps import (
     Tensor,
     precision_of,
 )
+from dnnlfuse.kernels.target import Target
 from dnnlfuse.kernels.weights import WeightStore, reorder_between
 from dnnlfuse.onednn.abi import Arg
 from dnnlfuse.onednn.attributes import Attributes
@@ -30,8 +34,8 @@ from dnnlfuse.onednn.primitive import Implementation, Primitive
 
 
 class Workspace:
-    def __init__(self, graph: Graph, weights: WeightStore, channel_block: int) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, weights: WeightStore, target: Target, channel_block: int) -> None:
+        self.graph, self.target = graph, target
         self.channel_block = channel_block
         """The block of this plan's float convolutions, or 0 for channels last."""
         self.steps: list[Step] = []
@@ -141,17 +145,29 @@ class Workspace:
             operands[argument] = Operand(Buffer(descriptor.size), 0, descriptor)
             if value:
                 self.place(value, Tensor(operands[argument].buffer, Layout.plain(value.type)))
-        step = Step(
-            nodes[0].op,
-            "onednn",
-            implementation.name,
-            proposal.precision,
-            origins_of(nodes),
-            proposal.post_ops,
-            result.layout.name,
-        )
+        step = _step(nodes, "onednn", implementation.name, proposal, result.layout.name)
         self._add_primitive(step, implementation, operands)
         self.place(nodes[-1].output, result)
+
+    def accept_native(self, proposal: NativeProposal, nodes: tuple[Node, ...]) -> None:
+        result = Tensor.fresh(proposal.result, proposal.quantization)
+        sources = [self.read(*source) if source else None for source in proposal.sources]
+        detail = ", ".join(filter(None, [result.layout.name, proposal.detail]))
+        self._add_native(_step(nodes, "native", "", proposal, detail), proposal, result, sources)
+        self.place(nodes[-1].output, result)
+
+    def _add_native(
+        self, step: Step, proposal: NativeProposal, result: Tensor, sources: Sequence[Tensor | None]
+    ) -> None:
+        native = self.target.native
+        assert native is not None
+        scratch = (
+            Tensor.fresh(Layout.plain(TensorType((proposal.scratch,), UINT8))) if proposal.scratch else None
+        )
+        call = NativeCall(
+            native.function(proposal.function), tuple(proposal.sizes), (result, scratch, *sources)
+        )
+        self.steps.append(replace(step, impl=f"{proposal.function}:{native.isa}", call=call))
 
     def _operand(self, implementation: Implementation, argument: int, source: Read | Pack) -> Operand:
         if isinstance(source, Read):
@@ -186,6 +202,13 @@ class Workspace:
         if scratch.size:
             operands = {**operands, Arg.SCRATCHPAD: Operand(Buffer(scratch.size), 0, scratch)}
         self.steps.append(replace(step, call=PrimitiveCall(Primitive(implementation), operands)))
+
+
+def _step(
+    nodes: Sequence[Node], engine: str, impl: str, proposal: Proposal | NativeProposal, detail: str
+) -> Step:
+    step = Step(nodes[0].op, engine, impl, proposal.precision, origins_of(nodes), proposal.post_ops, detail)
+    return replace(step, shape=proposal.result.shape, products=sum(map(products_in, nodes)))
 
 
 def _copy(source: Array, result: Array) -> None:

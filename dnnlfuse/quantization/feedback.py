@@ -11,9 +11,8 @@ from dataclasses import replace
 from dnnlfuse.errors import InputError
 from dnnlfuse.graph import Builder, Graph, Node
 from dnnlfuse.graph.operators.quantized import covering
-from dnnlfuse.graph.traits import CHANNEL_AXES
+from dnnlfuse.graph.traits import CHANNEL_AXES, products_in
 from dnnlfuse.quantization.observer import Observer, pairwise_errors
-from dnnlfuse.quantization.placement import products_in
 from dnnlfuse.quantization.recipe import Recipe
 from dnnlfuse.reports.quantization import LayerRecord
 from dnnlfuse.runtime.program import Program

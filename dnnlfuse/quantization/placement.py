@@ -11,7 +11,7 @@ import numpy as np
 from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Graph, Node, Origin, Value
 from dnnlfuse.graph.graph import origins_of
-from dnnlfuse.graph.traits import CHANNEL_AXES, REARRANGEMENTS
+from dnnlfuse.graph.traits import CHANNEL_AXES, REARRANGEMENTS, products_in
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.onednn.cpu import Features
 from dnnlfuse.selectors import Chain, Support, partition
@@ -122,10 +122,6 @@ class Placer:
         if head in self._excluded or any(value.constant for value in head.operands):
             return False
         return head.op in _KEEP_CODES or head.op in _RESCALE_CODES
-
-
-def products_in(layer: Node) -> int:
-    return layer.output.type.size * math.prod(layer.operands[1].shape[1:])
 
 
 def _pays(layer: Node) -> bool:

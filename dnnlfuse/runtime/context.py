@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from dnnlfuse.graph import Array
-from dnnlfuse.kernels.steps import Buffer, NumpyCall, Operand, PrimitiveCall, Tensor
+from dnnlfuse.kernels.steps import Buffer, NativeCall, NumpyCall, Operand, PrimitiveCall, Tensor
+from dnnlfuse.kernels.target import Target
+from dnnlfuse.native.calls import Call, call_list
 from dnnlfuse.onednn.handles import Stream
 from dnnlfuse.onednn.library import check, library
 from dnnlfuse.onednn.memory import Memory, aligned_bytes
@@ -14,56 +19,80 @@ from dnnlfuse.onednn.primitive import Invocation
 from dnnlfuse.onednn.threads import ThreadCount
 from dnnlfuse.runtime.schedule import Schedule
 
-_Call = tuple[Callable[..., int | None], tuple[Any, ...]]
-
 
 class Context:
-    def __init__(self, schedule: Schedule, threads: int) -> None:
-        self._schedule = schedule
-        self._threads = ThreadCount(threads)
+    def __init__(self, schedule: Schedule, target: Target) -> None:
+        self._schedule, self._target = schedule, target
+        self._threads = ThreadCount(target.threads)
         self._arena = aligned_bytes(schedule.arena.size)
         self._stream = Stream()
         self._slots = {buffer: slot for slot, buffer in enumerate((*schedule.feeds, *schedule.outputs))}
         self._arrays: list[Array] = []
         """The current call's feeds and outputs, by slot."""
-        self._movable: list[tuple[Memory, int, int]] = []
-        """Memory objects that point into those arrays, with their slot and offset."""
+        self._pointers: list[list[tuple[Callable[[int], int | None], int]]] = [[] for _ in self._slots]
+        """For each slot, how to set each pointer into its array, and that pointer's offset."""
         self._invocations: list[Invocation] = []
-        self._calls = [self._bind(step.call) for step in schedule.steps if step.call]
-        self._point_at = library().dnnl_memory_set_data_handle
+        self.step_calls = [self._bind(step.call) for step in schedule.steps if step.call]
+        self.calls = self._joined()
 
     def run(self, feeds: Sequence[Array], outputs: Sequence[Array]) -> None:
         """The arrays are C-ordered, and of the schedule's types."""
-        arrays = self._arrays
         try:
-            arrays[:] = *feeds, *outputs
-            for memory, slot, offset in self._movable:
-                if status := self._point_at(memory, arrays[slot].ctypes.data + offset):
-                    check(status, "memory_set_data_handle")
+            self.point_at(feeds, outputs)
             with self._threads:
-                for function, arguments in self._calls:
+                for function, arguments in self.calls:
                     if status := function(*arguments):
                         check(status, "primitive_execute")
         finally:
-            arrays.clear()
+            self._arrays.clear()
 
-    def _bind(self, call: PrimitiveCall | NumpyCall) -> _Call:
+    def point_at(self, feeds: Sequence[Array], outputs: Sequence[Array]) -> None:
+        self._arrays[:] = *feeds, *outputs
+        for array, pointers in zip(self._arrays, self._pointers, strict=True):
+            address = array.ctypes.data if pointers else 0
+            for point, offset in pointers:
+                if status := point(address + offset):
+                    check(status, "memory_set_data_handle")
+
+    def _joined(self) -> list[Call]:
+        """Each run of C calls becomes one."""
+        if not (native := self._target.native):
+            return self.step_calls
+        joined: list[Call] = []
+        for is_numpy, group in itertools.groupby(self.step_calls, lambda call: call[0] is _call_numpy):
+            calls = list(group)
+            joined += calls if is_numpy else [(native.function("run_calls"), (call_list(calls),))]
+        return joined
+
+    def _bind(self, call: PrimitiveCall | NativeCall | NumpyCall) -> Call:
         if isinstance(call, NumpyCall):
-            return _call_numpy, (
-                call.function,
-                [tensor and self._view(tensor) for tensor in call.tensors],
-                self._arrays,
-            )
+            views = [tensor and self._view(tensor) for tensor in call.tensors]
+            return _call_numpy, (call.function, views, self._arrays)
+        if isinstance(call, NativeCall):
+            sizes = (ctypes.c_int64 * len(call.sizes))(*call.sizes)
+            return call.function, (sizes, self._addresses(call.tensors), self._target.threads)
         memories = {argument: self._memory(operand) for argument, operand in call.operands.items()}
         self._invocations.append(Invocation(call.primitive, self._stream, memories))
         return library().dnnl_primitive_execute, self._invocations[-1].arguments
+
+    def _addresses(self, tensors: Sequence[Tensor | None]) -> Any:
+        table = (ctypes.c_void_p * len(tensors))()
+        for index, tensor in enumerate(tensors):
+            if tensor and tensor.buffer in self._slots:
+                self._follow(tensor, functools.partial(table.__setitem__, index))
+            elif tensor:
+                table[index] = self._bytes(tensor.buffer).ctypes.data + tensor.offset
+        return table
 
     def _memory(self, operand: Operand) -> Memory:
         if operand.buffer not in self._slots:
             return Memory(operand.descriptor, self._bytes(operand.buffer).ctypes.data + operand.offset)
         memory = Memory(operand.descriptor, None)
-        self._movable.append((memory, self._slots[operand.buffer], operand.offset))
+        self._follow(operand, functools.partial(library().dnnl_memory_set_data_handle, memory))
         return memory
+
+    def _follow(self, place: Tensor | Operand, point: Callable[[int], int | None]) -> None:
+        self._pointers[self._slots[place.buffer]].append((point, place.offset))
 
     def _view(self, tensor: Tensor) -> Array | tuple[Tensor, int]:
         """An array, or what is needed to make one when the call's own memory is known."""

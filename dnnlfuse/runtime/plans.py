@@ -11,6 +11,7 @@ from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Array, Graph, Value
 from dnnlfuse.kernels.reference import evaluate, reference_step
 from dnnlfuse.kernels.steps import Step
+from dnnlfuse.kernels.target import Target
 from dnnlfuse.kernels.weights import WeightStore
 from dnnlfuse.onednn.threads import ThreadCount
 from dnnlfuse.runtime.context import Context
@@ -29,12 +30,17 @@ class CompiledPlan:
     """Calls that overlap each borrow a context of their own."""
 
     def __init__(
-        self, graph: Graph, backend: Backend, weights: WeightStore, threads: int, refusals: Sequence[Refusal]
+        self,
+        graph: Graph,
+        backend: Backend,
+        weights: WeightStore,
+        target: Target,
+        refusals: Sequence[Refusal],
     ) -> None:
-        with ThreadCount(threads):  # A primitive keeps the thread count that it was made with.
-            self._schedule = schedule(graph, backend, weights)
+        with ThreadCount(target.threads):  # A primitive keeps the thread count that it was made with.
+            self._schedule = schedule(graph, backend, weights, target)
         self.steps, self.refusals = self._schedule.steps, (*refusals, *self._schedule.refusals)
-        self._threads = threads
+        self._target = target
         self._idle: list[Context] = []
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
@@ -46,7 +52,7 @@ class CompiledPlan:
         try:
             context = self._idle.pop()
         except IndexError:
-            context = Context(self._schedule, self._threads)
+            context = Context(self._schedule, self._target)
         context.run(feeds, outputs)
         self._idle.append(context)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dnnlfuse.backends import Backend
 from dnnlfuse.errors import Error, InputError, UnsupportedError
@@ -13,7 +13,9 @@ from dnnlfuse.graph import Array, Graph, Shape, TensorType
 from dnnlfuse.graph.builder import COMPLAINTS
 from dnnlfuse.graph.declared import specialize_as_declared
 from dnnlfuse.graph.stages import Stages
+from dnnlfuse.kernels.target import Target
 from dnnlfuse.kernels.weights import WeightStore
+from dnnlfuse.native.library import is_switched_on, native
 from dnnlfuse.runtime.footprint import check_footprint, check_results
 from dnnlfuse.runtime.optimize import optimize
 from dnnlfuse.runtime.plans import CompiledPlan, InterpretedPlan, Plan
@@ -27,6 +29,7 @@ MAX_PLANS = 32
 class Settings:
     backend: Backend
     threads: int
+    native: bool = field(default_factory=is_switched_on)
 
 
 class Program:
@@ -77,8 +80,10 @@ def _plan_typed(settings: Settings, weights: WeightStore, typed: Graph) -> Plan:
 def _compiled(typed: Graph, settings: Settings, weights: WeightStore) -> Plan:
     optimized, refusals = optimize(typed, settings.backend)
 
+    target = Target(settings.threads, native() if settings.native and settings.backend.fuses else None)
+
     def compile(graph: Graph) -> CompiledPlan:
         check_footprint(graph)
-        return CompiledPlan(graph, settings.backend, weights, settings.threads, refusals)
+        return CompiledPlan(graph, settings.backend, weights, target, refusals)
 
     return in_slices(optimized, compile)

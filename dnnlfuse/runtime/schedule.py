@@ -10,6 +10,7 @@ from dnnlfuse.graph.traits import is_depthwise, is_int8
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.lowering import lower
 from dnnlfuse.kernels.steps import Buffer, Step, Tensor
+from dnnlfuse.kernels.target import Target
 from dnnlfuse.kernels.weights import WeightStore
 from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.onednn import cpu
@@ -27,9 +28,9 @@ class Schedule:
     arena: Arena
 
 
-def schedule(graph: Graph, backend: Backend, weights: WeightStore) -> Schedule:
+def schedule(graph: Graph, backend: Backend, weights: WeightStore, target: Target) -> Schedule:
     support = Support(graph, backend, cpu.features())
-    space = Workspace(graph, weights, _channel_block(graph))
+    space = Workspace(graph, weights, target, _channel_block(graph))
     feeds = tuple(Buffer(item.value.type.nbytes, is_feed=True) for item in graph.inputs)
     for item, buffer in zip(graph.inputs, feeds, strict=True):
         space.place(item.value, Tensor(buffer, Layout.plain(item.value.type)))

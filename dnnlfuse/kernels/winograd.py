@@ -1,0 +1,130 @@
+"""3 x 3 convolutions by Winograd's method, which trades multiplications for larger weights.
+
+A tile of results is a product of polynomials. Both factors are evaluated at a few points, multiplied there,
+and interpolated: 36 products give 4 x 4 results, where the direct way takes 144, and 16 give 2 x 2.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from dnnlfuse.graph import Array, Value
+from dnnlfuse.graph.operators.layers import conv_window
+from dnnlfuse.graph.traits import is_int8
+from dnnlfuse.kernels.finish import Finish
+from dnnlfuse.kernels.layout import Layout
+from dnnlfuse.kernels.panels import in_panels
+from dnnlfuse.kernels.proposal import NativeProposal, Read
+from dnnlfuse.kernels.workspace import Workspace
+from dnnlfuse.native.library import Native
+from dnnlfuse.selectors import Chain
+
+# For each side of a tile, its points besides infinity. winograd.c has the same.
+_POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 2: (0, 1, -1)}
+# A job's transformed inputs should stay in the second-level cache.
+_BLOCK_BYTES = 256 << 10
+_MOST_TILES = 48
+# Costs, counted in vector multiplications.
+_TRANSFORM_COST = 7
+_FETCH_COST = 0.3
+_LEAST_DIRECT_COST = 100_000
+_CACHE_LINE = 16  # Floats. Added to each plane, so that planes fall into different sets of the cache.
+
+
+def winograd(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
+    node, native, threads = chain.head, space.target.native, space.target.threads
+    x, weight = node.operands[:2]
+    if not native or is_int8(node) or weight.shape[1:] != (x.shape[1], 3, 3):
+        return
+    window = conv_window(x.shape, weight.shape, **node.attrs)
+    direct_cost = node.output.type.size * x.shape[1] * 9 / native.lanes
+    if {*window.strides, *window.dilations} != {1} or direct_cost < _LEAST_DIRECT_COST:
+        return
+    options = [_Tiling(native, threads, tile, x.shape[1], node.output.shape) for tile in _POINTS]
+    tiling = min(options, key=lambda option: option.cost)
+    if tiling.cost > 0.9 * direct_cost or not (finish := Finish.of(chain)):
+        return
+    (batch, channels, *size), (_, filters, *out_size) = x.shape, node.output.shape
+    result, tile = Layout.channels_last(node.output.type), tiling.tile
+    yield NativeProposal(
+        "winograd",
+        (batch, *size, channels, *out_size, filters, *window.before, tile, *tiling.jobs, *tiling.planes),
+        (
+            Read(x, Layout.channels_last(x.type)),
+            _transformed(weight, tiling),
+            *finish.reads(result, native.panel),
+        ),
+        result,
+        scratch=4 * threads * tiling.points * sum(tiling.planes),
+        post_ops=finish.names,
+        detail=f"{tile} x {tile} tiles",
+    )
+
+
+@dataclass(frozen=True)
+class _Tiling:
+    native: Native
+    threads: int
+    tile: int
+    channels: int
+    result: tuple[int, ...]
+
+    @property
+    def points(self) -> int:
+        return (self.tile + 2) ** 2
+
+    @property
+    def tiles(self) -> int:
+        return self.result[0] * math.prod(math.ceil(side / self.tile) for side in self.result[2:])
+
+    @property
+    def padded_channels(self) -> int:
+        return self.channels + -self.channels % self.native.lanes
+
+    @property
+    def panels(self) -> int:
+        return math.ceil(self.result[1] / self.native.panel)
+
+    @functools.cached_property
+    def jobs(self) -> tuple[int, int]:
+        """Into how many blocks the tiles are divided, and into how many ranges the panels."""
+        fitting = _BLOCK_BYTES // (4 * self.points * self.padded_channels)
+        most = min(max(fitting, 30), _MOST_TILES)
+        blocks = math.ceil(self.tiles / most)
+        if blocks >= self.threads:
+            return min(blocks + -blocks % self.threads, self.tiles), 1
+        return blocks, min(self.threads // math.gcd(blocks, self.threads), self.panels)
+
+    @property
+    def planes(self) -> tuple[int, int]:
+        tiles = math.ceil(self.tiles / self.jobs[0])
+        return tiles * self.padded_channels | _CACHE_LINE, tiles * self.native.panel | _CACHE_LINE
+
+    @property
+    def cost(self) -> float:
+        """The weights arrive from memory while the products are computed, so the slower of the two counts."""
+        vectors_out = 2 * self.panels
+        weights = self.points * self.padded_channels * vectors_out
+        transforms = self.points * (self.padded_channels / self.native.lanes + vectors_out) * _TRANSFORM_COST
+        return weights * max(self.tiles, _FETCH_COST * 4 * self.native.lanes) + transforms * self.tiles
+
+
+def _transformed(weight: Value, tiling: _Tiling) -> Read:
+    points = _POINTS[tiling.tile]
+    # Each point's row is divided by what interpolation would divide by, which spares the kernel that.
+    rows = [np.array([1, p, p * p]) / math.prod(p - q for q in points if q != p) for p in points]
+    evaluation = np.kron(*[np.array([*rows, [0, 0, 1]])] * 2).astype(np.float32)
+
+    def arrange(filters: Array) -> Array:
+        taps = np.zeros((9, tiling.padded_channels, len(filters)), np.float32)
+        taps[:, : tiling.channels] = filters.reshape(*filters.shape[:2], 9).T
+        return np.asarray(evaluation @ taps.reshape(9, -1))
+
+    return in_panels(
+        weight, tiling.native.panel, "winograd", (tiling.points, tiling.padded_channels), arrange
+    )

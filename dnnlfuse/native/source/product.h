@@ -1,0 +1,35 @@
+/* The heart of a matrix product: a few rows times a panel of weights, summed in registers. */
+#pragma once
+
+#include "vector.h"
+
+/* A panel holds, for each input, the weights of this many outputs. */
+#define PANEL (2 * LANES)
+#define MOST_ROWS (LANES == 16 ? 12 : 6)
+
+typedef vec Sums[MOST_ROWS][2];
+
+INLINE void clear(int rows, Sums sums) {
+    UNROLLED for (int row = 0; row < rows; row++) sums[row][0] = sums[row][1] = splat(0);
+}
+
+/* Add one input's products. Rows are `stride` floats apart. */
+INLINE void accumulate(int rows, Sums sums, const float *input, int64_t stride, const float *weights) {
+    vec left = load(weights), right = load(weights + LANES);
+    UNROLLED for (int row = 0; row < rows; row++) {
+        vec x = splat(input[row * stride]);
+        sums[row][0] += x * left;
+        sums[row][1] += x * right;
+    }
+}
+
+/* Sums stay in registers only if their number is a constant, so `function` is compiled for each. */
+#define ROWS_CASE(rows, function, ...) \
+    case rows: if (rows <= MOST_ROWS) function(rows, __VA_ARGS__); break;
+#define WITH_ROWS(rows, ...)                                                              \
+    switch (rows) {                                                                       \
+        ROWS_CASE(1, __VA_ARGS__) ROWS_CASE(2, __VA_ARGS__) ROWS_CASE(3, __VA_ARGS__)     \
+        ROWS_CASE(4, __VA_ARGS__) ROWS_CASE(5, __VA_ARGS__) ROWS_CASE(6, __VA_ARGS__)     \
+        ROWS_CASE(7, __VA_ARGS__) ROWS_CASE(8, __VA_ARGS__) ROWS_CASE(9, __VA_ARGS__)     \
+        ROWS_CASE(10, __VA_ARGS__) ROWS_CASE(11, __VA_ARGS__) ROWS_CASE(12, __VA_ARGS__)  \
+    }

@@ -1,0 +1,186 @@
+/* A 3 x 3 convolution by Winograd's method, with the channels last. kernels/winograd.py has the algebra.
+ *
+ * A job is a block of tiles and a range of panels. It transforms its own inputs, so jobs share nothing
+ * that is written, and no thread waits for another.
+ */
+
+#include "finish.h"
+#include "product.h"
+
+typedef struct {
+    int64_t batch, height, width, channels;
+    int64_t out_height, out_width, filters;
+    int64_t top, left; /* Padding. */
+    int64_t tile;      /* The side of a tile of results: 2 or 4. */
+    int64_t tile_blocks, panel_ranges;
+    int64_t input_plane, product_plane; /* Floats from one point of a transformed tile to the next. */
+} Sizes;
+
+typedef struct {
+    float *result, *scratch;
+    const float *x, *weights;
+    Finish finish;
+} Buffers;
+
+typedef struct {
+    int64_t image, y, x;
+} Corner;
+
+/* The larger tile is evaluated at 0, +-A, +-B and infinity. These lose less to rounding than 1 and 2. */
+#define A 0.625f
+#define B 1.5f
+
+INLINE void transform_line(int tile, vec *d) {
+    vec d0 = d[0], d1 = d[1], d2 = d[2], d3 = d[3];
+    if (tile == 2) {
+        d[0] = d2 - d0, d[1] = d2 + d1, d[2] = d2 - d1, d[3] = d3 - d1;
+        return;
+    }
+    vec d4 = d[4], d5 = d[5];
+    vec even_a = d4 - B * B * d2, odd_a = d3 - B * B * d1;
+    vec even_b = d4 - A * A * d2, odd_b = d3 - A * A * d1;
+    d[0] = even_a - A * A * (d2 - B * B * d0);
+    d[1] = even_a + A * odd_a, d[2] = even_a - A * odd_a;
+    d[3] = even_b + B * odd_b, d[4] = even_b - B * odd_b;
+    d[5] = d5 - B * B * d3 - A * A * odd_a;
+}
+
+INLINE void restore_line(int tile, vec *m) {
+    vec sum_a = m[1] + m[2], difference_a = m[1] - m[2];
+    if (tile == 2) {
+        m[0] += sum_a, m[1] = difference_a + m[3];
+        return;
+    }
+    vec sum_b = m[3] + m[4], difference_b = m[3] - m[4];
+    m[0] += sum_a + sum_b;
+    m[1] = A * difference_a + B * difference_b;
+    m[2] = A * A * sum_a + B * B * sum_b;
+    m[3] = m[5] + A * A * A * difference_a + B * B * B * difference_b;
+}
+
+INLINE Corner corner_of(int tile, const Sizes *s, int64_t index) {
+    int64_t across = divided_up(s->out_width, tile), down = divided_up(s->out_height, tile);
+    return (Corner){index / across / down, index / across % down * tile, index % across * tile};
+}
+
+/* Writes [point][vector of channels][tile][lane], for one of the block's `tiles`. */
+INLINE void transform_tile(int tile, const Sizes *s, const float *x, Corner at, int64_t tiles, float *to) {
+    const int side = tile + 2;
+    const int64_t top = at.y - s->top, left = at.x - s->left, channels = s->channels, plane = s->input_plane;
+    const int64_t height = s->height, width = s->width;
+    const int is_inside = top >= 0 && left >= 0 && top + side <= height && left + side <= width;
+    const float *patch = x + ((at.image * height + top) * width + left) * channels;
+    for (int64_t channel = 0; channel < channels; channel += LANES, to += tiles * LANES) {
+        vec d[36];
+        for (int i = 0; i < side; i++) {
+            const float *line = patch + i * width * channels + channel;
+            if (is_inside && channel + LANES <= channels) {
+                UNROLLED for (int j = 0; j < side; j++) d[i * side + j] = load(line + j * channels);
+            } else {
+                UNROLLED for (int j = 0; j < side; j++) {
+                    int is_data = top + i >= 0 && top + i < height && left + j >= 0 && left + j < width;
+                    d[i * side + j] = is_data ? load_some(line + j * channels, channels - channel) : splat(0);
+                }
+            }
+            transform_line(tile, d + i * side);
+        }
+        for (int j = 0; j < side; j++) {
+            vec column[6];
+            UNROLLED for (int i = 0; i < side; i++) column[i] = d[i * side + j];
+            transform_line(tile, column);
+            UNROLLED for (int i = 0; i < side; i++) store(to + (i * side + j) * plane, column[i]);
+        }
+    }
+}
+
+/* Meanwhile it fetches `ahead` on, so that the next weights arrive from memory at an even pace. */
+INLINE void multiply_rows(
+    int rows, const float *inputs, int64_t tiles, int64_t vectors, const float *weights, float *to,
+    const char *ahead, int64_t pace
+) {
+    Sums sums;
+    clear(rows, sums);
+    for (int64_t vector = 0; vector < vectors; vector++, inputs += tiles * LANES) {
+        _Pragma("GCC unroll 2") for (int lane = 0; lane < LANES; lane++, weights += PANEL, ahead += pace) {
+            UNROLLED for (int line = 0; line < LANES / 8; line++) __builtin_prefetch(ahead + 64 * line, 0, 2);
+            accumulate(rows, sums, inputs + lane, LANES, weights);
+        }
+    }
+    UNROLLED for (int row = 0; row < rows; row++) {
+        store(to + row * PANEL, sums[row][0]);
+        store(to + row * PANEL + LANES, sums[row][1]);
+    }
+}
+
+static void multiply(const float *inputs, int64_t tiles, int64_t vectors, const float *weights, float *to) {
+    const int64_t passes = divided_up(tiles, MOST_ROWS), pace = divided_up(sizeof(float) * PANEL, passes);
+    const char *ahead = (const char *)(weights + vectors * LANES * PANEL);
+    for (int64_t pass = 0, first = 0; pass < passes; pass++, ahead += pace * vectors * LANES) {
+        int rows = (int)(tiles - first) / (int)(passes - pass);
+        WITH_ROWS(rows, multiply_rows, inputs + first * LANES, tiles, vectors, weights, to + first * PANEL, ahead, pace)
+        first += rows;
+    }
+}
+
+INLINE void restore_tile(int tile, const Sizes *s, const Buffers *b, Corner at, int64_t filter, const float *from) {
+    const int side = tile + 2;
+    const int64_t filters = s->filters, plane = s->product_plane, width = s->out_width;
+    const int64_t rows = smaller(tile, s->out_height - at.y), columns = smaller(tile, width - at.x);
+    const Finish finish = b->finish;
+    float *const result = b->result;
+    vec m[24];
+    for (int j = 0; j < side; j++) {
+        vec column[6];
+        UNROLLED for (int i = 0; i < side; i++) column[i] = load(from + (i * side + j) * plane);
+        restore_line(tile, column);
+        UNROLLED for (int i = 0; i < tile; i++) m[i * side + j] = column[i];
+    }
+    for (int i = 0; i < rows; i++) {
+        vec line[6];
+        UNROLLED for (int j = 0; j < side; j++) line[j] = m[i * side + j];
+        restore_line(tile, line);
+        int64_t offset = ((at.image * s->out_height + at.y + i) * width + at.x) * filters + filter;
+        UNROLLED for (int j = 0; j < tile; j++, offset += filters) {
+            if (j < columns) {
+                store_some(result + offset, finished(&finish, line[j], filter, offset, filters - filter), filters - filter);
+            }
+        }
+    }
+}
+
+INLINE void run_job(int tile, const Sizes *s, const Buffers *b, int64_t job, int thread) {
+    const int points = (tile + 2) * (tile + 2);
+    const int64_t all_tiles = s->batch * divided_up(s->out_height, tile) * divided_up(s->out_width, tile);
+    const int64_t block = job / s->panel_ranges, range = job % s->panel_ranges;
+    const int64_t first = share(all_tiles, s->tile_blocks, block);
+    const int64_t tiles = share(all_tiles, s->tile_blocks, block + 1) - first;
+    const int64_t panels = divided_up(s->filters, PANEL), vectors = divided_up(s->channels, LANES);
+    float *inputs = b->scratch + thread * points * (s->input_plane + s->product_plane);
+    float *products = inputs + points * s->input_plane;
+
+    Corner corners[tiles];
+    for (int64_t t = 0; t < tiles; t++) {
+        corners[t] = corner_of(tile, s, first + t);
+        transform_tile(tile, s, b->x, corners[t], tiles, inputs + t * LANES);
+    }
+    for (int64_t panel = share(panels, s->panel_ranges, range); panel < share(panels, s->panel_ranges, range + 1); panel++) {
+        for (int point = 0; point < points; point++) {
+            const float *weights = b->weights + (panel * points + point) * vectors * LANES * PANEL;
+            multiply(inputs + point * s->input_plane, tiles, vectors, weights, products + point * s->product_plane);
+        }
+        for (int64_t t = 0; t < tiles; t++) {
+            for (int64_t lane = 0; lane < smaller(PANEL, s->filters - panel * PANEL); lane += LANES) {
+                restore_tile(tile, s, b, corners[t], panel * PANEL + lane, products + t * PANEL + lane);
+            }
+        }
+    }
+}
+
+KERNEL winograd(const Sizes *s, const Buffers *b, int threads) {
+#pragma omp parallel for num_threads(threads)
+    for (int64_t job = 0; job < s->tile_blocks * s->panel_ranges; job++) {
+        if (s->tile == 4) run_job(4, s, b, job, omp_get_thread_num());
+        else run_job(2, s, b, job, omp_get_thread_num());
+    }
+    return 0;
+}

@@ -1,0 +1,49 @@
+"""The optional C kernels, built once for each vector width. Without a compiler, the rest still installs."""
+
+import platform
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+SOURCE = Path("dnnlfuse/native/source")
+INSTRUCTION_SETS = {
+    "avx2": ["-mavx2"],
+    "avx512": ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"],
+}
+FLAGS = [
+    "-O3",
+    "-g0",
+    "-std=gnu11",
+    "-mfma",
+    "-ffp-contract=fast",
+    "-fopenmp",
+    "-fno-wrapv",
+    "-fvisibility=hidden",
+]
+
+
+class BuildApart(build_ext):
+    """The libraries share their sources, so each needs its own folder for object files."""
+
+    def build_extension(self, extension):
+        shared, self.build_temp = self.build_temp, str(Path(self.build_temp, extension.name))
+        try:
+            super().build_extension(extension)
+        finally:
+            self.build_temp = shared
+
+
+LIBRARIES = [
+    Extension(
+        f"dnnlfuse.native.kernels_{name}",
+        sorted(map(str, SOURCE.glob("*.c"))),
+        depends=sorted(map(str, SOURCE.glob("*.h"))),
+        extra_compile_args=[*FLAGS, *flags],
+        extra_link_args=["-fopenmp"],
+        optional=True,
+    )
+    for name, flags in INSTRUCTION_SETS.items()
+]
+
+setup(ext_modules=LIBRARIES if platform.machine() == "x86_64" else [], cmdclass={"build_ext": BuildApart})
