@@ -1,9 +1,10 @@
-"""How much memory this process could ever have, so that more is refused before it is asked for."""
+"""How much memory and how many CPUs this process can have, inside a container too."""
 
 from __future__ import annotations
 
 import functools
 import os
+import re
 import resource
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -26,14 +27,29 @@ def memory_limit() -> int:
     return min(limit for limit in (physical, address_space, *_cgroup_limits()) if limit > 0)
 
 
+def usable_cpus() -> int:
+    """Those that the process may run on, or fewer if a cgroup's quota pays for fewer."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = (
+        _text(f / "cpu.max") or f"{_text(f / 'cpu.cfs_quota_us')} {_text(f / 'cpu.cfs_period_us')}"
+        for f in _cgroups("cpu")
+    )
+    matches = (re.fullmatch(r"(\d+) ([1-9]\d*)", quota) for quota in quotas)
+    return max(1, min([allowed, *(round(int(match[1]) / int(match[2])) for match in matches if match)]))
+
+
 def _cgroup_limits() -> Iterator[int]:
+    texts = (_text(f / "memory.max") or _text(f / "memory.limit_in_bytes") for f in _cgroups("memory"))
+    return (int(text) for text in texts if text.isdecimal())
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """The folders of the process's own group and of those above it, in versions 1 and 2."""
     for line in _text(_MEMBERSHIP).splitlines():
         _, controllers, group = line.split(":", 2)
-        if not controllers or "memory" in controllers.split(","):  # Versions 2 and 1.
-            name = "memory.limit_in_bytes" if controllers else "memory.max"
+        if not controllers or controller in controllers.split(","):
             own = PurePosixPath(group.lstrip("/"))
-            texts = (_text(_CGROUPS / controllers / folder / name) for folder in (own, *own.parents))
-            yield from (int(text) for text in texts if text.isdecimal())
+            yield from (_CGROUPS / controllers / folder for folder in (own, *own.parents))
 
 
 def _text(path: Path) -> str:

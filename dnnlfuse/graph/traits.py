@@ -7,7 +7,9 @@ import math
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.graph import Node
 from dnnlfuse.graph.operators.arithmetic import BINARY
+from dnnlfuse.graph.operators.layers import conv_window, pool_window
 from dnnlfuse.graph.values import Shape
+from dnnlfuse.graph.window import Window
 
 # Layers that take (data, weight, bias), with the axis of the result along which the bias lies.
 CHANNEL_AXES = {"conv": 1, "deconv": 1, "fc": -1}
@@ -70,3 +72,13 @@ def products_in(node: Node) -> int:
     positions = x.shape[2:] if node.op == "deconv" else node.output.shape[2:]
     rows = x.shape[:-1] if node.op == "fc" else (x.shape[0], *positions)
     return math.prod(rows) * weight.type.size
+
+
+def window_of(node: Node) -> Window:
+    """Of a convolution or a pooling."""
+    x = node.operands[0].shape
+    return (
+        conv_window(x, node.operands[1].shape, **node.attrs)
+        if node.op == "conv"
+        else pool_window(x, **node.attrs)
+    )

@@ -65,6 +65,14 @@ class Window:
         return cls(kernel, strides, dilations, before, after, tuple(overhang), tuple(output))
 
     @property
+    def pads(self) -> Pads:
+        return tuple(zip(self.before, self.after, strict=True))
+
+    @property
+    def is_pointwise(self) -> bool:
+        return set(self.kernel) == {1} and not self.is_padded
+
+    @property
     def reach(self) -> Shape:
         """The padding after the data, with the overhang."""
         return tuple(pad + extra for pad, extra in zip(self.after, self.overhang, strict=True))

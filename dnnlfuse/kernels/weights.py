@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Hashable
 from weakref import WeakValueDictionary
 
@@ -26,7 +25,6 @@ class WeightStore:
 
     def __init__(self) -> None:
         self._buffers: WeakValueDictionary[Hashable, Buffer] = WeakValueDictionary()
-        self._lock = threading.Lock()
 
     def plain(self, constant: Constant) -> Buffer:
         """In C order. A loaded array is used where it lies."""
@@ -41,11 +39,11 @@ class WeightStore:
         )
 
     def _shared(self, key: Hashable, make: Callable[[], Array]) -> Buffer:
-        with self._lock:
-            if (buffer := self._buffers.get(key)) is None:
-                data = make()
-                buffer = self._buffers[key] = Buffer(data.size, data)
-            return buffer
+        # There is no lock for a fork to inherit. Threads that race both pack, and the first copy is kept.
+        if (buffer := self._buffers.get(key)) is None:
+            data = make()
+            buffer = self._buffers.setdefault(key, Buffer(data.size, data))
+        return buffer
 
 
 def reorder_between(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from dnnlfuse.capacity import usable_cpus
 from dnnlfuse.onednn.library import library
 
 
@@ -12,7 +13,7 @@ def default_thread_count() -> int:
     requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if requested.isdecimal() and int(requested) > 0:
         return int(requested)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return usable_cpus()
 
 
 class ThreadCount:

@@ -14,6 +14,8 @@ from dnnlfuse.passes.integer_products import narrow_integer_products, use_layers
 from dnnlfuse.passes.product_scales import scale_after_products
 from dnnlfuse.passes.resampling import resample_by_products
 from dnnlfuse.passes.siblings import merge_siblings
+from dnnlfuse.passes.strides import skip_discarded_pixels
+from dnnlfuse.passes.windows import pool_before_pointwise
 from dnnlfuse.selectors import Refusal, Support
 from dnnlfuse.selectors.int8 import select_int8
 
@@ -31,4 +33,5 @@ def optimize(graph: Graph, backend: Backend) -> tuple[Graph, list[Refusal]]:
     graph = resample_by_products(selected)
     if backend.fuses:
         graph = merge_siblings(scale_after_products(canonicalize(graph, backend)), backend)
+        graph = skip_discarded_pixels(pool_before_pointwise(graph))
     return deconvolve_by_phases(graph, backend), refusals

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -15,6 +16,7 @@ from dnnlfuse.kernels.target import Target
 from dnnlfuse.kernels.weights import WeightStore
 from dnnlfuse.onednn.threads import ThreadCount
 from dnnlfuse.runtime.context import Context
+from dnnlfuse.runtime.per_thread import PerThread
 from dnnlfuse.runtime.schedule import schedule
 from dnnlfuse.selectors import Refusal
 
@@ -40,8 +42,7 @@ class CompiledPlan:
         with ThreadCount(target.threads):  # A primitive keeps the thread count that it was made with.
             self._schedule = schedule(graph, backend, weights, target)
         self.steps, self.refusals = self._schedule.steps, (*refusals, *self._schedule.refusals)
-        self._target = target
-        self._idle: list[Context] = []
+        self.contexts = PerThread(functools.partial(Context, self._schedule, target))
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
         outputs = [np.empty(type.shape, type.dtype) for type in self._schedule.outputs.values()]
@@ -49,12 +50,9 @@ class CompiledPlan:
         return outputs
 
     def run_into(self, feeds: Sequence[Array], outputs: Sequence[Array]) -> None:
-        try:
-            context = self._idle.pop()
-        except IndexError:
-            context = Context(self._schedule, self._target)
+        context = self.contexts.take()
         context.run(feeds, outputs)
-        self._idle.append(context)
+        self.contexts.put_back(context)
 
 
 class InterpretedPlan:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dnnlfuse.capacity import require_memory
 from dnnlfuse.graph.operators.layers import conv_window
 from dnnlfuse.graph.operators.registry import composite, expect_rank, expect_shape, operator, widened
 from dnnlfuse.graph.operators.resampling import cubic_weights
@@ -104,6 +105,7 @@ def affine_grid(build: Builder, matrices: Value, *, size: Shape) -> Value:
     if len(size) != 2 or min(size) < 2:
         raise ValueError(f"its target shape {tuple(size)} is not a height and a width of at least 2")
     height, width = size
+    require_memory(3 * height * width * 8, f"a grid of {height} by {width}")
     xs, ys = np.meshgrid(*(output_indices(side) * (2 / (side - 1)) - 1 for side in (width, height)))
     regular = build.constant(np.stack([xs, ys, np.ones_like(xs)]).reshape(3, -1), matrices.dtype)
     moved = build("matmul", build("reshape", matrices, shape=(2 * matrices.shape[0], 3)), regular)
