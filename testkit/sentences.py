@@ -31,7 +31,11 @@ def tokenized(texts: Sequence[str]) -> dict[str, np.ndarray]:
     tokenizer = Tokenizer.from_file(hf_hub_download(_REPOSITORY, "tokenizer.json")).compile()
     rows = [np.trim_zeros(list(tokenizer.encode(text).ids)) for text in texts]
     ids = np.array([row + [0] * (max(map(len, rows)) - len(row)) for row in rows], np.int64)
-    return {"input_ids": ids, "attention_mask": (ids > 0).astype(np.int64), "token_type_ids": np.zeros_like(ids)}
+    return {
+        "input_ids": ids,
+        "attention_mask": (ids > 0).astype(np.int64),
+        "token_type_ids": np.zeros_like(ids),
+    }
 
 
 def embeddings(states: np.ndarray, feeds: dict[str, np.ndarray]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 from dnnlfuse.graph import Editor, Graph, Node, Value
@@ -20,17 +21,46 @@ def narrow_integer_products(graph: Graph) -> Graph:
     Where a product of two scales then multiplies it, those become the scales of its operands.
     """
     editor = Editor(graph)
+
+    @functools.cache  # Layers that share their input can then be merged.
+    def dequantized(codes: Value, scale: Value, zero_point: Value, axis: int) -> Value:
+        return editor("dequantize", codes, scale, zero_point, axis=axis)
+
+    def narrow(found: _IntegerProduct, last: Node, x_scale: Value, weight_scales: Value) -> None:
+        (x, _, x_zero_point), (weight, _, zero_points) = found.x.operands, found.weight.operands
+        editor.origins, product = (), found.product
+        x = dequantized(x, x_scale, _as_measured(graph, x_zero_point), found.x.attrs.get("axis", 1))
+        scales = editor("reshape", weight_scales, shape=(-1,))
+        weight = dequantized(weight, scales, zero_points, _CHANNEL_AXES[product.op][1])
+        editor.origins = origins_of([product, found.cast, last])
+        editor.replace(last.output, editor(product.op, x, weight, **product.attrs))
+
     for node in editor.walk():
         if found := _IntegerProduct.ending_at(graph, node.output):
             one = editor.constant(1, FLOAT32)
-            editor.replace(node.output, found.in_float32(editor, node, one, one))
+            narrow(found, node, one, one)
         elif node.op == "mul" and node.output.dtype == FLOAT32:
             for value, factor in (node.operands, node.operands[::-1]):
                 if (found := _IntegerProduct.ending_at(graph, value)) and (
                     scales := found.scales_in(graph, factor)
                 ):
-                    editor.replace(node.output, found.in_float32(editor, node, *scales))
+                    narrow(found, node, *scales)
     return editor.finish()
+
+
+def _as_measured(graph: Graph, zero_point: Value) -> Value:
+    """A measured zero point fits its codes' type, so casting it there and back changes nothing."""
+    widening = graph.made_by(zero_point, "cast")
+    narrowing = widening and graph.made_by(widening.operands[0], "cast")
+    measure = narrowing and graph.made_by(narrowing.operands[0], "measure_range")
+    if (
+        narrowing
+        and measure
+        and narrowing.output.dtype == measure.attrs["dtype"]
+        and narrowing.operands[0] is measure.outputs[1]
+    ):
+        return narrowing.operands[0]
+    return zero_point
 
 
 @dataclass(frozen=True)
@@ -62,15 +92,6 @@ class _IntegerProduct:
                 if first.type.size == 1 and second.constant and first.dtype == second.dtype == FLOAT32:
                     return first, second
         return None
-
-    def in_float32(self, editor: Editor, last: Node, x_scale: Value, weight_scales: Value) -> Value:
-        (x, _, x_zero_point), (weight, _, zero_points) = self.x.operands, self.weight.operands
-        editor.origins = ()
-        x = editor("dequantize", x, x_scale, x_zero_point, **self.x.attrs)
-        scales, axis = editor("reshape", weight_scales, shape=(-1,)), _CHANNEL_AXES[self.product.op][1]
-        weight = editor("dequantize", weight, scales, zero_points, axis=axis)
-        editor.origins = origins_of([self.product, self.cast, last])
-        return editor(self.product.op, x, weight, **self.product.attrs)
 
 
 def use_layers_for_quantized_products(graph: Graph) -> Graph:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,19 +15,42 @@ from dnnlfuse.quantization.moments import InputMoments
 from dnnlfuse.quantization.observer import Observer, tensor_name
 from dnnlfuse.quantization.placement import Placement
 from dnnlfuse.quantization.ranges import RANGE_RULES, Histogram, Range
+from dnnlfuse.quantization.smoothing import sequence_inputs, smooth
+
+# With fewer, a channel may stand out by chance.
+_FEWEST_TOKENS = 64
 
 
 def equalized(observer: Observer, graph: Graph, placement: Placement) -> Graph:
     groups = scalable_channels(graph, set(placement.layers))
     quantized = {value for group in placement.groups for value in group}
     axes = {value: channels.axis for channels in groups for value in channels.values if value in quantized}
+    return equalize(graph, groups, _magnitudes(observer, graph, axes, "Equalizing channels"))
+
+
+def smoothed(observer: Observer, graph: Graph, placement: Placement) -> Graph:
+    readers = sequence_inputs(placement)
+    if (
+        observer.batches.samples * min((math.prod(x.shape[1:-1]) for x in readers), default=0)
+        < _FEWEST_TOKENS
+    ):
+        return graph
+    return smooth(
+        graph, readers, _magnitudes(observer, graph, dict.fromkeys(readers, -1), "Finding outliers")
+    )
+
+
+def _magnitudes(
+    observer: Observer, graph: Graph, axes: Mapping[Value, int], purpose: str
+) -> dict[Value, Array]:
+    """The largest of each channel along each tensor's axis."""
     magnitudes: dict[Value, Array] = {}
-    for arrays in _finite(observer, graph, list(axes), "Equalizing channels") if axes else ():
+    for arrays in _finite(observer, graph, list(axes), purpose) if axes else ():
         for value, array in arrays.items():
             others = tuple(np.delete(np.arange(array.ndim), axes[value]))
             largest = np.maximum(array.max(axis=others), -array.min(axis=others))
             magnitudes[value] = np.maximum(largest, magnitudes.get(value, 0))
-    return equalize(graph, groups, magnitudes)
+    return magnitudes
 
 
 def measure_inputs(observer: Observer, graph: Graph, layers: tuple[Node, ...]) -> dict[Node, InputMoments]:

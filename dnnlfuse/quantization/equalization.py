@@ -83,7 +83,7 @@ def equalize(graph: Graph, groups: list[Channels], magnitudes: Mapping[Value, Ar
     read: dict[Node, Array] = {}
     for channels in groups:
         if measured := [magnitudes[value] for value in channels.values if value in magnitudes]:
-            gains = _gains(measured, [_column_sizes(layer) for layer in channels.readers])
+            gains = gains_for(measured, channels.readers)
             written |= dict.fromkeys(channels.writers, gains)
             read |= dict.fromkeys(channels.readers, gains)
     editor = Editor(graph)
@@ -95,14 +95,14 @@ def equalize(graph: Graph, groups: list[Channels], magnitudes: Mapping[Value, Ar
     return editor.finish()
 
 
-def _gains(activations: list[Array], columns: list[Array]) -> Array:
+def gains_for(activations: list[Array], readers: list[Node]) -> Array:
     """Shares the unevenness between the activations and the weights that read them."""
 
     def relative(sizes: list[Array]) -> Array:
         largest = np.max([size / max(size.max(), 1e-30) for size in sizes], axis=0)
         return np.asarray(np.maximum(largest, 1 / _LARGEST_GAIN**2))
 
-    return np.asarray(np.sqrt(relative(columns) / relative(activations)), FLOAT32)
+    return np.asarray(np.sqrt(relative(list(map(_column_sizes, readers))) / relative(activations)), FLOAT32)
 
 
 def _column_sizes(layer: Node) -> Array:

@@ -56,8 +56,9 @@ def _calibrate(graph: Graph, observer: Observer, options: Options) -> Recipe:
     placer, placement = _place(graph, observer, options)
     has_data = bool(observer.batches.pieces and placement.layers)
     if has_data and options.calib_mode != "custom":  # A collector must see the tensors that its author knows.
-        graph = calibration.equalized(observer, graph, placement)
-        placer, placement = _place(graph, observer, options)
+        for even_out in (calibration.equalized, calibration.smoothed):
+            graph = even_out(observer, graph, placement)
+            placer, placement = _place(graph, observer, options)
     if not has_data or options.calib_mode == "none":
         ranges = None
     elif options.calib_mode == "custom":
