@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.workload import Precision, Workload
-from testkit import zoo
+import numpy as np
+
+from benchmarks.workload import Feeds, Precision, Workload
+from testkit import sentences, zoo
 
 CACHE = Path(__file__).resolve().parents[1] / ".cache" / "models"
+MINILM_TOKENS = 128
 CALIBRATION_BATCHES = 2  # Ranges do not change the speed, so a few will do.
 
 
@@ -23,6 +26,15 @@ def zoo_workload(name: str, batch: int, precision: Precision, threads: int, *, w
         precision=precision,
         calibration=[zoo.seeded_feeds(name, batch, seed) for seed in seeds],
     )
+
+
+def minilm_workload(batch: int, precision: Precision, threads: int) -> Workload:
+    def feeds(seed: int) -> Feeds:
+        ids = np.random.default_rng(seed).integers(1000, 30000, (batch, MINILM_TOKENS))
+        return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+
+    calibration = [feeds(seed) for seed in range(1, 1 + CALIBRATION_BATCHES)]
+    return Workload(feeds(0), threads, None, sentences.minilm_file(), precision, calibration)
 
 
 def cached_checkpoint(name: str, export: Callable[[str, Path], Path]) -> Path:

@@ -1,7 +1,6 @@
 """Race dnnlfuse against fused MXNet, ONNX Runtime and OpenVINO: `python -m benchmarks.race`."""
 
 import argparse
-import itertools
 import sys
 from pathlib import Path
 from typing import get_args
@@ -9,13 +8,13 @@ from typing import get_args
 from benchmarks import machine, runner
 from benchmarks.agreement import disagreements
 from benchmarks.engines import ENGINES
-from benchmarks.models import zoo_workload
+from benchmarks.models import minilm_workload, zoo_workload
 from benchmarks.report import Report, Row, print_table
 from benchmarks.workload import Precision
 from testkit import zoo
+from testkit.sentences import MINILM
 
 DEFAULT_MODELS = ["resnet50_v1", "resnet18_v1", "mobilenetv2_1.0", zoo.MLP]
-DEFAULT_BATCHES = [1, 16]
 
 
 def main() -> int:
@@ -25,11 +24,15 @@ def main() -> int:
     with_onnx = not all(engine.reads_checkpoints for engine in engines.values())
 
     rows, failures = [], []
-    for model, batch in itertools.product(options.models, options.batches):
+    for model, batch in _rows(options):
         label = f"{model}, batch {batch}"
         print(f"Racing {label}", file=sys.stderr)  # A plain line: a spinner would compete for the cores.
-        workload = zoo_workload(model, batch, options.precision, options.threads, with_onnx=with_onnx)
-        results = runner.race(engines, workload, options.rounds)
+        if model == MINILM:
+            workload = minilm_workload(batch, options.precision, options.threads)
+        else:
+            workload = zoo_workload(model, batch, options.precision, options.threads, with_onnx=with_onnx)
+        racing = {name: engine for name, engine in engines.items() if workload.checkpoint or name != "mxnet"}
+        results = runner.race(racing, workload, options.rounds)
         rows.append(Row(model, batch, {name: result.milliseconds for name, result in results.items()}))
         if options.precision == "f32":
             answers = {name: result.outputs for name, result in results.items()}
@@ -44,6 +47,15 @@ def main() -> int:
     return 1 if failures else 0
 
 
+def _rows(options: argparse.Namespace) -> list[tuple[str, int]]:
+    models = options.models or DEFAULT_MODELS + [MINILM] * (options.precision == "f32")
+    return [
+        (model, batch)
+        for model in models
+        for batch in options.batches or ([1, 8] if model == MINILM else [1, 16])
+    ]
+
+
 def _parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.race",
@@ -51,8 +63,8 @@ def _parse_options() -> argparse.Namespace:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add = parser.add_argument
-    add("--models", nargs="+", default=DEFAULT_MODELS, help="names in Gluon's vision zoo, or mlp")
-    add("--batches", nargs="+", type=_positive, default=DEFAULT_BATCHES, help="batch sizes")
+    add("--models", nargs="+", help="names in Gluon's vision zoo, mlp or minilm")
+    add("--batches", nargs="+", type=_positive, help="batch sizes; else 1 and 16, or 8 for minilm")
     add("--engines", nargs="+", choices=ENGINES, default=list(ENGINES), help="who races")
     add("--precision", choices=get_args(Precision), default="f32", help="int8 uses each one's own quantizer")
     add("--rounds", type=_positive, default=runner.ROUNDS, help="turns for each engine")

@@ -1,6 +1,7 @@
 """A race's results, as a table or as JSON."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from statistics import geometric_mean
 
@@ -24,7 +25,7 @@ class Row:
         peers = {engine: time for engine, time in self.milliseconds.items() if engine != OURS}
         if OURS not in self.milliseconds or not peers:
             return {}
-        rivals = {"fastest peer": min(peers.values())} if len(peers) > 1 else peers
+        rivals = {"fastest peer": min(peers.values())} if set(peers) != {"mxnet"} else {}
         if "mxnet" in peers:
             rivals["mxnet"] = peers["mxnet"]
         return {rival: time / self.milliseconds[OURS] for rival, time in rivals.items()}
@@ -32,7 +33,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Report:
-    """Rows that were all run by the same engines."""
+    """An engine that cannot read a row's model is left out of that row, and of the means."""
 
     cpu: str
     threads: int
@@ -57,14 +58,18 @@ class Report:
             caption="Milliseconds a call. vs: their time over ours; above 1, we are faster.",
         )
         table.add_column("model, batch", no_wrap=True)
-        for engine in self.rows[0].milliseconds:
-            table.add_column(engine, justify="right", no_wrap=True)
-        for rival in self.rows[0].leads:
-            table.add_column(f"vs {rival}", justify="right", no_wrap=True)
+        engines = dict.fromkeys(engine for row in self.rows for engine in row.milliseconds)
+        rivals = dict.fromkeys(rival for row in self.rows for rival in row.leads)
+        for heading in (*engines, *(f"vs {rival}" for rival in rivals)):
+            table.add_column(heading, justify="right", no_wrap=True)
+
+        def add(label: str, milliseconds: dict[str, float], leads: dict[str, float]) -> None:
+            table.add_row(label, *_cells(milliseconds, engines, digits=3), *_cells(leads, rivals, digits=2))
+
         for row in self.rows:
-            table.add_row(f"{row.model}, {row.batch}", *_cells(row.milliseconds, row.leads))
+            add(f"{row.model}, {row.batch}", row.milliseconds, row.leads)
         table.add_section()
-        table.add_row("geometric mean", *_cells(**self.geometric_mean))
+        add("geometric mean", **self.geometric_mean)
         return table
 
 
@@ -86,10 +91,12 @@ def print_table(table: Table) -> None:
 
 
 def _geometric_means(rows: list[dict[str, float]]) -> dict[str, float]:
-    return {column: geometric_mean(row[column] for row in rows) for column in rows[0]}
+    return {
+        column: geometric_mean(row[column] for row in rows)
+        for column in rows[0]
+        if all(column in row for row in rows)
+    }
 
 
-def _cells(milliseconds: dict[str, float], leads: dict[str, float]) -> list[str]:
-    fastest = min(milliseconds.values())
-    times = [f"[bold]{time:.3f}" if time == fastest else f"{time:.3f}" for time in milliseconds.values()]
-    return times + [f"{lead:.2f}" for lead in leads.values()]
+def _cells(figures: dict[str, float], columns: Iterable[str], digits: int) -> list[str]:
+    return [f"{figures[column]:.{digits}f}" if column in figures else "" for column in columns]
