@@ -14,6 +14,8 @@ from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.proposal import Read
 from dnnlfuse.selectors import Chain
 
+_CURVES = ("", "logistic", "swish", "hardswish", "gelu_erf", "gelu_tanh")  # As curves.h numbers them.
+
 
 @dataclass(frozen=True)
 class Finish:
@@ -22,6 +24,7 @@ class Finish:
     bias: Array
     addend_before: Value | None = None
     slopes: Array | None = None
+    curve: Stage | None = None
     bounds: tuple[float, float] | None = None
     addend_after: Value | None = None
     names: tuple[str, ...] = ()
@@ -40,6 +43,10 @@ class Finish:
             finish = replace(longer, names=(*finish.names, "sum" if link.op == "add" else link.op))
         return finish
 
+    @property
+    def only_clamps(self) -> bool:
+        return self.slopes is None and not (self.addend_before or self.curve or self.addend_after)
+
     def reads(self, result: Layout, panel: int) -> list[Read | None]:
         def per_channel(vector: Array | None) -> Read | None:
             whole = len(self.bias)
@@ -52,13 +59,16 @@ class Finish:
         before, after = (
             Read(addend, result) if addend else None for addend in (self.addend_before, self.addend_after)
         )
-        bounds = Read.numbers(self.bounds or (-math.inf, math.inf))
-        return [per_channel(self.bias), before, per_channel(self.slopes), bounds, after]
+        algorithm, *parameters = self.curve or Stage("")
+        activation = Read.numbers(
+            [*(self.bounds or (-math.inf, math.inf)), _CURVES.index(algorithm), *parameters]
+        )
+        return [per_channel(self.bias), before, per_channel(self.slopes), activation, after]
 
     def _then(self, value: Value, link: Node, axis: int) -> Finish | None:
         if self.addend_after:
             return None
-        is_activated = self.slopes is not None or self.bounds is not None
+        is_activated = self.slopes is not None or bool(self.curve or self.bounds)
         if link.op == "add" and (addend := link.other_operand(value)).shape == value.shape:
             is_first = not (is_activated or self.addend_before)
             return replace(self, addend_before=addend) if is_first else replace(self, addend_after=addend)
@@ -73,4 +83,6 @@ class Finish:
                 return replace(self, bounds=(low, high))
             case [Stage("relu", slope)] if not is_activated:
                 return replace(self, slopes=np.asarray(slope))
+            case [curve] if curve.algorithm in _CURVES and not is_activated:
+                return replace(self, curve=curve)
         return None

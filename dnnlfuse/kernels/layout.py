@@ -74,6 +74,17 @@ class Layout:
         nested = all(outer >= inner * size for (inner, size), (outer, _) in pairwise([(1, 1), *axes]))
         return nested and self.dtype in ONEDNN_TYPES and len(self.shape) <= abi.MAX_RANK and all(self.shape)
 
+    @property
+    def pitch(self) -> int:
+        """With the channels last: from one pixel to the next."""
+        axes = (axis for axis in (*range(len(self.shape) - 1, 1, -1), 0) if self.shape[axis] > 1)
+        return next((self.strides[axis] for axis in axes), self.shape[1])
+
+    def with_pitch(self, pitch: int) -> Layout:
+        """With the channels last, as part of a tensor that has `pitch` channels."""
+        whole = Layout.channels_last(self.type.with_shape((self.shape[0], pitch, *self.shape[2:])))
+        return replace(whole, shape=self.shape)
+
     def like(self, type: TensorType) -> Layout:
         """A dense layout in this one's style, for a tensor of the same rank."""
         return Layout.blocked(type, self.block) if self.block else Layout.plain(type, self.order)

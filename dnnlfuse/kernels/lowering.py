@@ -9,6 +9,8 @@ from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.arithmetic import BINARY
 from dnnlfuse.kernels import (
     convolution,
+    depthwise,
+    direct,
     elementwise,
     matmul,
     movement,
@@ -31,7 +33,11 @@ Kernel = Callable[[Workspace, Chain], Iterator[Proposal]]
 NativeKernel = Callable[[Workspace, Chain], Iterator[NativeProposal]]
 
 # Tried first. Each proposes only where it beats oneDNN.
-NATIVE_KERNELS: dict[str, Sequence[NativeKernel]] = {"conv": [winograd.winograd]}
+NATIVE_KERNELS: dict[str, Sequence[NativeKernel]] = {
+    "conv": [winograd.winograd, direct.direct, depthwise.depthwise, depthwise.depthwise_int8],
+    "fc": [direct.direct],
+    "batch_norm": [depthwise.batch_norm],
+}
 
 KERNELS: dict[str, Kernel] = {
     "conv": convolution.convolution,
@@ -79,6 +85,8 @@ def _add_primitive(space: Workspace, support: Support, chain: Chain) -> bool:
         return False
     if head.op in ("quantize", "dequantize") and (codes := quantize.without_a_step(space, head)):
         space.place(head.output, codes)
+        return True
+    if movement.add_assembled(space, head):
         return True
     for kernel in NATIVE_KERNELS.get(head.op, ()):
         if offer := next(kernel(space, chain), None):

@@ -60,6 +60,23 @@ def _strided_views(tensor: Tensor, node: Node) -> list[Tensor]:
     ]
 
 
+def add_assembled(space: Workspace, node: Node) -> bool:
+    """Finish a concatenation that some kernel has begun to write in place, by copying the other parts."""
+    if node.op != "concat" or not space.assemblies.is_begun(node):
+        return False
+    whole = space.assemblies.place_of(node.output)
+    offset, before = whole.offset, len(space.steps)
+    for part in node.operands:
+        place = Tensor(whole.buffer, Layout.channels_last(part.type).with_pitch(whole.layout.pitch), offset)
+        if space.tensor(part) != place:
+            space.copy_into(part, place, node.origins)
+        offset += part.shape[1] * part.dtype.itemsize
+    if len(space.steps) == before:
+        space.steps.append(Step("concat", "view", "view", "f32", node.origins, detail="written in place"))
+    space.place(node.output, whole)
+    return True
+
+
 def concat(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     node = chain.head
     if len(node.operands) > _MAX_PARTS:

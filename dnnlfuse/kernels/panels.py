@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from dnnlfuse.graph import Array, Constant, Shape, TensorType, Value
+from dnnlfuse.graph import Array, Constant, TensorType, Value
 from dnnlfuse.kernels.proposal import Read
 from dnnlfuse.kernels.weights import without_denormals
 from dnnlfuse.onednn.memory import aligned_bytes
 
 
 def in_panels(
-    weight: Value, panel: int, how: Hashable, inner: Shape, arrange: Callable[[Array], Array]
+    weight: Value, panel: int, how: Hashable, inner: Sequence[int], arrange: Callable[[Array], Array]
 ) -> Read:
     """(panels, *inner, filters of a panel). `arrange` takes one panel's filters and gives that panel.
 

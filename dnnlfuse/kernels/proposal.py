@@ -66,4 +66,5 @@ class NativeProposal:
     post_ops: tuple[str, ...] = ()
     detail: str = ""
     precision: str = "f32"
-    quantization: Quantization | None = None
+    may_overwrite: Value | None = None
+    """A source of which the kernel reads each element before it writes that element of the result."""

@@ -17,6 +17,7 @@ from dnnlfuse.graph import Array, Value
 from dnnlfuse.graph.operators.layers import conv_window
 from dnnlfuse.graph.traits import is_int8
 from dnnlfuse.kernels.finish import Finish
+from dnnlfuse.kernels.images import image_read, window_sizes
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.panels import in_panels
 from dnnlfuse.kernels.proposal import NativeProposal, Read
@@ -49,20 +50,20 @@ def winograd(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
     tiling = min(options, key=lambda option: option.cost)
     if tiling.cost > 0.9 * direct_cost or not (finish := Finish.of(chain)):
         return
-    (batch, channels, *size), (_, filters, *out_size) = x.shape, node.output.shape
-    result, tile = Layout.channels_last(node.output.type), tiling.tile
+    source, result, tile = image_read(space, x), space.assemblies.layout_for(chain.output), tiling.tile
     yield NativeProposal(
         "winograd",
-        (batch, *size, channels, *out_size, filters, *window.before, tile, *tiling.jobs, *tiling.planes),
+        (*window_sizes(source.layout, result, window), tile, *tiling.jobs, *tiling.planes),
         (
-            Read(x, Layout.channels_last(x.type)),
+            source,
             _transformed(weight, tiling),
-            *finish.reads(result, native.panel),
+            *finish.reads(Layout.channels_last(result.type), native.panel),
         ),
         result,
         scratch=4 * threads * tiling.points * sum(tiling.planes),
         post_ops=finish.names,
         detail=f"{tile} x {tile} tiles",
+        may_overwrite=finish.addend_before,
     )
 
 

@@ -9,10 +9,11 @@ from itertools import zip_longest
 
 import numpy as np
 
-from dnnlfuse.graph import Array, Graph, Node, TensorType, Value
+from dnnlfuse.graph import Array, Graph, Node, Origin, TensorType, Value
 from dnnlfuse.graph.graph import origins_of
 from dnnlfuse.graph.operators.quantized import UINT8
 from dnnlfuse.graph.traits import products_in
+from dnnlfuse.kernels.assemblies import Assemblies
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.proposal import NativeProposal, Pack, Proposal, Read
 from dnnlfuse.kernels.steps import (
@@ -39,6 +40,7 @@ class Workspace:
         self.channel_block = channel_block
         """The block of this plan's float convolutions, or 0 for channels last."""
         self.steps: list[Step] = []
+        self.assemblies = Assemblies(graph)
         self._weights = weights
         self._homes: dict[Value, list[Tensor]] = defaultdict(list)
         """Where a value was made, then its copies in other layouts."""
@@ -127,6 +129,13 @@ class Workspace:
             )
         return result
 
+    def copy_into(self, value: Value, place: Tensor, origins: tuple[Origin, ...]) -> None:
+        source = self.tensor(value)
+        if not source.layout.suits_onednn:
+            source = self.read(value, Layout.channels_last(value.type))
+        self._add_reorder(source, place.operand(), "", dequantize=source.layout.dtype != value.dtype)
+        self.steps[-1] = replace(self.steps[-1], op="concat", origins=origins, detail="one part")
+
     def accept(self, proposal: Proposal, nodes: tuple[Node, ...]) -> None:
         """Add the step that runs `nodes` as proposed, after any conversions that it needs."""
         implementation = proposal.implementation
@@ -150,8 +159,14 @@ class Workspace:
         self.place(nodes[-1].output, result)
 
     def accept_native(self, proposal: NativeProposal, nodes: tuple[Node, ...]) -> None:
-        result = Tensor.fresh(proposal.result, proposal.quantization)
         sources = [self.read(*source) if source else None for source in proposal.sources]
+        output, layout, spent = nodes[-1].output, proposal.result, proposal.may_overwrite
+        if self.assemblies.holds(output) and layout == self.assemblies.layout_for(output):
+            result = self.assemblies.place_of(output)
+        elif spent and self.is_expendable(spent) and self.layout_of(spent).matches(layout):
+            result = self._accumulator(spent, layout)
+        else:
+            result = Tensor.fresh(layout)
         detail = ", ".join(filter(None, [result.layout.name, proposal.detail]))
         self._add_native(_step(nodes, "native", "", proposal, detail), proposal, result, sources)
         self.place(nodes[-1].output, result)

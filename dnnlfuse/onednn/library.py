@@ -11,7 +11,7 @@ from typing import Any
 
 from dnnlfuse.errors import Error, UnsupportedError
 from dnnlfuse.onednn import abi
-from dnnlfuse.onednn.openmp import brief_spinning, stop_threads_before_forks
+from dnnlfuse.onednn.openmp import bounded_spinning
 
 LIBRARY_VARIABLE = "DNNLFUSE_LIBDNNL"
 _WHEEL = "onednn-cpu-gomp"
@@ -37,7 +37,6 @@ def library() -> ctypes.CDLL:
         raise UnsupportedError(
             f"{path} is not oneDNN 3.x ({error}). Run `pip install {_WHEEL}`, {_WAYS_OUT}."
         ) from error
-    stop_threads_before_forks(loaded)
     return loaded
 
 
@@ -88,7 +87,7 @@ def _wheel_library() -> Path | None:
 
 def _open(path: Path) -> ctypes.CDLL:
     try:
-        with brief_spinning():
+        with bounded_spinning():
             return ctypes.CDLL(str(path))
     except OSError as error:
         remedy = next(remedy for symptom, remedy in _REMEDIES.items() if symptom in str(error))

@@ -1,26 +1,37 @@
-"""Making OpenMP's worker threads good neighbours, and safe to fork from."""
+"""Making OpenMP's worker threads good neighbours, and safe to fork from.
+
+A thread that waits for another spins before it sleeps. Spinning is by far the faster on an idle machine.
+Beside a busy process, though, the spinner holds the very core that the other thread needs, and a call takes
+up to a hundred times as long. So threads spin until the process finds itself preempted, and then hardly at all.
+"""
 
 from __future__ import annotations
 
 import ctypes
-import functools
 import os
+import resource
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 _SPIN_VARIABLE = "GOMP_SPINCOUNT"
-_SPINS = "1000"
+_SPINS = "20000"
 _SOFT_PAUSE = 1
+
+_SECONDS_BETWEEN_LOOKS = 0.05
+_PREEMPTIONS_A_SECOND = 70
+_SECONDS_OF_RESTRAINT = 0.5
+
+
+def _user_has_chosen() -> bool:
+    return _SPIN_VARIABLE in os.environ or "OMP_WAIT_POLICY" in os.environ
 
 
 @contextmanager
-def brief_spinning() -> Iterator[None]:
-    """libgomp reads this as it loads, and never again.
-
-    By default a waiting thread spins for milliseconds. Beside a busy process, it then holds the very core
-    that the thread it waits for needs, and a call takes up to a hundred times as long.
-    """
-    if _SPIN_VARIABLE in os.environ or "OMP_WAIT_POLICY" in os.environ:
+def bounded_spinning() -> Iterator[None]:
+    """libgomp reads this as it loads, and never again. Its default is fifteen times as long."""
+    if _user_has_chosen():
         yield
         return
     os.environ[_SPIN_VARIABLE] = _SPINS
@@ -30,7 +41,48 @@ def brief_spinning() -> Iterator[None]:
         os.environ.pop(_SPIN_VARIABLE, None)
 
 
-def stop_threads_before_forks(library: ctypes.CDLL) -> None:
-    """A child would wait for ever on workers that it did not inherit. They start again when next needed."""
-    if pause := getattr(library, "omp_pause_resource_all", None):
-        os.register_at_fork(before=functools.partial(pause, _SOFT_PAUSE))
+class Workers:
+    """libgomp cuts its spinning short while it manages more threads than there are CPUs, and has no other
+    switch for that. So restraint consists of holding a team of sleeping threads.
+    """
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._pause = getattr(library, "omp_pause_resource_all", lambda _: 0)
+        self._parallel = None if _user_has_chosen() else getattr(library, "GOMP_parallel", None)
+        self._holder: threading.Thread | None = None
+        self._release = threading.Event()
+        self._looked, self._preemptions, self._crowded_until = time.monotonic(), _preemptions(), 0.0
+        os.register_at_fork(before=self._stop)
+
+    def adapt(self) -> None:
+        """Call before each piece of work. It almost always returns at once."""
+        now = time.monotonic()
+        if (seconds := now - self._looked) < _SECONDS_BETWEEN_LOOKS or not self._parallel:
+            return
+        before, self._preemptions, self._looked = self._preemptions, _preemptions(), now
+        if self._preemptions - before > _PREEMPTIONS_A_SECOND * seconds:
+            self._crowded_until = now + max(_SECONDS_OF_RESTRAINT, 4 * seconds)
+            if not (self._holder and self._holder.is_alive()):
+                self._release = threading.Event()
+                holder = threading.Thread(target=self._hold_a_team, name="dnnlfuse restraint", daemon=True)
+                holder.start()
+                self._holder = holder
+
+    def _hold_a_team(self) -> None:
+        assert self._parallel
+        release, nothing = self._release, ctypes.CDLL(None).getpid
+        self._parallel(nothing, None, len(os.sched_getaffinity(0)) + 1, 0)
+        while (seconds := self._crowded_until - time.monotonic()) > 0 and not release.wait(seconds):
+            pass
+        self._pause(_SOFT_PAUSE)
+
+    def _stop(self) -> None:
+        """A child would wait for ever on workers that it did not inherit. They start again when next needed."""
+        if holder := self._holder:
+            self._release.set()
+            holder.join()
+        self._pause(_SOFT_PAUSE)
+
+
+def _preemptions() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw

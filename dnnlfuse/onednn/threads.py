@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
 
 from dnnlfuse.capacity import usable_cpus
 from dnnlfuse.onednn.library import library
+from dnnlfuse.onednn.openmp import Workers
 
 
 def default_thread_count() -> int:
@@ -16,6 +18,11 @@ def default_thread_count() -> int:
     return usable_cpus()
 
 
+@functools.cache
+def _workers() -> Workers:
+    return Workers(library())
+
+
 class ThreadCount:
     """Sets the calling thread's OpenMP count for a while.
 
@@ -24,12 +31,15 @@ class ThreadCount:
 
     def __init__(self, count: int) -> None:
         self._count = self._ambient = count
+        self._adapt = _workers().adapt
         # Looked up through libdnnl, these belong to the OpenMP runtime that it really uses.
         # A build without OpenMP has neither, and manages its own threads.
         self._get = getattr(library(), "omp_get_max_threads", lambda: count)
         self._set = getattr(library(), "omp_set_num_threads", lambda _: None)
 
     def __enter__(self) -> None:
+        if self._count > 1:
+            self._adapt()
         self._ambient = self._get()
         if self._ambient != self._count:
             self._set(self._count)

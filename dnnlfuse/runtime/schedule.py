@@ -30,7 +30,7 @@ class Schedule:
 
 def schedule(graph: Graph, backend: Backend, weights: WeightStore, target: Target) -> Schedule:
     support = Support(graph, backend, cpu.features())
-    space = Workspace(graph, weights, target, _channel_block(graph))
+    space = Workspace(graph, weights, target, _channel_block(graph, target))
     feeds = tuple(Buffer(item.value.type.nbytes, is_feed=True) for item in graph.inputs)
     for item, buffer in zip(graph.inputs, feeds, strict=True):
         space.place(item.value, Tensor(buffer, Layout.plain(item.value.type)))
@@ -44,8 +44,10 @@ def schedule(graph: Graph, backend: Backend, weights: WeightStore, target: Targe
     return Schedule(tuple(space.steps), tuple(refusals), feeds, outputs, plan_arena(space.steps, outputs))
 
 
-def _channel_block(graph: Graph) -> int:
-    """Depthwise kernels are faster on blocks, and dense ones on channels last."""
+def _channel_block(graph: Graph, target: Target) -> int:
+    """oneDNN's depthwise kernels are faster on blocks. Its dense ones, and all of ours, take channels last."""
+    if target.native and target.native.isa == "avx2":
+        return 0
     return cpu.float_lanes() if any(is_depthwise(node) and not is_int8(node) for node in graph.nodes) else 0
 
 

@@ -23,6 +23,11 @@ INLINE void accumulate(int rows, Sums sums, const float *input, int64_t stride, 
     }
 }
 
+/* As many bytes as one input's weights take, into the second-level cache. */
+INLINE void fetch_weights(const char *at) {
+    UNROLLED for (int line = 0; line < LANES / 8; line++) __builtin_prefetch(at + 64 * line, 0, 2);
+}
+
 /* Sums stay in registers only if their number is a constant, so `function` is compiled for each. */
 #define ROWS_CASE(rows, function, ...) \
     case rows: if (rows <= MOST_ROWS) function(rows, __VA_ARGS__); break;

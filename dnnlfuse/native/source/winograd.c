@@ -6,12 +6,11 @@
 
 #include "finish.h"
 #include "product.h"
+#include "window.h"
 
 typedef struct {
-    int64_t batch, height, width, channels;
-    int64_t out_height, out_width, filters;
-    int64_t top, left; /* Padding. */
-    int64_t tile;      /* The side of a tile of results: 2 or 4. */
+    Window w;
+    int64_t tile; /* The side of a tile of results: 2 or 4. */
     int64_t tile_blocks, panel_ranges;
     int64_t input_plane, product_plane; /* Floats from one point of a transformed tile to the next. */
 } Sizes;
@@ -59,27 +58,27 @@ INLINE void restore_line(int tile, vec *m) {
 }
 
 INLINE Corner corner_of(int tile, const Sizes *s, int64_t index) {
-    int64_t across = divided_up(s->out_width, tile), down = divided_up(s->out_height, tile);
+    int64_t across = divided_up(s->w.out_width, tile), down = divided_up(s->w.out_height, tile);
     return (Corner){index / across / down, index / across % down * tile, index % across * tile};
 }
 
 /* Writes [point][vector of channels][tile][lane], for one of the block's `tiles`. */
 INLINE void transform_tile(int tile, const Sizes *s, const float *x, Corner at, int64_t tiles, float *to) {
     const int side = tile + 2;
-    const int64_t top = at.y - s->top, left = at.x - s->left, channels = s->channels, plane = s->input_plane;
-    const int64_t height = s->height, width = s->width;
+    const int64_t top = at.y - s->w.top, left = at.x - s->w.left, channels = s->w.channels, pitch = s->w.pitch, plane = s->input_plane;
+    const int64_t height = s->w.height, width = s->w.width;
     const int is_inside = top >= 0 && left >= 0 && top + side <= height && left + side <= width;
-    const float *patch = x + ((at.image * height + top) * width + left) * channels;
+    const float *patch = x + ((at.image * height + top) * width + left) * pitch;
     for (int64_t channel = 0; channel < channels; channel += LANES, to += tiles * LANES) {
         vec d[36];
         for (int i = 0; i < side; i++) {
-            const float *line = patch + i * width * channels + channel;
+            const float *line = patch + i * width * pitch + channel;
             if (is_inside && channel + LANES <= channels) {
-                UNROLLED for (int j = 0; j < side; j++) d[i * side + j] = load(line + j * channels);
+                UNROLLED for (int j = 0; j < side; j++) d[i * side + j] = load(line + j * pitch);
             } else {
                 UNROLLED for (int j = 0; j < side; j++) {
                     int is_data = top + i >= 0 && top + i < height && left + j >= 0 && left + j < width;
-                    d[i * side + j] = is_data ? load_some(line + j * channels, channels - channel) : splat(0);
+                    d[i * side + j] = is_data ? load_some(line + j * pitch, channels - channel) : splat(0);
                 }
             }
             transform_line(tile, d + i * side);
@@ -102,7 +101,7 @@ INLINE void multiply_rows(
     clear(rows, sums);
     for (int64_t vector = 0; vector < vectors; vector++, inputs += tiles * LANES) {
         _Pragma("GCC unroll 2") for (int lane = 0; lane < LANES; lane++, weights += PANEL, ahead += pace) {
-            UNROLLED for (int line = 0; line < LANES / 8; line++) __builtin_prefetch(ahead + 64 * line, 0, 2);
+            fetch_weights(ahead);
             accumulate(rows, sums, inputs + lane, LANES, weights);
         }
     }
@@ -123,11 +122,13 @@ static void multiply(const float *inputs, int64_t tiles, int64_t vectors, const 
 }
 
 INLINE void restore_tile(int tile, const Sizes *s, const Buffers *b, Corner at, int64_t filter, const float *from) {
-    const int side = tile + 2;
-    const int64_t filters = s->filters, plane = s->product_plane, width = s->out_width;
-    const int64_t rows = smaller(tile, s->out_height - at.y), columns = smaller(tile, width - at.x);
-    const Finish finish = b->finish;
-    float *const result = b->result;
+    const int side = tile + 2, is_simple = only_clamps(&b->finish);
+    const int64_t filters = s->w.filters, count = filters - filter, pitch = s->w.out_pitch, plane = s->product_plane;
+    const int64_t rows = smaller(tile, s->w.out_height - at.y), columns = smaller(tile, s->w.out_width - at.x);
+    const Activation *bounds = is_simple ? b->finish.activation : &UNBOUNDED;
+    const vec bias = load(b->finish.bias + filter), low = splat(bounds->low), high = splat(bounds->high);
+    const float *addend = b->finish.addend_before;
+    float *result = b->result;
     vec m[24];
     for (int j = 0; j < side; j++) {
         vec column[6];
@@ -139,22 +140,24 @@ INLINE void restore_tile(int tile, const Sizes *s, const Buffers *b, Corner at, 
         vec line[6];
         UNROLLED for (int j = 0; j < side; j++) line[j] = m[i * side + j];
         restore_line(tile, line);
-        int64_t offset = ((at.image * s->out_height + at.y + i) * width + at.x) * filters + filter;
-        UNROLLED for (int j = 0; j < tile; j++, offset += filters) {
-            if (j < columns) {
-                store_some(result + offset, finished(&finish, line[j], filter, offset, filters - filter), filters - filter);
-            }
+        const int64_t pixel = (at.image * s->w.out_height + at.y + i) * s->w.out_width + at.x;
+        UNROLLED for (int j = 0; j < tile; j++) {
+            if (j >= columns) break;
+            vec y = line[j] + bias;
+            if (addend) y += load_some(addend + (pixel + j) * filters + filter, count);
+            store_some(result + (pixel + j) * pitch + filter, clamped(y, low, high), count);
         }
+        if (!is_simple) activate(&b->finish, result, pitch, pixel, columns, filters, filter, smaller(count, LANES));
     }
 }
 
 INLINE void run_job(int tile, const Sizes *s, const Buffers *b, int64_t job, int thread) {
     const int points = (tile + 2) * (tile + 2);
-    const int64_t all_tiles = s->batch * divided_up(s->out_height, tile) * divided_up(s->out_width, tile);
+    const int64_t all_tiles = s->w.batch * divided_up(s->w.out_height, tile) * divided_up(s->w.out_width, tile);
     const int64_t block = job / s->panel_ranges, range = job % s->panel_ranges;
     const int64_t first = share(all_tiles, s->tile_blocks, block);
     const int64_t tiles = share(all_tiles, s->tile_blocks, block + 1) - first;
-    const int64_t panels = divided_up(s->filters, PANEL), vectors = divided_up(s->channels, LANES);
+    const int64_t panels = divided_up(s->w.filters, PANEL), vectors = divided_up(s->w.channels, LANES);
     float *inputs = b->scratch + thread * points * (s->input_plane + s->product_plane);
     float *products = inputs + points * s->input_plane;
 
@@ -169,7 +172,7 @@ INLINE void run_job(int tile, const Sizes *s, const Buffers *b, int64_t job, int
             multiply(inputs + point * s->input_plane, tiles, vectors, weights, products + point * s->product_plane);
         }
         for (int64_t t = 0; t < tiles; t++) {
-            for (int64_t lane = 0; lane < smaller(PANEL, s->filters - panel * PANEL); lane += LANES) {
+            for (int64_t lane = 0; lane < smaller(PANEL, s->w.filters - panel * PANEL); lane += LANES) {
                 restore_tile(tile, s, b, corners[t], panel * PANEL + lane, products + t * PANEL + lane);
             }
         }

@@ -1,0 +1,111 @@
+"""Depthwise convolution on our own kernels, and a batch norm as the 1 x 1 case of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from dnnlfuse.graph import Array, Node
+from dnnlfuse.graph.operators.quantized import UINT8
+from dnnlfuse.graph.traits import is_depthwise, is_int8, products_in, window_of
+from dnnlfuse.graph.window import Window
+from dnnlfuse.kernels.finish import Finish
+from dnnlfuse.kernels.images import image_read, window_sizes
+from dnnlfuse.kernels.layout import Layout
+from dnnlfuse.kernels.panels import in_panels
+from dnnlfuse.kernels.proposal import NativeProposal, Read
+from dnnlfuse.kernels.steps import Quantization
+from dnnlfuse.kernels.workspace import Workspace
+from dnnlfuse.passes.fold_affine import as_affine
+from dnnlfuse.selectors import Chain
+
+_MOST_TAPS = 64  # depthwise.c has the same.
+_FEWEST_PRODUCTS = 50_000
+# The order in which the int8 kernel holds 16 channels.
+_INTERLEAVED = [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 12, 13, 14, 15]
+
+
+def depthwise(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
+    node, native = chain.head, space.target.native
+    if native and _beats_onednn(space, node) and not is_int8(node) and (finish := Finish.of(chain)):
+        weight = node.operands[1]
+        weights = in_panels(
+            weight, native.lanes, "depthwise", weight.shape[2:], lambda part: np.moveaxis(part, 0, -1)
+        )
+        yield from _in_float(space, chain, window_of(node), weights, finish)
+
+
+def batch_norm(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
+    """Only for part of a concatenation, which oneDNN would need a copy of."""
+    node, x = chain.head, chain.head.operands[0]
+    if not space.target.native or x.rank != 4 or image_read(space, x).layout.is_dense:
+        return
+    if (affine := as_affine(node, x, axis=1)) and affine.fits_float32:
+        names = tuple(link.op for link in chain.links)
+        finish = Finish(np.asarray(affine.shift), bounds=(0, math.inf) if names else None, names=names)
+        yield from _in_float(
+            space, chain, Window.over(x.shape[2:], (1, 1)), Read.numbers(affine.scale), finish
+        )
+
+
+def _in_float(
+    space: Workspace, chain: Chain, window: Window, weights: Read, finish: Finish
+) -> Iterator[NativeProposal]:
+    x, native = chain.head.operands[0], space.target.native
+    if native and x.shape[1] % native.lanes == 0 and not finish.addend_before:
+        source, result = image_read(space, x), space.assemblies.layout_for(chain.output)
+        post_ops = finish.reads(Layout.channels_last(result.type), native.lanes)
+        sources = (source, weights, Read.numbers(np.zeros(x.shape[1])), *post_ops)
+        yield NativeProposal(
+            "depthwise", window_sizes(source.layout, result, window), sources, result, post_ops=finish.names
+        )
+
+
+def depthwise_int8(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
+    node, (x, weight) = chain.head, chain.head.operands[:2]
+    if not (_beats_onednn(space, node) and is_int8(node) and x.shape[1] % 16 == 0):
+        return
+    if space.layout_of(x).dtype != UINT8 or chain.output.dtype != UINT8:
+        return
+    given, wanted = space.fixed_quantization(x), Quantization.of(chain.links[-1]).fixed
+    finish = Finish.of(chain.without_last())
+    if not (given and wanted and finish and finish.only_clamps):
+        return
+    codes = weight.array().reshape(weight.shape[0], -1)
+    scales = node.operands[-1].array().astype(np.float64) * given.scale
+    bias = finish.bias - given.zero_point * scales * codes.sum(axis=1)
+    bounds = np.clip(
+        np.divide(finish.bounds or (-math.inf, math.inf), wanted.scale) + wanted.zero_point, 0, 255
+    )
+    source, result = (Layout.channels_last(value.type).holding(UINT8) for value in (x, chain.output))
+    sources = (
+        Read(x, source),
+        Read.numbers(_in_pairs(codes), np.int16),
+        Read.numbers(np.full(len(codes), given.zero_point), UINT8),
+        Read.numbers(_interleaved(scales / wanted.scale)),
+        Read.numbers(_interleaved(bias / wanted.scale + wanted.zero_point)),
+        Read.numbers(bounds),
+    )
+    sizes, names = window_sizes(source, result, window_of(node)), (*finish.names, "quantize")
+    yield NativeProposal("depthwise_int8", sizes, sources, result, post_ops=names, precision="int8")
+
+
+def _beats_onednn(space: Workspace, node: Node) -> bool:
+    """On AVX-512, oneDNN's kernels do as well."""
+    native = space.target.native
+    fits = (
+        is_depthwise(node) and node.output.rank == 4 and math.prod(node.operands[1].shape[2:]) <= _MOST_TAPS
+    )
+    return bool(native and native.isa == "avx2" and fits and products_in(node) >= _FEWEST_PRODUCTS)
+
+
+def _interleaved(by_channel: Array) -> Array:
+    return np.asarray(by_channel.reshape(-1, 16, *by_channel.shape[1:])[:, _INTERLEAVED])
+
+
+def _in_pairs(codes: Array) -> Array:
+    """(blocks of 16 channels, pairs of taps, channel, tap of the pair)."""
+    even = np.pad(codes, ((0, 0), (0, codes.shape[1] % 2)))
+    return _interleaved(even.reshape(len(codes), -1, 2)).swapaxes(1, 2)
