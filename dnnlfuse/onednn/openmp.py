@@ -2,7 +2,7 @@
 
 A thread that waits for another spins before it sleeps. Spinning is by far the faster on an idle machine.
 Beside a busy process, though, the spinner holds the very core that the other thread needs, and a call takes
-up to a hundred times as long. So threads spin until the process finds itself preempted, and then hardly at all.
+up to a hundred times as long. So threads spin freely only until the process finds itself preempted.
 """
 
 from __future__ import annotations
@@ -77,7 +77,7 @@ class Workers:
         self._pause(_SOFT_PAUSE)
 
     def _stop(self) -> None:
-        """A child would wait for ever on workers that it did not inherit. They start again when next needed."""
+        """A child would wait for ever on workers that it did not inherit. They start again on demand."""
         if holder := self._holder:
             self._release.set()
             holder.join()
