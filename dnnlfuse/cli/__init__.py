@@ -15,7 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="dnnlfuse", description=dnnlfuse.__doc__)
     parser.add_argument("--version", action="version", version=dnnlfuse.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    commands.add_parser("demo", help="fuse a ResNet with seeded weights, and time it").set_defaults(run=demo)
+    commands.add_parser("demo", help="fuse, quantize and time a seeded ResNet").set_defaults(run=demo)
     options = parser.parse_args(arguments)
     try:
         options.run()

@@ -1,4 +1,4 @@
-"""`dnnlfuse demo`: what fuses in a ResNet, what that gains, and how close the answer stays."""
+"""`dnnlfuse demo`: what fuses in a ResNet, what that and int8 gain, and how close the answer stays."""
 
 from __future__ import annotations
 
@@ -12,19 +12,27 @@ from dnnlfuse.cli.resnet import IMAGE_SHAPE, SeededResNet
 from dnnlfuse.graph import Array
 from dnnlfuse.loading import load
 from dnnlfuse.model import Model
+from dnnlfuse.quantization import quantize_net
 from dnnlfuse.reports.table import render_table
 
 _ROUNDS, _CALLS_A_ROUND = 5, 7
+_CALIBRATION_IMAGES = 8
 
 
 def demo() -> None:
     network = SeededResNet()
-    image = np.random.default_rng(1).standard_normal((1, *IMAGE_SHAPE), np.float32)
+    images = np.random.default_rng(1).standard_normal((1 + _CALIBRATION_IMAGES, *IMAGE_SHAPE), np.float32)
+    image, others = images[:1], images[1:]
     fused = load(network.symbol, network.params, backend="ONEDNN")
     print("ResNet-18 with seeded weights, one 224 x 224 image.\n")
     print(fused.explain({"data": image.shape}), end="\n\n")
 
-    models = {"unfused": fused.optimize_for("NONE"), "fused": fused}
+    print(f"Quantizing to int8 on {len(others)} other images.", flush=True)
+    int8 = quantize_net(fused, calib_data=others)
+    assert int8.quantization_report
+    print(int8.quantization_report.summary(), end="\n\n")
+
+    models = {"unfused": fused.optimize_for("NONE"), "fused": fused, "int8": int8}
     expected = fused.optimize_for("REFERENCE")(image)
     seconds = _best_times(models, image)
     rows = [
