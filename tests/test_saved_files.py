@@ -3,7 +3,6 @@
 import hashlib
 import os
 import struct
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +11,7 @@ import dnnlfuse
 from dnnlfuse import sym
 from dnnlfuse.formats import saved
 from testkit.checks import assert_close, plan_of
-
-DATA = Path(__file__).parent / "data"
+from testkit.saved_samples import DATA, calls
 
 
 @pytest.fixture
@@ -46,8 +44,11 @@ def test_int8_weights_are_stored_as_int8(net, model, tmp_path):
 @pytest.mark.parametrize("kind", ["float", "int8"])
 def test_a_file_of_each_version_still_opens(version, kind):
     with np.load(DATA / f"v{version}-answers.npz") as answers:
-        found = dnnlfuse.load(DATA / f"v{version}-{kind}.dnnlfuse")(answers["data"])
-        assert_close([found], [answers[kind]])
+        data, expected = answers["data"], answers[kind]
+    model = dnnlfuse.load(DATA / f"v{version}-{kind}.dnnlfuse")
+    assert_close([model(**feeds) for feeds in calls(data, kind)], list(expected))
+    with pytest.raises(dnnlfuse.InputError, match=r"expected \(batch, 4, 6, \?\) as the file declares"):
+        model(data[:, :, :5], True)
 
 
 @pytest.mark.parametrize(

@@ -152,13 +152,11 @@ class _Reader:
             tuple(self._node(node) for node in record["nodes"]),
             tuple(Output(str(name), self._values[value]) for name, value in record["outputs"]),
             frozenset(map(str, record["unread_inputs"])),
-            overridable={
-                name: self._constant(value) for name, value in record.get("overridable", {}).items()
-            },
+            overridable={name: self._constant(value) for name, value in record["overridable"].items()},
         )
 
     def _input(self, record: dict[str, Any]) -> Input:
-        shape = self._attribute(record.get("shape"))
+        shape = self._attribute(record["shape"])
         if shape is not None and not all(isinstance(size, int | str | None) for size in shape):
             raise ValueError(f"an input claims the shape {shape!r:.60}")
         return Input(str(record["name"]), self._define(record["value"]), _dtype(record["dtype"]), shape)
