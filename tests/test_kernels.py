@@ -8,6 +8,7 @@ import pytest
 
 from dnnlfuse.graph.operators.recurrent import DIRECTIONS, GATES
 from dnnlfuse.graph.operators.resampling import linear_taps, nearest_taps, resampled
+from dnnlfuse.native.library import NATIVE_VARIABLE, native
 from testkit.canonical import Sketch
 from testkit.checks import assert_matches_reference, compute_steps, plan_of, refusals
 
@@ -45,11 +46,14 @@ def test_deconvolution_carries_its_post_ops(sketch):
     assert checked(sketch, y) == [("deconv", "onednn", ["add", "relu"])]
 
 
+@pytest.mark.parametrize("c_kernels", ["0", "1"])
 @pytest.mark.parametrize(("filters", "size"), [(256, (3, 9)), (21, (3, 5)), (64, (4, 7))])
-def test_wide_strided_deconvolution_is_one_right_primitive(sketch, filters, size):
+def test_wide_strided_deconvolution_is_one_right_primitive(sketch, monkeypatch, filters, size, c_kernels):
+    monkeypatch.setenv(NATIVE_VARIABLE, c_kernels)
+    engine = "native" if c_kernels == "1" and native() else "onednn"
     x, weight = sketch.input(1, 512, *size), sketch.random(filters, 512, 4, 4)
     y = sketch("deconv", x, weight, sketch.random(filters), strides=(2, 2), pads=((1, 1), (1, 1)))
-    assert checked(sketch, sketch("relu", y)) == [("conv", "onednn", ["relu"])]
+    assert checked(sketch, sketch("relu", y)) == [("conv", engine, ["relu"])]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

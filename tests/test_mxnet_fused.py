@@ -83,7 +83,9 @@ def test_a_quantized_file_runs_in_int8(net, tmp_path, network, options):
     assert 0 < relative_error(found, expected) < 0.05
     layers = original.count('"Convolution"') + original.count('"FullyConnected"')
     assert layer_precisions(model, net.feeds) == ["int8"] * layers
-    assert [step for step in compute_steps(model, net.feeds) if step["engine"] != "onednn"] == []
+    in_numpy = {step["op"] for step in compute_steps(model, net.feeds) if step["engine"] == "numpy"}
+    # A range that is measured at each call needs extremes, and oneDNN's are wrong for infinities.
+    assert in_numpy == ({"reduce"} if options.get("calib_mode") == "none" else set())
     model.save(tmp_path / "net.dnnlfuse")
     assert_close(dnnlfuse.load(tmp_path / "net.dnnlfuse").run(net.feeds), [found], 0)
 
@@ -261,5 +263,5 @@ def test_the_published_int8_mobilenet(folder):
     assert relative_error(*model.run(feeds), exact) < 1.25 * relative_error(simulated, exact) < 0.15
     steps = plan_of(model, feeds)["steps"]
     assert layer_precisions(model, feeds) == ["int8"] * 27 + ["f32"]
-    assert {step["engine"] for step in steps} == {"onednn", "view"}
+    assert {step["engine"] for step in steps} <= {"onednn", "native", "view"}
     assert [step["op"] for step in steps if "quantize" in step["op"]] == ["quantize", "dequantize"]

@@ -62,6 +62,19 @@ def test_an_unknown_operator_is_refused_by_name(name, refused):
         dnnlfuse.load(model.symbol)
 
 
+def test_a_file_from_when_pooling_rounded_up_is_refused_until_it_says_so(tmp_path):
+    model = published().get("unet-cpp") or pytest.skip("../shared/models is absent")
+    graph, feeds = json.loads(model.symbol.read_text()), model.feeds()
+    for node in graph["nodes"]:
+        if node["op"] == "Pooling":
+            node["param"]["pooling_convention"] = "full"
+    (mended := tmp_path / "unet-symbol.json").write_text(json.dumps(graph))
+    params = seeded_params(mended, {name: feed.shape for name, feed in feeds.items()})
+    with pytest.raises(dnnlfuse.InputError, match=r"node 'pool3_concat' \(Concat\)"):
+        dnnlfuse.load(model.symbol, params).run(feeds)
+    assert_close(dnnlfuse.load(mended, params).run(feeds), run_unfused(mended, params, feeds), TOLERANCE)
+
+
 @pytest.mark.parametrize(("name", "head"), [("crnn-digits", "WarpCTC"), ("lightened-moon", "MoonOutput")])
 def test_runs_up_to_a_training_head(name, head):
     model = published().get(name) or pytest.skip("../shared/models is absent")
