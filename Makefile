@@ -1,6 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The folder is listed too, so that removing a file counts as a change.
+KERNEL_SOURCES := dnnlfuse/native/source $(wildcard dnnlfuse/native/source/*)
+# The workers share the cores, so no idle thread may spin for long.
+PYTEST := GOMP_SPINCOUNT=300 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 .PHONY: demo test check bench docs
 
@@ -8,9 +12,10 @@ demo: $(VENV)/.runtime
 	$(BIN)/dnnlfuse demo
 
 test: check
-	$(BIN)/pytest -q
-	ONEDNN_MAX_CPU_ISA=AVX2 $(BIN)/pytest -q -m int8
-	ONEDNN_MAX_CPU_ISA=AVX512_CORE $(BIN)/pytest -q -m int8
+	$(PYTEST)
+	limits=$$($(BIN)/python -m testkit.instruction_sets) && for limit in $$limits; do \
+		echo "With oneDNN held to $$limit:"; ONEDNN_MAX_CPU_ISA=$$limit $(PYTEST) -m int8 || exit; \
+	done
 
 check: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -24,8 +29,10 @@ bench: $(VENV)/.bench
 docs: $(VENV)/.test
 	$(BIN)/python -m testkit.doc_tables
 
-$(VENV)/.runtime: pyproject.toml
+# The kernels are optional, so a failed build is no error. It must not leave the older ones in use.
+$(VENV)/.runtime: pyproject.toml setup.py $(KERNEL_SOURCES)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	rm -f dnnlfuse/native/kernels_*.so
 	$(BIN)/pip install -q -e .
 	touch $@
 
