@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -23,12 +24,13 @@ from dnnlfuse.formats.mxnet.weights import Params, read_weights
 from dnnlfuse.graph import Graph
 from dnnlfuse.graph.cut import cut
 from dnnlfuse.model import Model
+from dnnlfuse.onednn import cpu
 from dnnlfuse.onednn.threads import default_thread_count
 from dnnlfuse.runtime.program import Settings
 from dnnlfuse.sym import Symbol
 
 MAX_THREADS = 1024
-_PRECISIONS = ("f32",)
+_PRECISIONS = ("f32", "bf16")
 _SUFFIXES = (onnx_extra.SUFFIX, saved.SUFFIX)
 
 
@@ -51,13 +53,16 @@ def load(
         backend: `ONEDNN`, `NONE` (nothing fused) or `REFERENCE` (NumPy alone). By default
             `MXNET_SUBGRAPH_BACKEND` decides, and without it `ONEDNN`.
         threads: How many threads a call uses. By default, one for each CPU that the process may use.
-        precision: The type in which float layers compute.
+        precision: `bf16` makes float layers multiply with 8 bits of precision, on a CPU that can do so
+            natively. Any other warns, and stays in `f32`.
     """
     if precision not in _PRECISIONS:
         raise InputError(f"precision={precision!r} is not one of {', '.join(_PRECISIONS)}")
     if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= MAX_THREADS):
         raise InputError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
-    settings = Settings(Backend.named(backend), int(threads or default_thread_count()))
+    settings = Settings(Backend.named(backend), int(threads or default_thread_count()), precision)
+    if precision == "bf16" and settings.backend.name != "REFERENCE" and not cpu.has_bf16():
+        warnings.warn("this CPU has no bf16 instructions, so the model runs in f32", stacklevel=2)
     return Model(_read_graph(path, params, _output_names(outputs)), settings)
 
 

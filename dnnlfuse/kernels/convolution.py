@@ -34,7 +34,7 @@ def convolution(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     )
     for layer in Layer.forms(space, node):
         for source, result in _layouts(node, 0 if layer.quantization or transposed else space.channel_block):
-            for post_ops in PostOps.options(space, chain, result):
+            for post_ops in PostOps.options(space, chain, layer.stored(space, chain.output, result)):
                 given = layer.operands(source, weight_shape, post_ops, scale_mask, window.is_padded)
                 found = operations.convolution(
                     given.source.layout.descriptor,

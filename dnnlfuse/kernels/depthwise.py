@@ -16,12 +16,15 @@ from dnnlfuse.kernels.images import image_read, window_sizes
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.panels import in_panels
 from dnnlfuse.kernels.proposal import NativeProposal, Read
-from dnnlfuse.kernels.steps import Quantization
+from dnnlfuse.kernels.requantization import Requantization
 from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.passes.fold_affine import as_affine
 from dnnlfuse.selectors import Chain
 
-_MOST_TAPS = 64  # depthwise.c has the same.
+# depthwise.c has the same.
+_MOST_TAPS = 64
+_LONGEST_SPAN = 8
+
 _FEWEST_PRODUCTS = 50_000
 # The order in which the int8 kernel holds 16 channels.
 _INTERLEAVED = [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 12, 13, 14, 15]
@@ -57,7 +60,7 @@ def _in_float(
     if native and x.shape[1] % native.lanes == 0 and not finish.addend_before:
         source, result = image_read(space, x), space.assemblies.layout_for(chain.output)
         post_ops = finish.reads(Layout.channels_last(result.type), native.lanes)
-        sources = (source, weights, Read.numbers(np.zeros(x.shape[1])), *post_ops)
+        sources = (source, weights, _line_of_padding(source.layout, window, 0), *post_ops)
         yield NativeProposal(
             "depthwise", window_sizes(source.layout, result, window), sources, result, post_ops=finish.names
         )
@@ -65,40 +68,37 @@ def _in_float(
 
 def depthwise_int8(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
     node, (x, weight) = chain.head, chain.head.operands[:2]
-    if not (_beats_onednn(space, node) and is_int8(node) and x.shape[1] % 16 == 0):
+    if not _beats_onednn(space, node) or x.shape[1] % 16 or chain.output.dtype != UINT8:
         return
-    if space.layout_of(x).dtype != UINT8 or chain.output.dtype != UINT8:
-        return
-    given, wanted = space.fixed_quantization(x), Quantization.of(chain.links[-1]).fixed
-    finish = Finish.of(chain.without_last())
-    if not (given and wanted and finish and finish.only_clamps):
+    if not (how := Requantization.of(space, chain)) or not how.finish.only_clamps or how.finish.addend_before:
         return
     codes = weight.array().reshape(weight.shape[0], -1)
-    scales = node.operands[-1].array().astype(np.float64) * given.scale
-    bias = finish.bias - given.zero_point * scales * codes.sum(axis=1)
-    bounds = np.clip(
-        np.divide(finish.bounds or (-math.inf, math.inf), wanted.scale) + wanted.zero_point, 0, 255
-    )
     source, result = (Layout.channels_last(value.type).holding(UINT8) for value in (x, chain.output))
     sources = (
         Read(x, source),
         Read.numbers(_in_pairs(codes), np.int16),
-        Read.numbers(np.full(len(codes), given.zero_point), UINT8),
-        Read.numbers(_interleaved(scales / wanted.scale)),
-        Read.numbers(_interleaved(bias / wanted.scale + wanted.zero_point)),
-        Read.numbers(bounds),
+        _line_of_padding(source, window_of(node), how.zero_point),
+        Read.numbers(_interleaved(how.scales)),
+        Read.numbers(_interleaved(how.finish.bias - how.zero_point * how.scales * codes.sum(axis=1))),
+        Read.numbers(how.finish.bounds or ()),
     )
-    sizes, names = window_sizes(source, result, window_of(node)), (*finish.names, "quantize")
-    yield NativeProposal("depthwise_int8", sizes, sources, result, post_ops=names, precision="int8")
+    sizes = window_sizes(source, result, window_of(node))
+    yield NativeProposal(
+        "depthwise_int8", sizes, sources, result, post_ops=how.finish.names, precision="int8"
+    )
+
+
+def _line_of_padding(source: Layout, window: Window, value: int) -> Read:
+    pixels = min(_LONGEST_SPAN * window.strides[1], source.shape[3]) if window.is_padded else 1
+    return Read.numbers(np.full(pixels * source.pitch, value), source.dtype)
 
 
 def _beats_onednn(space: Workspace, node: Node) -> bool:
     """On AVX-512, oneDNN's kernels do as well."""
-    native = space.target.native
     fits = (
         is_depthwise(node) and node.output.rank == 4 and math.prod(node.operands[1].shape[2:]) <= _MOST_TAPS
     )
-    return bool(native and native.isa == "avx2" and fits and products_in(node) >= _FEWEST_PRODUCTS)
+    return space.target.is_avx2 and fits and products_in(node) >= _FEWEST_PRODUCTS
 
 
 def _interleaved(by_channel: Array) -> Array:

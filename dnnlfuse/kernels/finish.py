@@ -45,7 +45,8 @@ class Finish:
 
     @property
     def only_clamps(self) -> bool:
-        return self.slopes is None and not (self.addend_before or self.curve or self.addend_after)
+        """Once it has added the bias and any first addend."""
+        return self.slopes is None and not (self.curve or self.addend_after)
 
     def reads(self, result: Layout, panel: int) -> list[Read | None]:
         def per_channel(vector: Array | None) -> Read | None:

@@ -1,4 +1,4 @@
-"""What convolutions and fully connected layers share: their operands, in int8 or in float."""
+"""What convolutions and fully connected layers share: their operands, in each precision."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dnnlfuse.graph import Builder, Node, Shape, Value
 from dnnlfuse.graph.operators.quantized import UINT8
 from dnnlfuse.graph.traits import is_int8
 from dnnlfuse.graph.values import FLOAT32
-from dnnlfuse.kernels.layout import ONEDNN_TYPES, Layout
+from dnnlfuse.kernels.layout import BFLOAT16, ONEDNN_TYPES, Layout
 from dnnlfuse.kernels.post_ops import PostOps
 from dnnlfuse.kernels.proposal import Pack, Proposal, Read
 from dnnlfuse.kernels.steps import Quantization, precision_of
@@ -24,6 +24,9 @@ from dnnlfuse.onednn.memory import Descriptor
 from dnnlfuse.onednn.primitive import Implementation
 from dnnlfuse.passes.fold_affine import Affine
 
+_BF16_LAYERS = ("conv", "fc")
+_BF16_READERS = {*_BF16_LAYERS, "max_pool", "avg_pool", "add"}
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -32,25 +35,30 @@ class Layer:
     x: Value
     weight: Value
     bias: Value | None
+    source_dtype: np.dtype[Any]
     weight_scales: Value | None = None
     quantization: Quantization | None = None
     """Of `x`, in int8."""
 
     @classmethod
     def forms(cls, space: Workspace, node: Node) -> Iterator[Layer]:
-        """int8 if the node is, and then float, for where oneDNN has no fast int8 kernel."""
+        """int8 if the node is, or bf16 if the plan is. Then float32, for where those have no fast kernel."""
         (x, weight), bias = node.operands[:2], node.optional(2)
         if is_int8(node):
             scales, build = node.operands[-1], Builder()
             if space.layout_of(x).dtype == UINT8:
-                yield cls(x, weight, bias, scales, space.tensor(x).quantization)
+                yield cls(x, weight, bias, UINT8, scales, space.tensor(x).quantization)
             per_filter = build("reshape", scales, shape=(-1,) + (1,) * (weight.rank - 1))
             weight = build("mul", build("cast", weight, dtype="float32"), per_filter)
-        yield cls(x, weight, bias)
+        elif space.target.bf16 and node.op in _BF16_LAYERS:
+            yield cls(x, weight, bias, BFLOAT16)
+        yield cls(x, weight, bias, FLOAT32)
 
-    @property
-    def source_dtype(self) -> np.dtype[Any]:
-        return UINT8 if self.quantization else FLOAT32
+    def stored(self, space: Workspace, value: Value, layout: Layout) -> Layout:
+        """A bf16 layer's result stays in bf16, unless some reader would have to widen it."""
+        readers = {reader.op for reader in space.graph.readers(value)}
+        is_narrow = self.source_dtype == BFLOAT16 and readers <= _BF16_READERS and value.dtype == FLOAT32
+        return layout.holding(BFLOAT16) if is_narrow and not space.graph.is_output(value) else layout
 
     def operands(
         self,
@@ -107,7 +115,8 @@ class Operands:
 
     @property
     def weight_descriptor(self) -> Descriptor:
-        return Descriptor.tagged(self.weights.plain.shape, ONEDNN_TYPES[self.weights.plain.dtype])
+        dtype = BFLOAT16 if self.source.layout.dtype == BFLOAT16 else self.weights.plain.dtype
+        return Descriptor.tagged(self.weights.plain.shape, ONEDNN_TYPES[dtype])
 
     @property
     def bias_descriptor(self) -> Descriptor | None:

@@ -16,7 +16,16 @@ from dnnlfuse.graph.traits import aligned
 from dnnlfuse.onednn import abi
 from dnnlfuse.onednn.memory import Descriptor
 
-ONEDNN_TYPES = {np.dtype("f4"): "f32", np.dtype("i4"): "s32", np.dtype("i1"): "s8", np.dtype("u1"): "u8"}
+# Only a way to store float32 values. NumPy can move these, and nothing more.
+BFLOAT16: np.dtype[Any] = np.dtype([("bf16", "u2")])
+
+ONEDNN_TYPES: dict[np.dtype[Any], str] = {
+    np.dtype("f4"): "f32",
+    BFLOAT16: "bf16",
+    np.dtype("i4"): "s32",
+    np.dtype("i1"): "s8",
+    np.dtype("u1"): "u8",
+}
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dnnlfuse.graph import Node
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.arithmetic import BINARY
+from dnnlfuse.graph.traits import is_int8
 from dnnlfuse.kernels import (
     convolution,
     depthwise,
     direct,
+    direct_int8,
     elementwise,
     matmul,
     movement,
+    native_matmul,
     normalization,
     pooling,
     products,
@@ -34,8 +37,15 @@ NativeKernel = Callable[[Workspace, Chain], Iterator[NativeProposal]]
 
 # Tried first. Each proposes only where it beats oneDNN.
 NATIVE_KERNELS: dict[str, Sequence[NativeKernel]] = {
-    "conv": [winograd.winograd, direct.direct, depthwise.depthwise, depthwise.depthwise_int8],
-    "fc": [direct.direct],
+    "conv": [
+        winograd.winograd,
+        direct.direct,
+        direct_int8.direct_int8,
+        depthwise.depthwise,
+        depthwise.depthwise_int8,
+    ],
+    "fc": [direct.direct, direct_int8.direct_int8],
+    "matmul": [native_matmul.matmul],
     "batch_norm": [depthwise.batch_norm],
 }
 
@@ -88,7 +98,7 @@ def _add_primitive(space: Workspace, support: Support, chain: Chain) -> bool:
         return True
     if movement.add_assembled(space, head):
         return True
-    for kernel in NATIVE_KERNELS.get(head.op, ()):
+    for kernel in () if space.target.bf16 and not is_int8(head) else NATIVE_KERNELS.get(head.op, ()):
         if offer := next(kernel(space, chain), None):
             space.accept_native(offer, chain.nodes)
             return True

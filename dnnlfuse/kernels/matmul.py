@@ -21,10 +21,10 @@ def matmul(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     if any(link.op == "prelu" for link in chain.links):
         return
     operands, plain = chain.head.operands, Layout.plain(chain.output.type)
-    strided = [Read(value, _as_it_lies(space, value)) for value in operands]
+    strided = [Read(value, as_it_lies(space, value)) for value in operands]
     seen = functools.partial(_without_unit_axes, chain.output.shape)
     for (left, right), result in [
-        (strided, _layout_for_reader(space, chain) or plain),
+        (strided, layout_for_reader(space, chain) or plain),
         (strided, plain),
         (list(map(Read.plain, operands)), plain),
     ]:
@@ -48,7 +48,7 @@ def _without_unit_axes(result: Shape, layout: Layout) -> Layout:
     return Layout(tuple(shape), layout.dtype, tuple(strides))
 
 
-def _as_it_lies(space: Workspace, value: Value) -> Layout:
+def as_it_lies(space: Workspace, value: Value) -> Layout:
     """Its own layout if that holds matrices whose rows or columns are dense, and otherwise C order."""
     layout = space.layout_of(value)
     is_matrix = 1 in layout.strides[-2:] and 1 not in layout.shape[-2:]
@@ -56,7 +56,7 @@ def _as_it_lies(space: Workspace, value: Value) -> Layout:
     return layout if usable else Layout.plain(value.type)
 
 
-def _layout_for_reader(space: Workspace, chain: Chain) -> Layout | None:
+def layout_for_reader(space: Workspace, chain: Chain) -> Layout | None:
     """Attention's heads are transposed and merged next. Written in that order, they need no copy."""
     reader, output = space.graph.sole_reader(chain.output), chain.output
     if not reader or reader.op != "transpose" or not all(link.op in ELTWISE for link in chain.links):

@@ -9,7 +9,7 @@ from dnnlfuse.graph import Node
 from dnnlfuse.graph.operators.layers import pool_window
 from dnnlfuse.graph.window import Window
 from dnnlfuse.kernels.convolution import sliding_of
-from dnnlfuse.kernels.layout import Layout
+from dnnlfuse.kernels.layout import BFLOAT16, Layout
 from dnnlfuse.kernels.post_ops import PostOps
 from dnnlfuse.kernels.proposal import Proposal, Read
 from dnnlfuse.kernels.rescaling import linear
@@ -50,6 +50,9 @@ def pooling(space: Workspace, chain: Chain) -> Iterator[Proposal]:
         yield propose(source, post_ops.result, post_ops)
         if chain.links and node.op == "max_pool":
             return  # Splitting off the quantization is cheaper than pooling in float.
+    if current.dtype == BFLOAT16 and not chain.links:
+        result = Layout.channels_last(node.output.type).holding(BFLOAT16)
+        yield propose(Layout.channels_last(current.type), result, PostOps(chain, result))
     for layout in [*([current] if current.block else []), Layout.channels_last(x.type)]:
         post_ops = PostOps(chain, layout.like(node.output.type))
         yield propose(layout, post_ops.result, post_ops)

@@ -11,7 +11,7 @@ from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.arithmetic import BINARY
 from dnnlfuse.graph.traits import aligned, lies_along
 from dnnlfuse.graph.values import FLOAT32
-from dnnlfuse.kernels.layout import Layout
+from dnnlfuse.kernels.layout import BFLOAT16, Layout
 from dnnlfuse.kernels.proposal import Pack, Proposal, Read
 from dnnlfuse.kernels.rescaling import linear, with_quantization
 from dnnlfuse.kernels.steps import Quantization
@@ -55,7 +55,7 @@ class PostOps:
         sums: Mapping[Node, SumPostOp] | None = None,
         leading: Sequence[PostOp] = (),
     ) -> None:
-        self.result = result.holding(chain.output.dtype)
+        self.result = result if result.dtype == BFLOAT16 else result.holding(chain.output.dtype)
         self.is_expressible = True
         self._entries = list(leading)
         self._project = project

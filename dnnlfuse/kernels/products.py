@@ -25,9 +25,8 @@ def fully_connected(space: Workspace, chain: Chain) -> Iterator[Proposal]:
 
 def _as_inner_product(space: Workspace, chain: Chain, layer: Layer) -> Iterator[Proposal]:
     rows = layer.x.shape[:-1]
-    for post_ops in PostOps.options(
-        space, chain, Layout.plain(chain.output.type), lambda seen: _as_matrix(seen, rows)
-    ):
+    result = layer.stored(space, chain.output, Layout.plain(chain.output.type))
+    for post_ops in PostOps.options(space, chain, result, lambda seen: _as_matrix(seen, rows)):
         given = layer.operands(Layout.plain(layer.x.type), layer.weight.shape, post_ops)
         found = operations.inner_product(
             _matrix(given.source.layout).descriptor,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, final
 import numpy as np
 
 from dnnlfuse.graph import Array, Node, Origin, Shape, Value
-from dnnlfuse.kernels.layout import Layout
+from dnnlfuse.kernels.layout import BFLOAT16, Layout
 from dnnlfuse.onednn.abi import Arg
 from dnnlfuse.onednn.memory import Descriptor
 from dnnlfuse.onednn.primitive import Primitive
@@ -133,6 +133,8 @@ class Step:
 
 
 def precision_of(dtype: np.dtype[Any]) -> str:
+    if dtype == BFLOAT16:
+        return "bf16"
     if dtype.kind == "f":
         return f"f{8 * dtype.itemsize}"
     return "int8" if dtype.name in ("int8", "uint8") else dtype.name

@@ -12,3 +12,10 @@ class Target:
     threads: int
     native: Native | None
     """Our C kernels, if they may be used."""
+    bf16: bool = False
+    """Whether float layers multiply in bf16."""
+
+    @property
+    def is_avx2(self) -> bool:
+        """Whether ours may be used, on a CPU for which oneDNN has only its older kernels."""
+        return self.native is not None and self.native.isa == "avx2"

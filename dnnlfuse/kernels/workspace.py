@@ -121,7 +121,7 @@ class Workspace:
         result = Tensor.fresh(layout, source.quantization if keeps_type else None)
         detail = f"{source.layout.name} to {layout.name}"
         if source.layout.suits_onednn:
-            self._add_reorder(source, result.operand(), detail, dequantize=not keeps_type)
+            self._add_reorder(source, result.operand(), detail, retypes=not keeps_type)
         else:
             call = NumpyCall(_copy, (source, result))
             self.steps.append(
@@ -133,7 +133,7 @@ class Workspace:
         source = self.tensor(value)
         if not source.layout.suits_onednn:
             source = self.read(value, Layout.channels_last(value.type))
-        self._add_reorder(source, place.operand(), "", dequantize=source.layout.dtype != value.dtype)
+        self._add_reorder(source, place.operand(), "", retypes=source.layout.dtype != value.dtype)
         self.steps[-1] = replace(self.steps[-1], op="concat", origins=origins, detail="one part")
 
     def accept(self, proposal: Proposal, nodes: tuple[Node, ...]) -> None:
@@ -201,12 +201,12 @@ class Workspace:
             return replace(self.tensor(addend), layout=layout, quantization=None)
         return replace(self.copy(addend, layout), quantization=None)
 
-    def _add_reorder(self, source: Tensor, result: Operand, detail: str, dequantize: bool = False) -> None:
-        parameters = source.quantization.arguments(Arg.SRC) if source.quantization and dequantize else {}
+    def _add_reorder(self, source: Tensor, result: Operand, detail: str, retypes: bool = False) -> None:
+        parameters = source.quantization.arguments(Arg.SRC) if source.quantization and retypes else {}
         attributes = Attributes(masks=dict.fromkeys(parameters, 0))
         implementation = reorder_between(source.layout.descriptor, result.descriptor, attributes)
         operands = {arg: self.tensor(value).operand() for arg, value in parameters.items()}
-        op, precision = "dequantize" if dequantize else "reorder", precision_of(source.layout.dtype)
+        op, precision = "dequantize" if parameters else "reorder", precision_of(source.layout.dtype)
         step = Step(op, "onednn", implementation.name, precision, detail=detail)
         self._add_primitive(step, implementation, {Arg.SRC: source.operand(), Arg.DST: result, **operands})
 

@@ -22,6 +22,11 @@ def has(level: Isa) -> bool:
     return bool(library().dnnl_get_effective_cpu_isa() & level == level)
 
 
+def has_bf16() -> bool:
+    """Natively. oneDNN emulates it on older CPUs, three times slower than float32."""
+    return has(Isa.AVX512_CORE_BF16)
+
+
 def float_lanes() -> int:
     """How many float32 values one vector register holds."""
     return 16 if has(Isa.AVX512_CORE) else 8

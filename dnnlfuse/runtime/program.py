@@ -16,6 +16,7 @@ from dnnlfuse.graph.stages import Stages
 from dnnlfuse.kernels.target import Target
 from dnnlfuse.kernels.weights import WeightStore
 from dnnlfuse.native.library import is_switched_on, native
+from dnnlfuse.onednn import cpu
 from dnnlfuse.runtime.footprint import check_footprint, check_results
 from dnnlfuse.runtime.optimize import optimize
 from dnnlfuse.runtime.plans import CompiledPlan, InterpretedPlan, Plan
@@ -29,6 +30,7 @@ MAX_PLANS = 32
 class Settings:
     backend: Backend
     threads: int
+    precision: str = "f32"
     native: bool = field(default_factory=is_switched_on)
 
 
@@ -79,8 +81,8 @@ def _plan_typed(settings: Settings, weights: WeightStore, typed: Graph) -> Plan:
 
 def _compiled(typed: Graph, settings: Settings, weights: WeightStore) -> Plan:
     optimized, refusals = optimize(typed, settings.backend)
-
-    target = Target(settings.threads, native() if settings.native and settings.backend.fuses else None)
+    kernels = native() if settings.native and settings.backend.fuses else None
+    target = Target(settings.threads, kernels, settings.precision == "bf16" and cpu.has_bf16())
 
     def compile(graph: Graph) -> CompiledPlan:
         check_footprint(graph)

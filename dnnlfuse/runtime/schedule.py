@@ -46,7 +46,7 @@ def schedule(graph: Graph, backend: Backend, weights: WeightStore, target: Targe
 
 def _channel_block(graph: Graph, target: Target) -> int:
     """oneDNN's depthwise kernels are faster on blocks. Its dense ones, and ours, take channels last."""
-    if target.native and target.native.isa == "avx2":
+    if target.is_avx2 or target.bf16:
         return 0
     return cpu.float_lanes() if any(is_depthwise(node) and not is_int8(node) for node in graph.nodes) else 0
 

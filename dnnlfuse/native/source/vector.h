@@ -18,7 +18,9 @@
 #define INTRINSIC(name) _mm256_##name
 #endif
 
-typedef float vec __attribute__((vector_size(4 * LANES)));
+#define VECTOR_BYTES (4 * LANES)
+
+typedef float vec __attribute__((vector_size(VECTOR_BYTES)));
 
 INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }

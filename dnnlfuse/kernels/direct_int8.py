@@ -1,0 +1,102 @@
+"""int8 convolutions and fully connected layers on our own matrix product, for AVX2 without VNNI."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from dnnlfuse.graph import Array, Constant, Node, TensorType, Value
+from dnnlfuse.graph.operators.quantized import UINT8
+from dnnlfuse.graph.traits import products_in, window_of
+from dnnlfuse.kernels import jobs
+from dnnlfuse.kernels.layout import Layout
+from dnnlfuse.kernels.proposal import NativeProposal, Read
+from dnnlfuse.kernels.requantization import Requantization
+from dnnlfuse.kernels.workspace import Workspace
+from dnnlfuse.native.library import Native
+from dnnlfuse.onednn import cpu
+from dnnlfuse.onednn.memory import aligned_bytes
+from dnnlfuse.selectors import Chain
+
+_STEP = 4
+_LINE = 64
+# A job's rows should stay in the second-level cache.
+_BLOCK_BYTES = 256 << 10
+
+
+def direct_int8(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
+    node, native, threads = chain.head, space.target.native, space.target.threads
+    if not native or not _beats_onednn(space, node) or not (how := Requantization.of(space, chain)):
+        return
+    x, weight = node.operands[:2]
+    source = jobs.dense_layout(node, space.layout_of(x))
+    result = jobs.dense_layout(node, Layout.plain(chain.output.type))
+    row_bytes = math.prod(weight.shape[1:]) // _LINE * _LINE + 2 * _LINE | _LINE
+    divided = jobs.Jobs.of(
+        node, native.panel, threads, min(max(_BLOCK_BYTES // row_bytes, 6), jobs.MOST_ROWS)
+    )
+    row_bytes *= not _reads_rows_in_place(node)
+    addend = how.finish.addend_before
+    floats = replace(how.finish, addend_before=None) if how.adds_codes else how.finish
+    sources = (
+        Read(x, source),
+        _in_runs(weight, native),
+        Read.numbers(np.pad(how.scales, (0, -len(how.scales) % native.panel))),
+        Read(addend, result.holding(UINT8)) if addend and how.adds_codes else None,
+        Read.numbers([how.addend_scale, how.gain, how.offset]),
+        *floats.reads(result.holding(node.output.dtype), native.panel),
+    )
+    yield NativeProposal(
+        "direct_int8",
+        (*jobs.layer_sizes(node, source, result), *divided, row_bytes, how.zero_point, result.dtype == UINT8),
+        sources,
+        result,
+        scratch=threads * divided.scratch_rows * row_bytes,
+        post_ops=how.finish.names,
+        precision="int8",
+        may_overwrite=addend,
+    )
+
+
+def _beats_onednn(space: Workspace, node: Node) -> bool:
+    is_worthwhile = jobs.is_one_product(node) and products_in(node) >= jobs.FEWEST_PRODUCTS
+    return space.target.is_avx2 and not cpu.features().vnni and is_worthwhile
+
+
+def _reads_rows_in_place(layer: Node) -> bool:
+    if layer.operands[1].shape[1] % _STEP or layer.op == "fc":
+        return layer.operands[1].shape[1] % _STEP == 0
+    window = window_of(layer)
+    return {*window.kernel, *window.strides} == {1} and not window.is_padded
+
+
+def _in_runs(weight: Value, native: Native) -> Read:
+    """As direct_int8.c packs them. There is room for runs of one step, but it is seldom touched."""
+    assert weight.constant
+    filters, depth = weight.shape[0], math.prod(weight.shape[1:])
+    panels, steps = math.ceil(filters / native.panel), math.ceil(depth / _STEP)
+    type = TensorType((panels * _LINE * (2 * steps + steps // _LINE + 3),), UINT8)
+
+    def pack(codes: Array) -> Array:
+        rows = np.pad(
+            np.moveaxis(codes, 1, -1).reshape(filters, depth),
+            [(0, -filters % native.panel), (0, -depth % _STEP)],
+        )
+        by_step = (
+            np.ascontiguousarray(rows)
+            .view(np.int32)
+            .reshape(panels, native.panel, steps)
+            .swapaxes(1, 2)
+            .copy()
+        )
+        packed = aligned_bytes(type.nbytes)
+        native.function("pack_runs")(
+            by_step.ctypes, ctypes.c_int64(panels), ctypes.c_int64(steps), packed.ctypes
+        )
+        return packed
+
+    return Read.plain(Value.holding(Constant.derived(type, "runs", pack, weight.constant)))

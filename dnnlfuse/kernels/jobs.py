@@ -1,0 +1,63 @@
+"""A layer as a matrix product for our C kernels, divided into jobs: see rows.h and panel.h."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dnnlfuse.graph import Array, Node
+from dnnlfuse.graph.traits import window_of
+from dnnlfuse.graph.window import Window
+from dnnlfuse.kernels.images import window_sizes
+from dnnlfuse.kernels.layout import Layout
+
+FLOAT_ROW_BYTES = 4 * (256 + 16)
+MOST_ROWS = 132
+# Below this, a layer is over before our threads have started.
+FEWEST_PRODUCTS = 400_000
+
+_POINT = Window.over((1, 1), (1, 1))
+
+
+class Jobs(NamedTuple):
+    row_blocks: int
+    panel_ranges: int
+    scratch_rows: int
+
+    @classmethod
+    def of(cls, layer: Node, panel: int, threads: int, most_rows: int = MOST_ROWS) -> Jobs:
+        """Threads share the larger of the two operands between them, and each reads all of the smaller."""
+        filters = layer.operands[1].shape[0]
+        rows, panels = layer.output.type.size // filters, math.ceil(filters / panel)
+        blocks, ranges = math.ceil(rows / most_rows), min(threads, panels)
+        if rows >= filters or (panels % threads and panels < 8 * threads and rows >= 6 * threads):
+            blocks, ranges = min(blocks + -blocks % threads, rows), 1
+        return cls(blocks, ranges, math.ceil(rows / blocks))
+
+
+def is_one_product(layer: Node) -> bool:
+    return layer.op == "fc" or (layer.output.rank == 4 and layer.attrs.get("groups", 1) == 1)
+
+
+def dense_layout(layer: Node, layout: Layout) -> Layout:
+    """With the layer's channels last, and no gaps."""
+    return (Layout.plain if layer.op == "fc" else Layout.channels_last)(layout.type)
+
+
+def layer_sizes(layer: Node, source: Layout, result: Layout) -> tuple[int, ...]:
+    if layer.op == "fc":
+        return window_sizes(_image(source), _image(result), _POINT)
+    return window_sizes(source, result, window_of(layer))
+
+
+def in_depth_order(filters: Array) -> Array:
+    """(depth, filters), where depth runs over the kernel and then the channels."""
+    return np.transpose(filters, (*range(2, filters.ndim), 1, 0)).reshape(-1, len(filters))
+
+
+def _image(matrix: Layout) -> Layout:
+    """The rows as one line of pixels."""
+    rows, features = math.prod(matrix.shape[:-1]), matrix.shape[-1]
+    return Layout.channels_last(matrix.type.with_shape((1, features, 1, rows)))

@@ -1,0 +1,211 @@
+/* A convolution or fully connected layer on 8-bit codes, for AVX2 without VNNI.
+ *
+ * There, a multiplication gives sums of two products in 16 bits, and widening them costs a second one. So we
+ * widen only after a *run* of steps. Counted from the middle code, inputs are at most 128 in size, so a run
+ * cannot overflow, whatever the input, while the sizes of its weights add up to 255 at most.
+ */
+
+#include "finish.h"
+#include "product.h"
+#include "rows.h"
+
+#if LANES == 8
+
+#define STEP 4 /* How many inputs one step takes. */
+#define MIDDLE 128
+#define MOST_SIZE 255
+
+typedef __m256i Pair[2]; /* One value for each of a panel's filters, in 32 bits, or two in 16, or four in 8. */
+
+/* Packed weights start with one of these for each panel. kernels/direct_int8.py bounds their size. */
+typedef struct {
+    Pair totals;     /* Of each filter's weights. */
+    int64_t lengths; /* Where a byte for each run gives its steps, until a 0. */
+    int64_t runs;    /* Where each run has what its sums start from, and then each step's weights. */
+} Panel;
+
+/* Volatile, so that it holds no register. */
+static const volatile int16_t __attribute__((vector_size(32))) ONES = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+
+INLINE __m256i pairs_added(__m256i codes) { return _mm256_maddubs_epi16(_mm256_set1_epi8(1), codes); }
+
+static int run_length(const int8_t *codes, int64_t steps) {
+    int16_t sizes[2 * PANEL] = {0};
+    int length = 0;
+    for (int overflows = 0; length < smaller(steps, UINT8_MAX); length++, codes += sizeof(Pair)) {
+        for (int lane = 0; lane < 2 * PANEL; lane++) {
+            sizes[lane] += __builtin_abs(codes[2 * lane]) + __builtin_abs(codes[2 * lane + 1]);
+            overflows |= sizes[lane] > MOST_SIZE;
+        }
+        if (overflows && length) break;
+    }
+    return length;
+}
+
+/* `codes` are [panel][step][filter][input]. */
+KERNEL pack_runs(const int8_t *codes, int64_t panels, int64_t steps, char *packed) {
+    char *next = packed + divided_up(panels * sizeof(Panel), sizeof(Pair)) * sizeof(Pair);
+    for (Panel *panel = (Panel *)packed; panel < (Panel *)packed + panels; panel++) {
+        uint8_t *lengths = (uint8_t *)next;
+        Pair *to = (Pair *)next + divided_up(steps + 1, sizeof(Pair));
+        *panel = (Panel){.lengths = next - packed, .runs = (char *)to - packed};
+        for (int64_t left = steps; (*lengths = run_length(codes, left)); left -= *lengths++) {
+            memcpy(to + 1, codes, *lengths * sizeof(Pair));
+            for (int half = 0; half < 2; half++) {
+                __m256i total = _mm256_setzero_si256();
+                for (int step = 1; step <= *lengths; step++) total = _mm256_add_epi16(total, pairs_added(to[step][half]));
+                to[0][half] = _mm256_mullo_epi16(total, _mm256_set1_epi16(-MIDDLE));
+                panel->totals[half] = _mm256_add_epi32(panel->totals[half], _mm256_madd_epi16(total, (__m256i)ONES));
+            }
+            codes += *lengths * sizeof(Pair), to += *lengths + 1;
+        }
+        next = (char *)to;
+    }
+    return 0;
+}
+
+typedef struct {
+    Window w;
+    Jobs jobs;
+    int64_t row_bytes; /* In the scratch memory; 0 if the image's own pixels are the rows. */
+    int64_t zero_point, writes_codes;
+} Sizes;
+
+typedef struct {
+    char *result, *scratch;
+    const char *x, *packed;
+    const float *scales;
+    const uint8_t *addend_codes; /* In place of the first addend. */
+    const struct { float addend_scale, gain, offset; } *numbers;
+    Finish finish; /* If it only clamps, the gain and the offset are already folded in. */
+} Buffers;
+
+/* These two take every register there is. Given intrinsics, the compiler spills some. */
+INLINE void add_products(Pair sums, const char *inputs, __m256i left, __m256i right) {
+    __m256i x = (__m256i)_mm256_broadcast_ss((const float *)inputs), products;
+    __asm__ volatile(
+        "vpmaddubsw %[left], %[x], %[products]; vpaddw %[products], %[first], %[first];"
+        "vpmaddubsw %[right], %[x], %[x]; vpaddw %[x], %[second], %[second]"
+        : [first] "+x"(sums[0]), [second] "+x"(sums[1]), [x] "+x"(x), [products] "=&x"(products)
+        : [left] "x"(left), [right] "x"(right)
+    );
+}
+
+INLINE void add_widened(__m256i *total, __m256i sums, __m256i ones) {
+    __asm__ volatile(
+        "vpmaddwd %[ones], %[sums], %[sums]; vpaddd %[total], %[sums], %[sums]; vmovdqa %[sums], %[total]"
+        : [total] "+m"(*total), [sums] "+x"(sums) : [ones] "x"(ones)
+    );
+}
+
+INLINE void multiply_rows(
+    int rows, const char *inputs, int64_t stride, const uint8_t *lengths, const Pair *weights, Pair *restrict totals, const char **ahead
+) {
+    const char *fetched = *ahead, *lower = inputs + 3 * stride;
+    for (int length; (length = *lengths++); fetched += sizeof(Pair)) {
+        Pair sums[MOST_ROWS];
+        UNROLLED for (int row = 0; row < rows; row++) sums[row][0] = (*weights)[0], sums[row][1] = (*weights)[1];
+        __builtin_prefetch(fetched, 0, 2);
+        weights++;
+        do {
+            const __m256i left = (*weights)[0], right = (*weights)[1];
+            UNROLLED for (int row = 0; row < rows; row++) add_products(sums[row], (row < 3 ? inputs : lower) + row % 3 * stride, left, right);
+            weights++, inputs += STEP, lower += STEP;
+        } while (--length);
+        const __m256i ones = (__m256i)ONES;
+        UNROLLED for (int row = 0; row < rows; row++) {
+            add_widened(&totals[row][0], sums[row][0], ones), add_widened(&totals[row][1], sums[row][1], ones);
+        }
+    }
+    *ahead = fetched;
+}
+
+/* Adds to `totals`, which are one panel's for each row. Meanwhile it fetches from `ahead` on. */
+__attribute__((noinline)) static const char *multiply(
+    int rows, const char *inputs, int64_t stride, const uint8_t *lengths, const Pair *weights, Pair *totals, const char *ahead
+) {
+    WITH_ROWS(rows, multiply_rows, inputs, stride, lengths, weights, totals, &ahead)
+    return ahead;
+}
+
+INLINE __m128i load_codes(const uint8_t *from, int64_t count) {
+    if (count >= PANEL) return _mm_loadu_si128((const __m128i *)from);
+    if (count == LANES) return _mm_loadl_epi64((const __m128i *)from);
+    __m128i some = {0};
+    memcpy(&some, from, count);
+    return some;
+}
+
+INLINE void store_codes(char *to, const vec *y, int64_t count) {
+    const __m256i words = _mm256_packs_epi32(_mm256_cvtps_epi32(y[0]), _mm256_cvtps_epi32(y[1]));
+    const __m128i mixed = _mm_packus_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
+    const __m128i codes = _mm_shuffle_epi32(mixed, _MM_SHUFFLE(3, 1, 2, 0));
+    if (count >= PANEL) _mm_storeu_si128((__m128i *)to, codes);
+    else if (count == LANES) _mm_storel_epi64((__m128i *)to, codes);
+    else memcpy(to, &codes, count);
+}
+
+/* `is_usual`: a whole panel of codes, only clamped, with no float addend. */
+INLINE void finish_rows(int is_usual, const Sizes *s, const Buffers *b, const Pair *totals, Job job, int64_t filter) {
+    const Finish how = b->finish;
+    const int64_t filters = s->w.filters, count = is_usual ? PANEL : smaller(filters - filter, PANEL), pitch = s->w.out_pitch;
+    const int is_simple = is_usual || only_clamps(&how), writes_codes = is_usual || s->writes_codes;
+    const vec scales[2] = {load(b->scales + filter), load(b->scales + filter + LANES)};
+    const vec bias[2] = {load(how.bias + filter), load(how.bias + filter + LANES)};
+    const vec low = splat(how.activation->low), high = splat(how.activation->high), addend_scale = splat(b->numbers->addend_scale);
+    const uint8_t *addend_codes = b->addend_codes;
+    char *result = b->result;
+    for (int64_t pixel = job.pixel; pixel < job.pixel + job.rows; pixel++, totals++) {
+        const int64_t at = pixel * filters + filter;
+        vec y[2];
+        UNROLLED for (int half = 0; half < 2; half++) y[half] = _mm256_cvtepi32_ps((*totals)[half]) * scales[half] + bias[half];
+        if (addend_codes) {
+            const __m128i codes = load_codes(addend_codes + at, count);
+            y[0] += _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(codes)) * addend_scale;
+            y[1] += _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_srli_si128(codes, LANES))) * addend_scale;
+        }
+        UNROLLED for (int half = 0, lane = 0; half < 2; half++, lane += LANES) {
+            if (!is_usual && how.addend_before) y[half] += load_some(how.addend_before + at + lane, count - lane) * addend_scale;
+            y[half] = is_simple ? clamped(y[half], low, high) : activated(&how, y[half], filter + lane, at + lane, count - lane);
+            if (!writes_codes) store_some((float *)result + pixel * pitch + filter + lane, y[half], count - lane);
+            else if (!is_simple) y[half] = at_most(splat(UINT8_MAX), y[half] * b->numbers->gain + b->numbers->offset);
+        }
+        if (writes_codes) store_codes(result + pixel * pitch + filter, y, count);
+    }
+}
+
+static void run_job(const Sizes *s, const Buffers *b, Job job, char *scratch) {
+    const int64_t stride = s->row_bytes ?: s->w.pitch;
+    const char *inputs = s->row_bytes ? scratch : b->x + job.pixel * stride;
+    if (s->row_bytes) gather(1, &s->w, b->x, (vec)_mm256_set1_epi8(s->zero_point), job, 0, depth_of(&s->w), scratch, stride);
+    const int passes = divided_up(job.rows, MOST_ROWS), fewest = (int)job.rows / passes, longer = (int)job.rows % passes;
+    const int is_usual = s->writes_codes && only_clamps(&b->finish) && !b->finish.addend_before;
+    const __m256i from_middle = _mm256_set1_epi32(MIDDLE - s->zero_point);
+    Pair totals[job.rows];
+    for (int64_t index = job.first_panel; index <= job.last_panel; index++) {
+        const Panel *panel = (const Panel *)b->packed + index;
+        const uint8_t *lengths = (const uint8_t *)b->packed + panel->lengths;
+        const Pair *weights = (const Pair *)(b->packed + panel->runs);
+        const char *ahead = b->packed + panel[index < job.last_panel ? 1 : job.first_panel - index].lengths;
+        const Pair start = {_mm256_mullo_epi32(panel->totals[0], from_middle), _mm256_mullo_epi32(panel->totals[1], from_middle)};
+        for (int pass = 0, first = 0; pass < passes; pass++) {
+            const int count = fewest + (pass < longer);
+            for (int row = first; row < first + count; row++) totals[row][0] = start[0], totals[row][1] = start[1];
+            ahead = multiply(count, inputs + first * stride, stride, lengths, weights, totals + first, ahead);
+            first += count;
+        }
+        if (is_usual && (index + 1) * PANEL <= s->w.filters) finish_rows(1, s, b, totals, job, index * PANEL);
+        else finish_rows(0, s, b, totals, job, index * PANEL);
+    }
+}
+
+KERNEL direct_int8(const Sizes *s, const Buffers *b, int threads) {
+#pragma omp parallel for num_threads(threads)
+    for (int64_t index = 0; index < s->jobs.row_blocks * s->jobs.panel_ranges; index++) {
+        const Job job = job_at(&s->w, &s->jobs, divided_up(s->w.filters, PANEL), index);
+        run_job(s, b, job, b->scratch + omp_get_thread_num() * s->jobs.scratch_rows * s->row_bytes);
+    }
+    return 0;
+}
+
+#endif

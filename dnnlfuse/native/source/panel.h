@@ -1,0 +1,25 @@
+/* A block of gathered rows times one panel of weights, over one part of the depth. */
+#pragma once
+
+#include "finish.h"
+#include "product.h"
+
+/* A part's rows stay in the second-level cache, and its weights in the first. kernels/jobs.py has the same. */
+#define MOST_DEPTH 256
+#define ROW (MOST_DEPTH + 16)
+
+typedef struct {
+    const float *weights, *bias;
+    const float *earlier; /* What the sums start from besides the bias, if anything. */
+    float *result;
+    int64_t depth, earlier_pitch, pitch, filters;
+    const Activation *bounds;
+} Part;
+
+static const float NO_BIAS[PANEL];
+
+/* How much of the depth each part takes, so that all are about equal. */
+INLINE int64_t part_depth(int64_t depth) { return divided_up(divided_up(depth, divided_up(depth, MOST_DEPTH)), LANES) * LANES; }
+
+/* Rows are ROW floats apart. Meanwhile `next_weights` are fetched. */
+void multiply_part(const Part *part, const float *inputs, int64_t rows, const float *next_weights);
