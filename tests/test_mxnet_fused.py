@@ -263,5 +263,7 @@ def test_the_published_int8_mobilenet(folder):
     assert relative_error(*model.run(feeds), exact) < 1.25 * relative_error(simulated, exact) < 0.15
     steps = plan_of(model, feeds)["steps"]
     assert layer_precisions(model, feeds) == ["int8"] * 27 + ["f32"]
-    assert {step["engine"] for step in steps} <= {"onednn", "native", "view"}
+    # The file has no range for its input, so each call finds the two extremes.
+    in_numpy = [(step["op"], step["nodes"]) for step in steps if step["engine"] == "numpy"]
+    assert in_numpy == [("reduce", ["data_quantize"])] * 2
     assert [step["op"] for step in steps if "quantize" in step["op"]] == ["quantize", "dequantize"]
