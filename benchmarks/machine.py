@@ -16,11 +16,23 @@ def has_vnni() -> bool:
     return not {"avx_vnni", "avx512_vnni"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
 
 
+def has_bf16() -> bool:
+    return "avx512_bf16" in Path("/proc/cpuinfo").read_text().split()
+
+
+def resident_bytes() -> int:
+    return _status_bytes("VmRSS")
+
+
 def peak_resident_bytes() -> int:
     """The most memory that this process has held. `getrusage` would count its parent's too."""
-    kibibytes = re.findall(r"^VmHWM:\s*(\d+) kB$", Path("/proc/self/status").read_text(), re.MULTILINE)[0]
-    return 1024 * int(kibibytes)
+    return _status_bytes("VmHWM")
 
 
 def usable_cpus() -> int:
     return len(os.sched_getaffinity(0))
+
+
+def _status_bytes(field: str) -> int:
+    kibibytes = re.findall(rf"^{field}:\s*(\d+) kB$", Path("/proc/self/status").read_text(), re.MULTILINE)[0]
+    return 1024 * int(kibibytes)

@@ -9,7 +9,8 @@ from benchmarks import machine, runner
 from benchmarks.agreement import disagreements
 from benchmarks.engines import ENGINES
 from benchmarks.models import minilm_workload, zoo_workload
-from benchmarks.report import Report, Row, print_table
+from benchmarks.peak import milliseconds_at_peak
+from benchmarks.report import OURS, Report, Row, print_table
 from benchmarks.workload import Precision
 from testkit import zoo
 from testkit.sentences import MINILM
@@ -33,7 +34,9 @@ def main() -> int:
             workload = zoo_workload(model, batch, options.precision, options.threads, with_onnx=with_onnx)
         racing = {name: engine for name, engine in engines.items() if workload.checkpoint or name != "mxnet"}
         results = runner.race(racing, workload, options.rounds)
-        rows.append(Row(model, batch, {name: result.milliseconds for name, result in results.items()}))
+        times = {name: result.milliseconds for name, result in results.items()}
+        at_peak = milliseconds_at_peak(workload) if OURS in times else None
+        rows.append(Row(model, batch, times, at_peak and at_peak / times[OURS]))
         if options.precision == "f32":
             answers = {name: result.outputs for name, result in results.items()}
             failures += [f"{label}: {disagreement}" for disagreement in disagreements(answers)]
@@ -70,7 +73,12 @@ def _parse_options() -> argparse.Namespace:
     add("--rounds", type=_positive, default=runner.ROUNDS, help="turns for each engine")
     add("--threads", type=_positive, default=machine.usable_cpus(), help="threads for each engine")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.precision == "bf16":
+        if not machine.has_bf16():
+            parser.error("this CPU has no bf16 instructions")
+        options.engines = [name for name in options.engines if name in (OURS, "openvino")]
+    return options
 
 
 def _positive(text: str) -> int:

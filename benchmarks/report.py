@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 OURS = "dnnlfuse"
-COLUMNS = 100
+COLUMNS = 116
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Row:
     model: str
     batch: int
     milliseconds: dict[str, float]  # For each engine.
+    share_of_peak: float | None = None  # Ours. It passes 1 where we do less arithmetic than the model states.
 
     @property
     def leads(self) -> dict[str, float]:
@@ -62,12 +63,17 @@ class Report:
         rivals = dict.fromkeys(rival for row in self.rows for rival in row.leads)
         for heading in (*engines, *(f"vs {rival}" for rival in rivals)):
             table.add_column(heading, justify="right", no_wrap=True)
+        if any(row.share_of_peak for row in self.rows):
+            table.add_column("of peak", justify="right")
 
-        def add(label: str, milliseconds: dict[str, float], leads: dict[str, float]) -> None:
-            table.add_row(label, *_cells(milliseconds, engines, digits=3), *_cells(leads, rivals, digits=2))
+        def add(label: str, milliseconds: dict[str, float], leads: dict[str, float], *more: str) -> None:
+            table.add_row(
+                label, *_cells(milliseconds, engines, digits=3), *_cells(leads, rivals, digits=2), *more
+            )
 
         for row in self.rows:
-            add(f"{row.model}, {row.batch}", row.milliseconds, row.leads)
+            share = [f"{row.share_of_peak:.0%}"] if row.share_of_peak else []
+            add(f"{row.model}, {row.batch}", row.milliseconds, row.leads, *share)
         table.add_section()
         add("geometric mean", **self.geometric_mean)
         return table

@@ -40,13 +40,13 @@ def race(engines: Mapping[str, type[Engine]], workload: Workload, rounds: int = 
     with ExitStack() as stack:
         workers = {name: stack.enter_context(own_process()) for name in engines}
         results = {
-            name: Result(worker.submit(_start, engines[name], workload).result(), round_medians_ms=[])
+            name: Result(worker.submit(start, engines[name], workload).result(), round_medians_ms=[])
             for name, worker in workers.items()
         }
         for _ in range(rounds):
             for name, worker in workers.items():
                 time.sleep(PAUSE_SECONDS)
-                results[name].round_medians_ms.append(worker.submit(_time_round).result())
+                results[name].round_medians_ms.append(worker.submit(time_round).result())
     return results
 
 
@@ -55,7 +55,7 @@ _engine: Engine
 _feeds: Feeds
 
 
-def _start(engine_type: type[Engine], workload: Workload) -> list[np.ndarray]:
+def start(engine_type: type[Engine], workload: Workload) -> list[np.ndarray]:
     """Set the engine up, and return its answer once it is warm."""
     global _engine, _feeds
     _engine, _feeds = engine_type(workload), workload.feeds
@@ -64,11 +64,11 @@ def _start(engine_type: type[Engine], workload: Workload) -> list[np.ndarray]:
     return outputs
 
 
-def _time_round() -> float:
+def time_round() -> float:
     """Call the engine for one round, and return the median call in milliseconds."""
     seconds = []
     deadline = time.perf_counter() + ROUND_SECONDS
-    while (start := time.perf_counter()) < deadline:
+    while (begun := time.perf_counter()) < deadline:
         _engine.run(_feeds)
-        seconds.append(time.perf_counter() - start)
+        seconds.append(time.perf_counter() - begun)
     return 1000 * statistics.median(seconds)

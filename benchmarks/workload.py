@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 Feeds = dict[str, np.ndarray]
-Precision = Literal["f32", "int8"]
+Precision = Literal["f32", "bf16", "int8"]
 
 
 @dataclass(frozen=True)

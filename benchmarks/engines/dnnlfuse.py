@@ -11,7 +11,11 @@ class DnnlfuseEngine:
     def __init__(self, workload: Workload) -> None:
         import dnnlfuse
 
-        model = dnnlfuse.load(workload.checkpoint or workload.onnx_file, threads=workload.threads)
+        file, floats = (
+            workload.checkpoint or workload.onnx_file,
+            "bf16" if workload.precision == "bf16" else "f32",
+        )
+        model = dnnlfuse.load(file, threads=workload.threads, precision=floats)
         if workload.precision == "int8":
             model = dnnlfuse.quantize_net(model, calib_data=workload.calibration)
         self.model = model

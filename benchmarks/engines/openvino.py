@@ -27,7 +27,8 @@ class OpenVinoEngine:
         settings = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": workload.threads,
-            "INFERENCE_PRECISION_HINT": "f32",  # Otherwise it silently uses bf16 where the CPU has it.
+            # Left to itself, it silently uses bf16 where the CPU has it.
+            "INFERENCE_PRECISION_HINT": "bf16" if workload.precision == "bf16" else "f32",
         }
         self._request = core.compile_model(model, "CPU", settings).create_infer_request()
 

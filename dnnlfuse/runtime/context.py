@@ -19,6 +19,10 @@ from dnnlfuse.onednn.primitive import Invocation
 from dnnlfuse.onednn.threads import ThreadCount
 from dnnlfuse.runtime.schedule import Schedule
 
+# In NumPy's C interface, an array's first field is its address. `array.ctypes.data` takes ten times as long.
+_OBJECT_HEADER = object.__basicsize__
+_pointer_at = ctypes.c_void_p.from_address
+
 
 class Context:
     def __init__(self, schedule: Schedule, target: Target) -> None:
@@ -49,7 +53,7 @@ class Context:
     def point_at(self, feeds: Sequence[Array], outputs: Sequence[Array]) -> None:
         self._arrays[:] = *feeds, *outputs
         for array, pointers in zip(self._arrays, self._pointers, strict=True):
-            address = array.ctypes.data if pointers else 0
+            address = _pointer_at(id(array) + _OBJECT_HEADER).value or 0
             for point, offset in pointers:
                 if status := point(address + offset):
                     check(status, "memory_set_data_handle")
