@@ -3,10 +3,12 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import dnnlfuse
 from dnnlfuse.graph.operators.custom import REGISTERED
 from testkit.checks import assert_close, compute_steps, relative_error
+from testkit.onnx_nets import OnnxNet
 
 X = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
 BACKENDS = pytest.mark.parametrize("backend", ["ONEDNN", "REFERENCE"])
@@ -130,3 +132,46 @@ def test_a_quantized_and_saved_model_asks_for_its_function(net, tmp_path):
     del REGISTERED["f"]
     with pytest.raises(dnnlfuse.UnsupportedError, match=r"'mine'.*register_operator\('f'"):
         dnnlfuse.load(tmp_path / "net.dnnlfuse")
+
+
+@BACKENDS
+@pytest.mark.parametrize("shapes", [None, lambda x, absent, w, **_: [x, w] if absent is None else None])
+def test_an_onnx_node_gets_typed_attributes_and_survives_saving(backend, shapes, tmp_path):
+    attributes = {"n": 2, "gain": 0.5, "mode": "é", "axes": (1, 0), "bounds": (0.25, np.inf), "names": ("a",)}
+
+    @dnnlfuse.register_operator("com.example:Mix", shapes=shapes)
+    def mix(x, absent, weight, **given):
+        assert (absent, repr(sorted(given.items()))) == (None, repr(sorted(attributes.items())))
+        return x * weight, -weight
+
+    net = OnnxNet()
+    product, negated = net("com.example:Mix", net.fed(X), None, X[0], outputs=2, **attributes)
+    dnnlfuse.load(net.proto(net("Neg", product), negated)).save(tmp_path / "net.dnnlfuse")
+    model = dnnlfuse.load(tmp_path / "net.dnnlfuse", backend=backend)
+    for x in (X, X[:1]):
+        assert_close(model(x), [-x * X[0], -X[0]], 0)
+
+
+def test_a_standard_onnx_operator_can_be_supplied_and_is_not_folded():
+    rng, net = np.random.default_rng(0), OnnxNet()
+    dnnlfuse.register_operator("RandomNormalLike", lambda x: rng.standard_normal(x.shape))
+    model = dnnlfuse.load(net.proto(net("Add", net.fed(X), net("RandomNormalLike", X))))
+    assert (model(X) != model(X)).all()
+
+
+@pytest.mark.parametrize("op", ["Relu", "Celu"])
+def test_an_onnx_translation_or_body_is_never_replaced(op):
+    dnnlfuse.register_operator(op, np.negative)
+    net = OnnxNet()
+    net.check(net(op, net.input(2, 3)))
+
+
+def test_an_onnx_refusal_gives_the_name_to_register_or_the_attribute():
+    net = OnnxNet()
+    proto = net.proto(net("com.example:Op", net.fed(X), name="mine", table=numpy_helper.from_array(X)))
+    dnnlfuse.register_operator("Op", np.negative)
+    with pytest.raises(dnnlfuse.UnsupportedError, match=r"'mine'.*register_operator\('com.example:Op'"):
+        dnnlfuse.load(proto)
+    dnnlfuse.register_operator("com.example:Op", np.negative)
+    with pytest.raises(dnnlfuse.UnsupportedError, match=r"'mine'.*'table'"):
+        dnnlfuse.load(proto)

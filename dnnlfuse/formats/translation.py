@@ -1,15 +1,32 @@
-"""What both front ends do alike: put off refusals until it is known which nodes matter."""
+"""What both front ends do with a node that they lack: call the user's function, or put off the refusal."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from dnnlfuse.errors import UnsupportedError
 from dnnlfuse.graph import Builder, Graph, Value
+from dnnlfuse.graph.operators.custom import REGISTERED, unregistered
 
 _UNSUPPORTED = "unsupported"
 _NAMES_SHOWN = 3
+
+
+def registered_call(
+    build: Builder,
+    name: str,
+    inputs: Sequence[Value | None],
+    attributes: Callable[[], Mapping[str, Any]],
+    outputs: int,
+) -> tuple[Value, ...]:
+    """A node that runs the function given to `register_operator`."""
+    if name not in REGISTERED:
+        raise NotImplementedError(f"this operator is not supported, and {unregistered(name)}")
+    attrs = {"name": name, "attributes": tuple(attributes().items()), "outputs": outputs}
+    # Recorded as it is, even where its inputs are constants, so that loading never calls the function.
+    return build.record("custom", inputs, attrs, [None] * outputs)
 
 
 def placeholder(

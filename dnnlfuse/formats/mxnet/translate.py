@@ -15,14 +15,12 @@ from dnnlfuse.formats.mxnet.operators import TRANSLATORS
 from dnnlfuse.formats.mxnet.quantized import QUANTIZED
 from dnnlfuse.formats.mxnet.site import Site
 from dnnlfuse.formats.mxnet.symbol_file import Entry, SymbolFile, SymbolNode
-from dnnlfuse.formats.translation import placeholder, refuse_placeholders
+from dnnlfuse.formats.translation import placeholder, refuse_placeholders, registered_call
 from dnnlfuse.graph import Array, Builder, Graph, Input, Origin, Output, Value
-from dnnlfuse.graph.operators.custom import REGISTERED, unregistered
 
 _WAY_OUT = (
     "Cut the graph before such a node with outputs=[name of the node before it]; "
-    "that is also the way to drop a head that exists only for training. "
-    "An operator that dnnlfuse lacks can be supplied in NumPy with dnnlfuse.register_operator."
+    "that is also the way to drop a head that exists only for training."
 )
 _WRAPPERS = FUSED | QUANTIZED
 
@@ -99,12 +97,8 @@ def _custom(site: Site, wanted: int) -> Sequence[Value]:
     node = site.node
     is_custom = node.op in ("Custom", "_npi_Custom")
     name = site.attrs.text("op_type") if is_custom else node.op
-    if name not in REGISTERED:
-        raise NotImplementedError(unregistered(name) if is_custom else "this operator is not supported")
     own = [key for key in node.attrs if not key.startswith("__") and not (is_custom and key == "op_type")]
-    attrs = {"name": name, "attributes": tuple((key, node.attrs[key]) for key in own), "outputs": wanted}
-    # Recorded as it is, even where its inputs are constants, so that loading never calls the function.
-    return site.build.record("custom", site.inputs, attrs, [None] * wanted)
+    return registered_call(site.build, name, site.inputs, lambda: {k: node.attrs[k] for k in own}, wanted)
 
 
 def _outputs_wanted(symbol: SymbolFile, heads: Sequence[Entry]) -> dict[int, int]:

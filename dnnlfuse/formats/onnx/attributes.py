@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import onnx
@@ -77,6 +77,23 @@ class Attributes:
     def graph(self, key: str) -> onnx.GraphProto:
         graph: onnx.GraphProto = self._value(key, _REQUIRED, AttributeProto.GRAPH)
         return graph
+
+    def as_python(self) -> dict[str, Any]:
+        """All of them, as numbers, strings and tuples of those."""
+        readers: dict[int, Callable[[str], Any]] = {
+            AttributeProto.INT: self.integer,
+            AttributeProto.INTS: self.integers,
+            AttributeProto.FLOAT: self.number,
+            AttributeProto.FLOATS: self.numbers,
+            AttributeProto.STRING: self.text,
+            AttributeProto.STRINGS: self.texts,
+        }
+        for key, proto in self._protos.items():
+            if proto.type not in readers:
+                raise NotImplementedError(
+                    f"a registered function takes numbers and strings, and the attribute {key!r} is neither"
+                )
+        return {key: readers[proto.type](key) for key, proto in self._protos.items()}
 
     def _value(self, key: str, default: Any, *kinds: int) -> Any:
         if key not in self:

@@ -18,7 +18,7 @@ from dnnlfuse.formats.onnx.model_file import ModelFile
 from dnnlfuse.formats.onnx.operators import TRANSLATORS
 from dnnlfuse.formats.onnx.ordering import in_running_order, name_of
 from dnnlfuse.formats.onnx.tensors import array_of
-from dnnlfuse.formats.translation import faults_in, placeholder
+from dnnlfuse.formats.translation import faults_in, placeholder, registered_call
 from dnnlfuse.graph import Builder, Graph, Input, Origin, Output, Value
 from dnnlfuse.graph.builder import COMPLAINTS
 
@@ -123,7 +123,7 @@ class Scope:
         elif function := functions.standard_function(node, attrs.opset, lambda: self._types_of(node)):
             return self._call(function, node, inputs)
         else:
-            raise NotImplementedError("this operator is not supported")
+            return registered_call(self.build, op, inputs, attrs.as_python, attrs.outputs)
         if unknown := attrs.not_understood():
             raise NotImplementedError(f"the attribute {unknown[0]!r} is not understood")
         return results

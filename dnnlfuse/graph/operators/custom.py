@@ -44,10 +44,12 @@ def register_operator(
     """Supply an operator that dnnlfuse lacks, before loading a model that uses it. Also a decorator.
 
     Args:
-        name: The operator's name in the file, or the `op_type` of MXNet's `Custom`. An operator that
-            dnnlfuse has is never replaced. A second registration of a name replaces the first.
-        function: Called as `function(*arrays, **attributes)`, with copies of the node's inputs. MXNet's
-            attributes are strings. It returns an array, or a tuple or list of arrays.
+        name: The operator's name in the file, or the `op_type` of MXNet's `Custom`. An ONNX domain
+            goes in front, as in `com.example:Op`. An operator that dnnlfuse has is never replaced.
+            A second registration of a name replaces the first.
+        function: Called as `function(*arrays, **attributes)`, with copies of the node's inputs, and None
+            for one that is left out. MXNet's attributes are strings. It returns an array, or a tuple or
+            list of arrays.
         shapes: Called as `shapes(*input_shapes, **attributes)`. It returns a shape or a list of shapes, and
             the results then have the element type of the first input. By default, a trial call of
             `function` on zeros shows the results' shapes and types.
@@ -71,13 +73,13 @@ def unregistered(name: str) -> str:
 
 @composite
 def custom(
-    build: Builder, *inputs: Value, name: str, attributes: _Attributes, outputs: int
+    build: Builder, *inputs: Value | None, name: str, attributes: _Attributes, outputs: int
 ) -> Sequence[Value]:
     """The first `outputs` results of the function that is registered as `name`."""
     if name not in REGISTERED:
         raise NotImplementedError(unregistered(name))
     if rule := REGISTERED[name].shapes:
-        dtype = inputs[0].dtype if inputs else FLOAT32
+        dtype = next((value.dtype for value in inputs if value), FLOAT32)
         types = [(shape, dtype.name) for shape in _declared_shapes(rule, name, inputs, attributes)]
     else:
         types = _tried_types(name, inputs, attributes)
@@ -87,13 +89,13 @@ def custom(
     return build.add("custom_call", inputs, attrs, outputs)
 
 
-def _call_types(*_: TensorType, types: _Types, **__: Any) -> list[TensorType]:
+def _call_types(*_: TensorType | None, types: _Types, **__: Any) -> list[TensorType]:
     return [TensorType(shape, np.dtype(dtype)) for shape, dtype in types]
 
 
 # Not folded: the function need not give the same results each time.
 @operator(_call_types, foldable=False)
-def custom_call(*inputs: Array, name: str, attributes: _Attributes, types: _Types) -> list[Array]:
+def custom_call(*inputs: Array | None, name: str, attributes: _Attributes, types: _Types) -> list[Array]:
     results = _results(name, inputs, attributes)
     if len(results) != len(types):
         raise ValueError(f"{name!r} returned {len(results)} result(s), where {len(types)} were planned")
@@ -107,10 +109,10 @@ def custom_call(*inputs: Array, name: str, attributes: _Attributes, types: _Type
 
 
 def _declared_shapes(
-    rule: Callable[..., Any], name: str, inputs: Sequence[Value], attributes: _Attributes
+    rule: Callable[..., Any], name: str, inputs: Sequence[Value | None], attributes: _Attributes
 ) -> list[Shape]:
     try:
-        found = rule(*(value.shape for value in inputs), **dict(attributes))
+        found = rule(*(value and value.shape for value in inputs), **dict(attributes))
         several = any(isinstance(item, Sequence) for item in found)
         shapes = [tuple(map(builtin.index, shape)) for shape in (found if several else [found])]
     except Exception as error:
@@ -120,20 +122,24 @@ def _declared_shapes(
     return shapes
 
 
-def _tried_types(name: str, inputs: Sequence[Value], attributes: _Attributes) -> list[tuple[Shape, str]]:
-    samples = [value.array() if value.constant else np.zeros(value.shape, value.dtype) for value in inputs]
+def _tried_types(
+    name: str, inputs: Sequence[Value | None], attributes: _Attributes
+) -> list[tuple[Shape, str]]:
+    samples = [v and (v.array() if v.constant else np.zeros(v.shape, v.dtype)) for v in inputs]
     results = _results(name, samples, attributes, " in a trial on zeros, which shapes= would avoid")
     # NumPy widens to float64 at a touch, and oneDNN has no kernel for it.
-    wide = any(value.dtype == np.float64 for value in inputs)
+    wide = any(value.dtype == np.float64 for value in inputs if value)
     return [
         (result.shape, "float32" if result.dtype == np.float64 and not wide else result.dtype.name)
         for result in results
     ]
 
 
-def _results(name: str, inputs: Sequence[Array], attributes: _Attributes, occasion: str = "") -> list[Array]:
+def _results(
+    name: str, inputs: Sequence[Array | None], attributes: _Attributes, occasion: str = ""
+) -> list[Array]:
     """Arrays are copied both ways, so the function may overwrite or keep any of them."""
-    copies = [np.array(array, order="C") for array in inputs]
+    copies = [None if array is None else np.array(array, order="C") for array in inputs]
     try:
         with np.errstate(all="ignore"):
             found = REGISTERED[name].function(*copies, **dict(attributes))
