@@ -134,6 +134,12 @@ def as_float(build: Builder, x: Value, *, dtype: str = "float32") -> Value:
 
 
 @composite
+def widen(build: Builder, x: Value) -> Value:
+    """float16 as float32, for a formula whose terms can overflow where its result does not."""
+    return build("cast", x, dtype="float32") if x.dtype == np.float16 else x
+
+
+@composite
 def number_like(build: Builder, model: Value, *, value: float) -> Value:
     """A constant of rank 0 and of the model's element type."""
     with np.errstate(all="ignore"):

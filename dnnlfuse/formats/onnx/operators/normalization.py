@@ -65,6 +65,7 @@ def rms_norm(build: Builder, attrs: Attributes, x: Value, scale: Value) -> Value
 
 
 def rms_normalized(build: Builder, x: Value, scale: Value, axis: int, epsilon: float) -> Value:
+    x = build("widen", x)
     normal = build("mul", x, _inverse_rms(build, x, axis, epsilon))
     return build("cast_like", build("mul", normal, scale), scale)
 
@@ -80,16 +81,20 @@ def _inverse_root(build: Builder, variance: Value, epsilon: float) -> Value:
 @translates("LpNormalization")
 def lp_norm(build: Builder, attrs: Attributes, x: Value) -> Value:
     """A line of zeros stays zero."""
-    norm = build("norm", x, order=attrs.integer("p", 2), axes=(attrs.integer("axis", -1),), keep=True)
-    return build("div", x, build("where", norm, norm, build("number_like", x, value=1)))
+    wide = build("widen", x)
+    norm = build("norm", wide, order=attrs.integer("p", 2), axes=(attrs.integer("axis", -1),), keep=True)
+    divisor = build("where", norm, norm, build("number_like", wide, value=1))
+    return build("cast_like", build("div", wide, divisor), x)
 
 
 @translates("MeanVarianceNormalization")
 def mean_variance_norm(build: Builder, attrs: Attributes, x: Value) -> Value:
     axes = attrs.integers("axes", (0, 2, 3)) or None
-    centred = build("sub", x, build("reduce", x, function="mean", axes=axes, keep=True))
-    deviation = build("sqrt", build("variance", x, axes=axes, keep=True))
-    return build("div", centred, build("add_scalar", deviation, scalar=attrs.number("epsilon", 1e-9)))
+    wide = build("widen", x)
+    centred = build("sub", wide, build("reduce", wide, function="mean", axes=axes, keep=True))
+    deviation = build("sqrt", build("variance", wide, axes=axes, keep=True))
+    normal = build("div", centred, build("add_scalar", deviation, scalar=attrs.number("epsilon", 1e-9)))
+    return build("cast_like", normal, x)
 
 
 @translates("LRN")

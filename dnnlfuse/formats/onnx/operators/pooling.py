@@ -59,5 +59,5 @@ def global_lp_pool(build: Builder, attrs: Attributes, x: Value) -> Value:
 def _norm_of_windows(build: Builder, attrs: Attributes, x: Value, window: dict[str, Any]) -> Value:
     if (power := attrs.number("p", 2)) <= 0:
         raise ValueError(f"p={power} is not positive")
-    total = build("sum_pool", build("pow_scalar", build("abs", x), scalar=power), **window)
-    return build("pow_scalar", total, scalar=1 / power)
+    total = build("sum_pool", build("pow_scalar", build("abs", build("widen", x)), scalar=power), **window)
+    return build("cast_like", build("pow_scalar", total, scalar=1 / power), x)

@@ -32,16 +32,17 @@ def _reduced(
 
 def _reduction(before: str | None, function: str, after: str | None) -> Translate:
     def translate(build: Builder, attrs: Attributes, x: Value, axes: Value | None = None) -> Value:
-        terms = build(before, x) if before else x
+        wide = build("widen", x) if after else x
+        terms = build(before, wide) if before else wide
         result = _reduced(build, attrs, terms, axes, function, attrs.flag("keepdims", True))
-        return build(after, result) if after else result
+        return build("cast_like", build(after, result), x) if after else result
 
     return translate
 
 
 @translates("ReduceLogSumExp")
 def log_sum_exp(build: Builder, attrs: Attributes, x: Value, axes: Value | None = None) -> Value:
-    real = build("as_float", x, dtype="float64")
+    real = build("as_float", build("widen", x), dtype="float64")
     peak = build("finite", _reduced(build, attrs, real, axes, "max", keep=True))
     powers = build("exp", build("sub", real, peak))
     total = build("log", _reduced(build, attrs, powers, axes, "sum", attrs.flag("keepdims", True)))
