@@ -32,7 +32,9 @@ class Sketch(Builder):
         self.origins = (Origin(op, op),)
         return super().add(op, *arguments, **keywords)
 
-    def model(self, *outputs: Value, threads: int = 2) -> dnnlfuse.Model:
+    def graph(self, *outputs: Value) -> Graph:
         named = tuple(Output(f"y{index}", value) for index, value in enumerate(outputs))
-        graph = Graph(tuple(self._inputs), tuple(self.nodes), named)
-        return dnnlfuse.Model(graph, Settings(Backend.named("ONEDNN"), threads))
+        return Graph(tuple(self._inputs), tuple(self.nodes), named)
+
+    def model(self, *outputs: Value, threads: int = 2) -> dnnlfuse.Model:
+        return dnnlfuse.Model(self.graph(*outputs), Settings(Backend.named("ONEDNN"), threads))

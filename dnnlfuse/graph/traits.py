@@ -18,7 +18,10 @@ CHANNEL_AXES = {"conv": 1, "deconv": 1, "fc": -1}
 PRODUCTS = frozenset({*CHANNEL_AXES, "matmul"})
 
 # Operators whose results hold elements of their first operand, unchanged.
-REARRANGEMENTS = frozenset({"identity", "reshape", "reshape_by_rules", "flatten", "transpose"})
+REARRANGEMENTS = frozenset(
+    {"identity", "reshape", "reshape_by_rules", "flatten", "expand_dims", "squeeze", "scalar_as_vector"}
+    | {"transpose", "swap_axes"}
+)
 
 
 def link_kind(node: Node) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dnnlfuse.graph import Editor, Graph
+from dnnlfuse.graph.operators.layers import conv_window
 from dnnlfuse.graph.traits import is_int8, window_of
 
 
@@ -15,13 +16,15 @@ def fold_pads(graph: Graph) -> Graph:
             continue
         batch, channels, *around = pad.attrs["pads"]
         own = node.attrs.get("pads") or [(0, 0)] * len(around)
-        if not (any(batch) or any(channels) or min(map(min, around)) < 0 or isinstance(own, str)):
-            pads = tuple((a + c, b + d) for (a, b), (c, d) in zip(around, own, strict=True))
+        if any(batch) or any(channels) or min(map(min, around)) < 0 or isinstance(own, str):
+            continue
+        pads = tuple((a + c, b + d) for (a, b), (c, d) in zip(around, own, strict=True))
+        x, attrs = pad.operands[0], {**node.attrs, "pads": pads}
+        # Padding as wide as the kernel rules out int8, and oneDNN aborts on a very wide one.
+        if not conv_window(x.shape, node.operands[1].shape, **attrs).can_miss_data:
             # The first origin names a node, and the last names its result.
             editor.origins = (*node.origins, *pad.origins, *node.origins)
-            editor.replace(
-                node.output, editor("conv", pad.operands[0], *node.inputs[1:], **{**node.attrs, "pads": pads})
-            )
+            editor.replace(node.output, editor("conv", x, *node.inputs[1:], **attrs))
     return editor.finish()
 
 
