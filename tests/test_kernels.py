@@ -21,6 +21,13 @@ def sketch():
     return Sketch()
 
 
+@pytest.fixture(params=["0", "1"])
+def c_kernels(request, monkeypatch):
+    """Whether they are in use. The test also runs without them, so that oneDNN's path stays covered."""
+    monkeypatch.setenv(NATIVE_VARIABLE, request.param)
+    return request.param == "1" and bool(native())
+
+
 def checked(sketch, *outputs):
     """The compute steps, as (op, engine, post-ops)."""
     model = sketch.model(*outputs)
@@ -46,11 +53,9 @@ def test_deconvolution_carries_its_post_ops(sketch):
     assert checked(sketch, y) == [("deconv", "onednn", ["add", "relu"])]
 
 
-@pytest.mark.parametrize("c_kernels", ["0", "1"])
 @pytest.mark.parametrize(("filters", "size"), [(256, (3, 9)), (21, (3, 5)), (64, (4, 7))])
-def test_wide_strided_deconvolution_is_one_right_primitive(sketch, monkeypatch, filters, size, c_kernels):
-    monkeypatch.setenv(NATIVE_VARIABLE, c_kernels)
-    engine = "native" if c_kernels == "1" and native() else "onednn"
+def test_wide_strided_deconvolution_is_one_right_primitive(sketch, filters, size, c_kernels):
+    engine = "native" if c_kernels else "onednn"
     x, weight = sketch.input(1, 512, *size), sketch.random(filters, 512, 4, 4)
     y = sketch("deconv", x, weight, sketch.random(filters), strides=(2, 2), pads=((1, 1), (1, 1)))
     assert checked(sketch, sketch("relu", y)) == [("conv", engine, ["relu"])]
@@ -86,7 +91,7 @@ def test_deconvolution(sketch, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_matmul_of_views(sketch, seed):
+def test_matmul_of_views(sketch, seed, c_kernels):
     rng = random.Random(seed)
     batch = [rng.choice([1, 2, 3]) for _ in range(rng.choice([0, 1, 2, 2]))]
     m, k, n = (rng.choice([1, 2, 7, 16, 33, 64]) for _ in range(3))
@@ -107,7 +112,9 @@ def test_matmul_of_views(sketch, seed):
         [y, sketch(rng.choice(["add", "mul"]), y, sketch.input(*(rng.choice([1, size]) for size in y.shape)))]
     )
     y = rng.choice([y, sketch("transpose", y, axes=(*rng.sample(range(y.rank - 1), y.rank - 1), y.rank - 1))])
-    assert checked(sketch, y)[0][:2] == ("matmul", "onednn")
+    op, engine, _ = checked(sketch, y)[0]
+    assert op == "matmul"
+    assert engine == "onednn" or (engine == "native" and c_kernels)
 
 
 @pytest.mark.parametrize("cell", GATES)
