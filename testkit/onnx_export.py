@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -14,6 +14,7 @@ import onnx
 from testkit.mxnet_shim import import_mxnet
 
 OPSET = 13  # The newest that the exporter has translations for.
+_OPSET_OF_VARIABLES = 12  # Where it registers its translation of inputs and weights.
 
 
 def export_onnx(checkpoint: Path, input_shapes: Sequence[tuple[int, ...]], target: Path) -> None:
@@ -22,7 +23,7 @@ def export_onnx(checkpoint: Path, input_shapes: Sequence[tuple[int, ...]], targe
     symbol, arguments, states = mx.model.load_checkpoint(str(checkpoint), 0)
     for gamma in _fixed_gammas(symbol):
         arguments[gamma][:] = 1
-    with _onnx_as_the_exporter_knew_it():
+    with _onnx_as_the_exporter_knew_it(), _weights_as_bytes(mx):
         mx.onnx.export_model(symbol, arguments | states, list(input_shapes), np.float32, str(target))
 
     model = onnx.load(target)
@@ -56,6 +57,23 @@ def _onnx_as_the_exporter_knew_it() -> Iterator[None]:
         mock.patch.object(onnx.defs, "onnx_opset_version", return_value=OPSET),
     ):
         yield
+
+
+def _weights_as_bytes(mx: Any) -> AbstractContextManager[Any]:
+    """The exporter would make a Python float of each weight, which takes minutes for VGG."""
+    converters = mx.onnx.mx2onnx._export_onnx.MXNetGraph.registry_[_OPSET_OF_VARIABLES]
+    original = converters["null"]
+
+    def convert(node: dict[str, Any], **context: Any) -> Any:
+        if context["is_input"]:
+            return original(node, **context)
+        array = context["weights"][node["name"]]
+        context["initializer"].append(tensor := onnx.numpy_helper.from_array(array, node["name"]))
+        return [onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, array.shape)], (
+            array.dtype,
+        )
+
+    return mock.patch.dict(converters, null=convert)
 
 
 def _make_weights_constant(graph: onnx.GraphProto) -> None:

@@ -1,4 +1,4 @@
-"""Gluon's vision model zoo: every family gives MXNet's answer, and the common ones fuse completely."""
+"""Gluon's vision model zoo: every family is right as a checkpoint and as ONNX. The common ones fuse fully."""
 
 import json
 
@@ -7,17 +7,22 @@ import pytest
 
 import dnnlfuse
 from testkit import zoo
+from testkit.checks import assert_close
+from testkit.onnx_export import export_onnx
+from testkit.onnx_oracle import run_unoptimized
 from testkit.oracle import run_unfused
 
 TOLERANCE = 1e-4  # Of the largest output.
 MUST_FUSE = {"BatchNorm", "elemwise_add", "Activation", "clip"}
+SLOW_TO_EXPORT = {"vgg11_bn"}  # test_onnx_light.py has a VGG.
 
 
 @pytest.fixture
 def checkpoint(name, tmp_path):
     prefix = zoo.export(name, tmp_path)
     yield prefix
-    zoo.params_file(prefix).unlink()  # pytest keeps old folders, and VGG alone is half a gigabyte.
+    for file in tmp_path.iterdir():  # pytest keeps old folders, and VGG alone is half a gigabyte.
+        file.unlink()
 
 
 @pytest.mark.parametrize(
@@ -40,7 +45,7 @@ def checkpoint(name, tmp_path):
         (zoo.MLP, 16),
     ],
 )
-def test_matches_unfused_mxnet(name, batch, checkpoint):
+def test_matches_unfused_mxnet_and_its_export_matches_onnx_runtime(name, batch, checkpoint):
     feeds = zoo.seeded_feeds(name, batch)
     (expected,) = run_unfused(zoo.symbol_file(checkpoint), zoo.params_file(checkpoint), feeds)
     assert 0.1 < np.abs(expected).max() < 100, "the seeded weights are too ill-conditioned to prove anything"
@@ -49,6 +54,12 @@ def test_matches_unfused_mxnet(name, batch, checkpoint):
 
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=TOLERANCE * np.abs(expected).max())
+
+    if name not in SLOW_TO_EXPORT:
+        export_onnx(
+            checkpoint, [zoo.input_shape(name, batch)], exported := checkpoint.with_name("model.onnx")
+        )
+        assert_close(dnnlfuse.load(exported).run(feeds), run_unoptimized(exported, feeds), TOLERANCE)
 
 
 @pytest.mark.parametrize("name", ["resnet18_v1", "resnet50_v1", "mobilenetv2_1.0"])
