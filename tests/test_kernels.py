@@ -186,3 +186,10 @@ def test_float16_computes_in_float32_and_says_so(sketch):
         "f32"
     ]
     assert "float16" in refusals(model, sketch.feeds)["fc"]
+
+
+def test_enormous_padding_is_kept_from_onednn(net):
+    y = net.conv(net.input(2, 6, 4), 6, 1, kernel=(1,), stride=(2,), pad=(2**14,), name="conv")
+    model = net.load(y)
+    assert "pixels of padding" in refusals(model, net.feeds)["conv"]
+    assert_matches_reference(model, net.feeds)

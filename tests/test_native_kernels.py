@@ -87,6 +87,19 @@ def test_direct_convolution(seed):
 
 
 @avx2
+@pytest.mark.parametrize("threads", [1, 3, 4])
+@pytest.mark.parametrize(("groups", "channels", "filters"), [(2, 5, 32), (8, 4, 4), (6, 40, 24), (16, 1, 2)])
+def test_grouped_convolution(net, threads, groups, channels, filters):
+    x, other = net.input(2, groups * channels, 9, 11), net.input(2, groups * filters, 9, 11, name="other")
+    y = net.conv(x, groups * channels, groups * filters, num_group=groups)
+    model = net.load(
+        sym.LeakyReLU(y + other, net.random(groups * filters), act_type="prelu"), threads=threads
+    )
+    assert kernels(model, net.feeds) == ["direct"]
+    assert_matches_reference(model, net.feeds, tolerance=1e-5)
+
+
+@avx2
 @pytest.mark.parametrize("rows", [(1,), (2,), (3,), (2, 5), (140,)])
 @pytest.mark.parametrize("features", [1, 31, 257, 1000])
 def test_fully_connected(net, rows, features):

@@ -11,7 +11,7 @@ import numpy as np
 
 from dnnlfuse.graph import Array, Constant, Node, TensorType, Value
 from dnnlfuse.graph.operators.quantized import UINT8
-from dnnlfuse.graph.traits import products_in, window_of
+from dnnlfuse.graph.traits import window_of
 from dnnlfuse.kernels import jobs
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.proposal import NativeProposal, Read
@@ -63,7 +63,7 @@ def direct_int8(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
 
 
 def _beats_onednn(space: Workspace, node: Node) -> bool:
-    is_worthwhile = jobs.is_one_product(node) and products_in(node) >= jobs.FEWEST_PRODUCTS
+    is_worthwhile = jobs.is_worthwhile(node) and node.attrs.get("groups", 1) == 1
     return space.target.is_avx2 and not cpu.features().vnni and is_worthwhile
 
 

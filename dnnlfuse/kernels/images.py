@@ -15,8 +15,17 @@ def image_read(space: Workspace, x: Value) -> Read:
     return Read(x, current if current.matches(dense.with_pitch(max(current.pitch, x.shape[1]))) else dense)
 
 
-def window_sizes(source: Layout, result: Layout, window: Window) -> tuple[int, ...]:
+def window_sizes(source: Layout, result: Layout, window: Window, groups: int = 1) -> tuple[int, ...]:
     """`Window` in window.h."""
     (batch, channels, *size), (_, filters, *out_size) = source.shape, result.shape
     geometry = (*window.kernel, *window.strides, *window.dilations, *window.before)
-    return (batch, *size, channels, source.pitch, *out_size, filters, result.pitch, *geometry)
+    return (
+        batch,
+        *size,
+        channels // groups,
+        source.pitch,
+        *out_size,
+        filters // groups,
+        result.pitch,
+        *geometry,
+    )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dnnlfuse.graph import Array, Node
-from dnnlfuse.graph.traits import window_of
+from dnnlfuse.graph.traits import products_in, window_of
 from dnnlfuse.graph.window import Window
 from dnnlfuse.kernels.images import window_sizes
 from dnnlfuse.kernels.layout import Layout
@@ -27,18 +27,19 @@ class Jobs(NamedTuple):
     scratch_rows: int
 
     @classmethod
-    def of(cls, layer: Node, panel: int, threads: int, most_rows: int = MOST_ROWS) -> Jobs:
+    def of(cls, layer: Node, panel: int, threads: int, most_rows: int = MOST_ROWS, groups: int = 1) -> Jobs:
         """Threads share the larger of the two operands between them, and each reads all of the smaller."""
         filters = layer.operands[1].shape[0]
-        rows, panels = layer.output.type.size // filters, math.ceil(filters / panel)
+        rows, panels = layer.output.type.size // filters, math.ceil(filters / groups / panel)
+        threads //= math.gcd(threads, groups)  # Each group has jobs of its own.
         blocks, ranges = math.ceil(rows / most_rows), min(threads, panels)
         if rows >= filters or (panels % threads and panels < 8 * threads and rows >= 6 * threads):
             blocks, ranges = min(blocks + -blocks % threads, rows), 1
         return cls(blocks, ranges, math.ceil(rows / blocks))
 
 
-def is_one_product(layer: Node) -> bool:
-    return layer.op == "fc" or (layer.output.rank == 4 and layer.attrs.get("groups", 1) == 1)
+def is_worthwhile(layer: Node) -> bool:
+    return (layer.op == "fc" or layer.output.rank == 4) and products_in(layer) >= FEWEST_PRODUCTS
 
 
 def dense_layout(layer: Node, layout: Layout) -> Layout:
@@ -46,10 +47,11 @@ def dense_layout(layer: Node, layout: Layout) -> Layout:
     return (Layout.plain if layer.op == "fc" else Layout.channels_last)(layout.type)
 
 
-def layer_sizes(layer: Node, source: Layout, result: Layout) -> tuple[int, ...]:
+def layer_sizes(layer: Node, source: Layout, result: Layout, groups: int = 1) -> tuple[int, ...]:
+    """Of one group."""
     if layer.op == "fc":
         return window_sizes(_image(source), _image(result), _POINT)
-    return window_sizes(source, result, window_of(layer))
+    return window_sizes(source, result, window_of(layer), groups)
 
 
 def in_depth_order(filters: Array) -> Array:

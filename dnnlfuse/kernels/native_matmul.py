@@ -16,7 +16,7 @@ from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.selectors import Chain
 
 _RANK = 4
-# With fewer, packing the right operand costs as much as multiplying by it.
+# With fewer rows, or half as many columns, packing the operands costs as much as multiplying them.
 _FEWEST_ROWS = 24
 
 
@@ -26,7 +26,7 @@ def matmul(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
     if not space.target.is_avx2 or not is_worthwhile or min(value.rank for value in node.operands) < 2:
         return
     *batch, rows, columns = Layout.plain(node.output.type).with_rank(_RANK).shape
-    if rows < _FEWEST_ROWS or not (carried := _scale_and_addend(chain)):
+    if min(rows, 2 * columns) < _FEWEST_ROWS or not (carried := _scale_and_addend(chain)):
         return
     scale, addend = carried
     left, right = (Read(value, as_it_lies(space, value)) for value in node.operands)

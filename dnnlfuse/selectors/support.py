@@ -11,7 +11,7 @@ from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.arithmetic import BINARY
 from dnnlfuse.graph.operators.layers import conv_window
 from dnnlfuse.graph.operators.quantized import INT8, UINT8
-from dnnlfuse.graph.traits import PRODUCTS, is_depthwise, is_int8, is_per_tensor, link_kind
+from dnnlfuse.graph.traits import PRODUCTS, is_depthwise, is_int8, is_per_tensor, link_kind, window_of
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.graph.weight_scales import PAIR_LIMIT
 from dnnlfuse.onednn.cpu import Features
@@ -22,6 +22,7 @@ from dnnlfuse.selectors.saturation import extent_of
 MAX_LINKS = 15
 
 _POOLS = ("max_pool", "avg_pool")
+_MOST_PADDING = 8192
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Support:
             return Verdict("a tensor is empty")
         if node.op in ("quantize", "dequantize"):
             return self._converts(node)
+        if node.op in ("conv", *_POOLS) and _widest_padding(node) > _MOST_PADDING:
+            return Verdict(f"oneDNN needs too much memory for more than {_MOST_PADDING} pixels of padding")
         floats = (*node.inputs[:1], *node.inputs[2:]) if is_int8(node) else node.inputs
         floats = floats[:1] if node.op == "resample" else floats
         if others := [value.dtype for value in floats if value and value.dtype != FLOAT32]:
@@ -157,3 +160,8 @@ class Support:
 
 def _has_operand(link: Node) -> bool:
     return link.op not in ELTWISE and link.op != "quantize"
+
+
+def _widest_padding(node: Node) -> int:
+    window = window_of(node)
+    return max((*window.before, *window.reach), default=0)

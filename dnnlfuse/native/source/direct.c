@@ -4,8 +4,9 @@
 #include "rows.h"
 
 typedef struct {
-    Window w;
+    Window w; /* Its channels and filters are one group's. */
     Jobs jobs;
+    int64_t groups;
 } Sizes;
 
 typedef struct {
@@ -14,27 +15,29 @@ typedef struct {
     Finish finish;
 } Buffers;
 
-static void run_job(const Window *w, const Buffers *b, Job job, float *inputs) {
+static void run_job(const Sizes *s, const Buffers *b, Job job, int64_t group, float *inputs) {
+    const Window *w = &s->w;
     const Finish *finish = &b->finish;
-    const int64_t depth = depth_of(w), step = part_depth(depth);
+    const int64_t depth = depth_of(w), step = part_depth(depth), all_filters = s->groups * w->filters;
+    const float *x = b->x + group * w->channels, *weights = b->weights + group * w->filters * depth;
     for (int64_t start = 0; start < depth; start += step) {
         const int64_t stop = smaller(start + step, depth);
-        gather(sizeof(float), w, (const char *)b->x, splat(0), job, start, stop, (char *)inputs, ROW * sizeof(float));
+        gather(sizeof(float), w, (const char *)x, splat(0), job, start, stop, (char *)inputs, ROW * sizeof(float));
         for (int64_t panel = job.first_panel; panel <= job.last_panel; panel++) {
-            const int64_t filter = panel * PANEL;
+            const int64_t filter = group * w->filters + panel * PANEL;
             Part part = {
-                .weights = b->weights + (panel * depth + start) * PANEL,
+                .weights = weights + (panel * depth + start) * PANEL,
                 .bias = start ? NO_BIAS : finish->bias + filter,
                 .result = b->result + job.pixel * w->out_pitch + filter,
-                .depth = stop - start, .pitch = w->out_pitch, .filters = smaller(w->filters - filter, PANEL),
+                .depth = stop - start, .pitch = w->out_pitch, .filters = smaller(w->filters - panel * PANEL, PANEL),
                 .bounds = stop == depth && only_clamps(finish) ? finish->activation : &UNBOUNDED,
             };
             if (start) part.earlier = part.result, part.earlier_pitch = part.pitch;
-            else if (finish->addend_before) part.earlier = finish->addend_before + job.pixel * w->filters + filter, part.earlier_pitch = w->filters;
+            else if (finish->addend_before) part.earlier = finish->addend_before + job.pixel * all_filters + filter, part.earlier_pitch = all_filters;
             const int64_t next = panel < job.last_panel ? (panel + 1) * depth + start : job.first_panel * depth + stop % depth;
-            multiply_part(&part, inputs, job.rows, b->weights + next * PANEL);
+            multiply_part(&part, inputs, job.rows, weights + next * PANEL);
             if (stop == depth && !only_clamps(finish)) {
-                activate(finish, b->result, w->out_pitch, job.pixel, job.rows, w->filters, filter, part.filters);
+                activate(finish, b->result, w->out_pitch, job.pixel, job.rows, all_filters, filter, part.filters);
             }
         }
     }
@@ -42,9 +45,9 @@ static void run_job(const Window *w, const Buffers *b, Job job, float *inputs) {
 
 KERNEL direct(const Sizes *s, const Buffers *b, int threads) {
 #pragma omp parallel for num_threads(threads)
-    for (int64_t index = 0; index < s->jobs.row_blocks * s->jobs.panel_ranges; index++) {
-        const Job job = job_at(&s->w, &s->jobs, divided_up(s->w.filters, PANEL), index);
-        run_job(&s->w, b, job, b->scratch + omp_get_thread_num() * s->jobs.scratch_rows * ROW);
+    for (int64_t index = 0; index < s->jobs.row_blocks * s->jobs.panel_ranges * s->groups; index++) {
+        const Job job = job_at(&s->w, &s->jobs, divided_up(s->w.filters, PANEL), index / s->groups);
+        run_job(s, b, job, index % s->groups, b->scratch + omp_get_thread_num() * s->jobs.scratch_rows * ROW);
     }
     return 0;
 }
