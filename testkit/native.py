@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest import mock
 
-from dnnlfuse.kernels import depthwise, jobs, native_matmul, winograd
+from dnnlfuse.kernels import depthwise, direct_int8, jobs, native_matmul, winograd
 
 
 @contextmanager
@@ -12,6 +12,7 @@ def eager_native_kernels() -> Iterator[None]:
     with (
         mock.patch.object(jobs, "FEWEST_PRODUCTS", 0),
         mock.patch.object(depthwise, "_FEWEST_PRODUCTS", 0),
+        mock.patch.multiple(direct_int8, _LEAST_DEPTH=0, _FEWEST_ROWS=0),
         mock.patch.object(native_matmul, "_FEWEST_ROWS", 0),
         mock.patch.object(winograd, "_LEAST_DIRECT_COST", 0),
     ):

@@ -19,8 +19,10 @@ _SPIN_VARIABLE = "GOMP_SPINCOUNT"
 _SPINS = "20000"
 _SOFT_PAUSE = 1
 
-_SECONDS_BETWEEN_LOOKS = 0.05
-_PREEMPTIONS_A_SECOND = 70
+_SECONDS_BETWEEN_LOOKS = 0.02
+# Even an idle machine preempts now and then, in bursts.
+_PREEMPTIONS_A_SECOND = 80
+_BURST = 12
 _SECONDS_OF_RESTRAINT = 0.5
 
 
@@ -52,6 +54,7 @@ class Workers:
         self._holder: threading.Thread | None = None
         self._release = threading.Event()
         self._looked, self._preemptions, self._crowded_until = time.monotonic(), _preemptions(), 0.0
+        self._excess = 0.0
         os.register_at_fork(before=self._stop)
 
     def adapt(self) -> None:
@@ -60,7 +63,9 @@ class Workers:
         if (seconds := now - self._looked) < _SECONDS_BETWEEN_LOOKS or not self._parallel:
             return
         before, self._preemptions, self._looked = self._preemptions, _preemptions(), now
-        if self._preemptions - before > _PREEMPTIONS_A_SECOND * seconds:
+        excess = self._excess + self._preemptions - before - _PREEMPTIONS_A_SECOND * seconds
+        self._excess = min(max(excess, 0), _BURST)
+        if excess > _BURST:
             self._crowded_until = now + max(_SECONDS_OF_RESTRAINT, 4 * seconds)
             if not (self._holder and self._holder.is_alive()):
                 self._release = threading.Event()

@@ -15,27 +15,32 @@ typedef struct {
     Finish finish;
 } Buffers;
 
+/* So many weights stay in the second-level cache, and need no fetching. */
+#define CACHED_WEIGHTS (32 << 10)
+
 static void run_job(const Sizes *s, const Buffers *b, Job job, int64_t group, float *inputs) {
     const Window *w = &s->w;
     const Finish *finish = &b->finish;
     const int64_t depth = depth_of(w), step = part_depth(depth), all_filters = s->groups * w->filters;
     const float *x = b->x + group * w->channels, *weights = b->weights + group * w->filters * depth;
+    const int fetches = depth * all_filters > CACHED_WEIGHTS || job.rows < 4 * MOST_ROWS, in_place = is_pointwise(w) && !fetches;
     for (int64_t start = 0; start < depth; start += step) {
         const int64_t stop = smaller(start + step, depth);
-        gather(sizeof(float), w, (const char *)x, splat(0), job, start, stop, (char *)inputs, ROW * sizeof(float));
+        if (!in_place) gather(sizeof(float), w, (const char *)x, splat(0), job, start, stop, (char *)inputs, ROW * sizeof(float));
         for (int64_t panel = job.first_panel; panel <= job.last_panel; panel++) {
             const int64_t filter = group * w->filters + panel * PANEL;
             Part part = {
+                .inputs = in_place ? x + job.pixel * w->pitch + start : inputs, .input_pitch = in_place ? w->pitch : ROW,
                 .weights = weights + (panel * depth + start) * PANEL,
                 .bias = start ? NO_BIAS : finish->bias + filter,
                 .result = b->result + job.pixel * w->out_pitch + filter,
-                .depth = stop - start, .pitch = w->out_pitch, .filters = smaller(w->filters - panel * PANEL, PANEL),
+                .rows = job.rows, .depth = stop - start, .pitch = w->out_pitch, .filters = smaller(w->filters - panel * PANEL, PANEL),
                 .bounds = stop == depth && only_clamps(finish) ? finish->activation : &UNBOUNDED,
             };
             if (start) part.earlier = part.result, part.earlier_pitch = part.pitch;
             else if (finish->addend_before) part.earlier = finish->addend_before + job.pixel * all_filters + filter, part.earlier_pitch = all_filters;
             const int64_t next = panel < job.last_panel ? (panel + 1) * depth + start : job.first_panel * depth + stop % depth;
-            multiply_part(&part, inputs, job.rows, weights + next * PANEL);
+            multiply_part(&part, fetches ? weights + next * PANEL : NULL);
             if (stop == depth && !only_clamps(finish)) {
                 activate(finish, b->result, w->out_pitch, job.pixel, job.rows, all_filters, filter, part.filters);
             }

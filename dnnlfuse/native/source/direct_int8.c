@@ -80,52 +80,58 @@ typedef struct {
     Finish finish; /* If it only clamps, the gain and the offset are already folded in. */
 } Buffers;
 
-/* These two take every register there is. Given intrinsics, the compiler spills some. */
+/* One panel's work on one job. */
+typedef struct {
+    const char *inputs;
+    int64_t stride;
+    const uint8_t *lengths;
+    const Pair *weights;
+    const char *ahead; /* Fetched meanwhile. */
+    Pair start;        /* Of each row's totals. */
+} Part;
+
+/* The loop takes every register there is. Given intrinsics, the compiler spills some. */
 INLINE void add_products(Pair sums, const char *inputs, __m256i left, __m256i right) {
-    __m256i x = (__m256i)_mm256_broadcast_ss((const float *)inputs), products;
+    __m256i x, products;
     __asm__ volatile(
+        "vpbroadcastd %[inputs], %[x];"
         "vpmaddubsw %[left], %[x], %[products]; vpaddw %[products], %[first], %[first];"
         "vpmaddubsw %[right], %[x], %[x]; vpaddw %[x], %[second], %[second]"
-        : [first] "+x"(sums[0]), [second] "+x"(sums[1]), [x] "+x"(x), [products] "=&x"(products)
-        : [left] "x"(left), [right] "x"(right)
+        : [first] "+x"(sums[0]), [second] "+x"(sums[1]), [x] "=&x"(x), [products] "=&x"(products)
+        : [inputs] "m"(*(const char(*)[STEP])inputs), [left] "x"(left), [right] "x"(right)
     );
 }
 
-INLINE void add_widened(__m256i *total, __m256i sums, __m256i ones) {
-    __asm__ volatile(
-        "vpmaddwd %[ones], %[sums], %[sums]; vpaddd %[total], %[sums], %[sums]; vmovdqa %[sums], %[total]"
-        : [total] "+m"(*total), [sums] "+x"(sums) : [ones] "x"(ones)
-    );
-}
-
-INLINE void multiply_rows(
-    int rows, const char *inputs, int64_t stride, const uint8_t *lengths, const Pair *weights, Pair *restrict totals, const char **ahead
-) {
-    const char *fetched = *ahead, *lower = inputs + 3 * stride;
-    for (int length; (length = *lengths++); fetched += sizeof(Pair)) {
+INLINE void multiply_rows(int rows, Part *part, int64_t first, Pair *totals) {
+    const int64_t stride = part->stride;
+    const char *upper = part->inputs + first * stride, *lower = upper + 3 * stride, *ahead = part->ahead;
+    const uint8_t *lengths = part->lengths;
+    const Pair *weights = part->weights;
+    const Pair *before = &part->start;
+    for (int64_t length, spacing = 0; (length = *lengths++); before = totals, spacing = 1, ahead += sizeof(Pair)) {
         Pair sums[MOST_ROWS];
         UNROLLED for (int row = 0; row < rows; row++) sums[row][0] = (*weights)[0], sums[row][1] = (*weights)[1];
-        __builtin_prefetch(fetched, 0, 2);
-        weights++;
-        do {
+        __builtin_prefetch(ahead, 0, 2);
+        for (weights++; length; length--, weights++, upper += STEP, lower += STEP) {
             const __m256i left = (*weights)[0], right = (*weights)[1];
-            UNROLLED for (int row = 0; row < rows; row++) add_products(sums[row], (row < 3 ? inputs : lower) + row % 3 * stride, left, right);
-            weights++, inputs += STEP, lower += STEP;
-        } while (--length);
+            UNROLLED for (int row = 0; row < rows; row++) add_products(sums[row], (row < 3 ? upper : lower) + row % 3 * stride, left, right);
+        }
         const __m256i ones = (__m256i)ONES;
         UNROLLED for (int row = 0; row < rows; row++) {
-            add_widened(&totals[row][0], sums[row][0], ones), add_widened(&totals[row][1], sums[row][1], ones);
+            UNROLLED for (int half = 0; half < 2; half++) {
+                totals[row][half] = _mm256_add_epi32(before[row * spacing][half], _mm256_madd_epi16(sums[row][half], ones));
+            }
         }
     }
-    *ahead = fetched;
+    part->ahead = ahead;
 }
 
-/* Adds to `totals`, which are one panel's for each row. Meanwhile it fetches from `ahead` on. */
-__attribute__((noinline)) static const char *multiply(
-    int rows, const char *inputs, int64_t stride, const uint8_t *lengths, const Pair *weights, Pair *totals, const char *ahead
-) {
-    WITH_ROWS(rows, multiply_rows, inputs, stride, lengths, weights, totals, &ahead)
-    return ahead;
+__attribute__((noinline)) static void multiply(Part *part, int rows, Pair *totals) {
+    const int passes = divided_up(rows, MOST_ROWS), fewest = rows / passes, longer = rows % passes;
+    for (int pass = 0, first = 0, count; pass < passes; pass++, first += count) {
+        count = fewest + (pass < longer);
+        WITH_ROWS(count, multiply_rows, part, first, totals + first)
+    }
 }
 
 INLINE __m128i load_codes(const uint8_t *from, int64_t count) {
@@ -178,22 +184,16 @@ static void run_job(const Sizes *s, const Buffers *b, Job job, char *scratch) {
     const int64_t stride = s->row_bytes ?: s->w.pitch;
     const char *inputs = s->row_bytes ? scratch : b->x + job.pixel * stride;
     if (s->row_bytes) gather(1, &s->w, b->x, (vec)_mm256_set1_epi8(s->zero_point), job, 0, depth_of(&s->w), scratch, stride);
-    const int passes = divided_up(job.rows, MOST_ROWS), fewest = (int)job.rows / passes, longer = (int)job.rows % passes;
     const int is_usual = s->writes_codes && only_clamps(&b->finish) && !b->finish.addend_before;
     const __m256i from_middle = _mm256_set1_epi32(MIDDLE - s->zero_point);
     Pair totals[job.rows];
     for (int64_t index = job.first_panel; index <= job.last_panel; index++) {
-        const Panel *panel = (const Panel *)b->packed + index;
-        const uint8_t *lengths = (const uint8_t *)b->packed + panel->lengths;
-        const Pair *weights = (const Pair *)(b->packed + panel->runs);
-        const char *ahead = b->packed + panel[index < job.last_panel ? 1 : job.first_panel - index].lengths;
-        const Pair start = {_mm256_mullo_epi32(panel->totals[0], from_middle), _mm256_mullo_epi32(panel->totals[1], from_middle)};
-        for (int pass = 0, first = 0; pass < passes; pass++) {
-            const int count = fewest + (pass < longer);
-            for (int row = first; row < first + count; row++) totals[row][0] = start[0], totals[row][1] = start[1];
-            ahead = multiply(count, inputs + first * stride, stride, lengths, weights, totals + first, ahead);
-            first += count;
-        }
+        const Panel *panel = (const Panel *)b->packed + index, *next = index < job.last_panel ? panel + 1 : panel - index + job.first_panel;
+        Part part = {
+            inputs, stride, (const uint8_t *)b->packed + panel->lengths, (const Pair *)(b->packed + panel->runs), b->packed + next->lengths,
+            {_mm256_mullo_epi32(panel->totals[0], from_middle), _mm256_mullo_epi32(panel->totals[1], from_middle)},
+        };
+        multiply(&part, job.rows, totals);
         if (is_usual && (index + 1) * PANEL <= s->w.filters) finish_rows(1, s, b, totals, job, index * PANEL);
         else finish_rows(0, s, b, totals, job, index * PANEL);
     }

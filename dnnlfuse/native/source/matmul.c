@@ -35,17 +35,22 @@ static void run_job(const Sizes *s, const Buffers *b, int64_t job, float *inputs
     const float *right = b->right + outer * s->right.outer + inner * s->right.inner;
     const int64_t addend = outer * s->addend.outer + inner * s->addend.inner + row * s->addend.row;
     float *result = b->result + outer * s->result.outer + inner * s->result.inner + row * s->result.row;
+    const int in_place = s->left.column == 1 && s->left.row <= MOST_DEPTH;
     float weights[MOST_DEPTH * PANEL] __attribute__((aligned(64)));
     for (int64_t start = 0, step = part_depth(s->depth); start < s->depth; start += step) {
         const int64_t depth = smaller(step, s->depth - start);
-        arrange(inputs, ROW, left + start * s->left.column, s->left, rows, depth, 1);
+        if (!in_place) arrange(inputs, ROW, left + start * s->left.column, s->left, rows, depth, 1);
         for (int64_t column = 0; column < s->columns; column += PANEL) {
-            Part part = {weights, NO_BIAS, NULL, result + column, depth, 0, s->result.row, smaller(s->columns - column, PANEL), &UNBOUNDED};
+            Part part = {
+                .inputs = in_place ? left + start : inputs, .input_pitch = in_place ? s->left.row : ROW,
+                .weights = weights, .bias = NO_BIAS, .result = result + column, .pitch = s->result.row,
+                .rows = rows, .depth = depth, .filters = smaller(s->columns - column, PANEL), .bounds = &UNBOUNDED,
+            };
             if (start) part.earlier = part.result, part.earlier_pitch = part.pitch;
             else if (b->addend) part.earlier = b->addend + addend + column, part.earlier_pitch = s->addend.row;
             if (part.filters < PANEL) memset(weights, 0, sizeof(float) * depth * PANEL); /* Stray denormals are slow. */
             arrange(weights, PANEL, right + start * s->right.row + column * s->right.column, s->right, depth, part.filters, *b->scale);
-            multiply_part(&part, inputs, rows, weights);
+            multiply_part(&part, NULL);
         }
     }
 }

@@ -1,65 +1,65 @@
 #include "panel.h"
 
-/* Too few sums would each wait for the one before, so even and odd inputs then have their own. */
-INLINE void sum_products(int rows, Sums sums, const float *inputs, const float *weights, int64_t depth, const char *ahead, int64_t pace) {
-    const float *end = inputs + depth;
-    if (rows <= 3) {
+/* How a pass differs from the simplest, which has a whole panel. One that fetches has rows ROW floats apart. */
+enum { FETCHES = 1, PARTIAL = 2, NARROW = 4 };
+
+INLINE void sum_products(int rows, int kind, Sums sums, const Part *p, const float *inputs, const char *ahead, int64_t pace) {
+    const float *weights = p->weights, *end = inputs + p->depth;
+    const int64_t stride = kind & FETCHES ? ROW : p->input_pitch;
+    if (rows <= 3 || kind & NARROW) { /* So few sums would each wait for the one before, so odd inputs get their own. */
         Sums odd;
         clear(rows, odd);
         for (; inputs + 1 < end; inputs += 2, weights += 2 * PANEL, ahead += 2 * pace) {
-            fetch_weights(ahead), fetch_weights(ahead + pace);
-            accumulate(rows, sums, inputs, ROW, weights);
-            accumulate(rows, odd, inputs + 1, ROW, weights + PANEL);
+            if (kind & FETCHES) fetch_weights(ahead), fetch_weights(ahead + pace);
+            accumulate(rows, sums, inputs, stride, weights);
+            accumulate(rows, odd, inputs + 1, stride, weights + PANEL);
         }
         UNROLLED for (int row = 0; row < rows; row++) sums[row][0] += odd[row][0], sums[row][1] += odd[row][1];
     }
-    _Pragma("GCC unroll 4") for (; inputs < end; inputs++, weights += PANEL, ahead += pace) {
-        fetch_weights(ahead);
-        accumulate(rows, sums, inputs, ROW, weights);
+    _Pragma("GCC unroll 2") for (; inputs < end; inputs++, weights += PANEL, ahead += pace) {
+        if (kind & FETCHES) fetch_weights(ahead);
+        accumulate(rows, sums, inputs, stride, weights);
     }
 }
 
-INLINE void multiply_rows(int rows, const Part *p, int64_t first, const float *inputs, const char *ahead, int64_t pace) {
-    const int64_t count = p->filters, pitch = p->pitch;
+INLINE void multiply_rows(int rows, int kind, const Part *p, int64_t first, const char *ahead, int64_t pace) {
     const float *earlier = p->earlier ? p->earlier + first * p->earlier_pitch : NULL;
-    float *result = p->result + first * pitch;
+    float *result = p->result + first * p->pitch;
     Sums sums;
     UNROLLED for (int row = 0; row < rows; row++) {
         sums[row][0] = load(p->bias), sums[row][1] = load(p->bias + LANES);
         UNROLLED for (int line = 0; line < LANES / 8; line++) {
-            __builtin_prefetch(result + row * pitch + 16 * line);
+            __builtin_prefetch(result + row * p->pitch + 16 * line);
             if (earlier) __builtin_prefetch(earlier + row * p->earlier_pitch + 16 * line);
         }
     }
-    sum_products(rows, sums, inputs, p->weights, p->depth, ahead, pace);
+    sum_products(rows, kind, sums, p, p->inputs + first * p->input_pitch, ahead, pace);
     const vec low = splat(p->bounds->low), high = splat(p->bounds->high);
-    if (count >= PANEL) {
-        UNROLLED for (int row = 0; row < rows; row++) {
-            UNROLLED for (int half = 0; half < 2; half++) {
-                if (earlier) sums[row][half] += load(earlier + row * p->earlier_pitch + half * LANES);
-                store(result + row * pitch + half * LANES, clamped(sums[row][half], low, high));
-            }
-        }
-        return;
-    }
-    Sums spilled;
-    UNROLLED for (int row = 0; row < rows; row++) spilled[row][0] = sums[row][0], spilled[row][1] = sums[row][1];
-    for (int row = 0; row < rows; row++) {
-        for (int64_t lane = 0; lane < count; lane += LANES) {
-            vec y = spilled[row][lane / LANES];
-            if (earlier) y += load_some(earlier + row * p->earlier_pitch + lane, count - lane);
-            store_some(result + row * pitch + lane, clamped(y, low, high), count - lane);
+    UNROLLED for (int row = 0; row < rows; row++, result += p->pitch) {
+        UNROLLED for (int half = 0; half < 2; half++) {
+            if (half && kind & NARROW) break;
+            const int64_t count = kind & PARTIAL ? p->filters - half * LANES : LANES;
+            if (earlier) sums[row][half] += load_some(earlier + row * p->earlier_pitch + half * LANES, count);
+            store_some(result + half * LANES, clamped(sums[row][half], low, high), count);
         }
     }
 }
 
-void multiply_part(const Part *part, const float *inputs, int64_t rows, const float *next_weights) {
-    const int passes = divided_up(rows, MOST_ROWS), pace = divided_up(sizeof(float) * PANEL, passes);
-    const int fewest = (int)rows / passes, longer = (int)rows % passes;
-    const char *ahead = (const char *)next_weights;
-    for (int pass = 0, first = 0; pass < passes; pass++, ahead += pace * part->depth) {
-        int count = fewest + (pass < longer);
-        WITH_ROWS(count, multiply_rows, part, first, inputs + first * ROW, ahead, pace)
-        first += count;
+/* All passes but the last two are full, and those two share what is left. */
+INLINE void multiply(int kind, const Part *part, const char *ahead) {
+    const Part p = *part;
+    const int pace = kind & FETCHES ? divided_up(sizeof(float) * PANEL, divided_up(p.rows, MOST_ROWS)) : 0;
+    int64_t first = 0;
+    for (; p.rows - first >= 2 * MOST_ROWS; first += MOST_ROWS, ahead += pace * p.depth) multiply_rows(MOST_ROWS, kind, &p, first, ahead, pace);
+    for (int left, count; (left = p.rows - first); first += count, ahead += pace * p.depth) {
+        count = left > MOST_ROWS ? left / 2 : left;
+        WITH_ROWS(count, multiply_rows, kind, &p, first, ahead, pace)
     }
+}
+
+void multiply_part(const Part *part, const float *next_weights) {
+    if (part->filters <= LANES) multiply(PARTIAL | NARROW, part, NULL);
+    else if (part->filters < PANEL) multiply(PARTIAL, part, NULL);
+    else if (next_weights) multiply(FETCHES, part, (const char *)next_weights);
+    else multiply(0, part, NULL);
 }

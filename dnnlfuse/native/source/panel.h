@@ -1,4 +1,4 @@
-/* A block of gathered rows times one panel of weights, over one part of the depth. */
+/* A block of rows times one panel of weights, over one part of the depth. */
 #pragma once
 
 #include "finish.h"
@@ -9,10 +9,10 @@
 #define ROW (MOST_DEPTH + 16)
 
 typedef struct {
-    const float *weights, *bias;
+    const float *inputs, *weights, *bias;
     const float *earlier; /* What the sums start from besides the bias, if anything. */
     float *result;
-    int64_t depth, earlier_pitch, pitch, filters;
+    int64_t rows, depth, filters, input_pitch, earlier_pitch, pitch;
     const Activation *bounds;
 } Part;
 
@@ -21,5 +21,5 @@ static const float NO_BIAS[PANEL];
 /* How much of the depth each part takes, so that all are about equal. */
 INLINE int64_t part_depth(int64_t depth) { return divided_up(divided_up(depth, divided_up(depth, MOST_DEPTH)), LANES) * LANES; }
 
-/* Rows are ROW floats apart. Meanwhile `next_weights` are fetched. */
-void multiply_part(const Part *part, const float *inputs, int64_t rows, const float *next_weights);
+/* Meanwhile `next_weights` are fetched, unless that is null. If it is not, `input_pitch` must be ROW. */
+void multiply_part(const Part *part, const float *next_weights);

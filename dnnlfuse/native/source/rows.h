@@ -24,10 +24,19 @@ INLINE Job job_at(const Window *w, const Jobs *jobs, int64_t panels, int64_t ind
 
 INLINE int64_t depth_of(const Window *w) { return w->kernel_height * w->kernel_width * w->channels; }
 
-/* These two may write up to a vector too many. Nothing is read from `end` on. */
-INLINE void copy(char *to, const char *from, int64_t bytes, const char *end) {
-    if (end - from < bytes + VECTOR_BYTES) memcpy(to, from, bytes);
-    else for (int64_t done = 0; done < bytes; done += VECTOR_BYTES) store((float *)(to + done), load((const float *)(from + done)));
+/* Whether the image's own pixels are the rows. */
+INLINE int is_pointwise(const Window *w) {
+    const int keeps_size = w->height == w->out_height && w->width == w->out_width && !w->top && !w->left;
+    return w->kernel_height * w->kernel_width * w->stride_y * w->stride_x == 1 && keeps_size;
+}
+
+/* These two work in whole vectors. */
+INLINE void copy(char *to, const char *from, int64_t bytes) {
+    for (int64_t done = 0; done < bytes; done += VECTOR_BYTES) {
+        vec part = load((const float *)(from + done));
+        __asm__("" : "+v"(part)); /* Or it becomes a call of memcpy. */
+        store((float *)(to + done), part);
+    }
 }
 
 INLINE void fill(char *to, vec pattern, int64_t bytes) {
@@ -54,20 +63,21 @@ INLINE void gather(
         char *row = to + stretch * length - start;
         for (int64_t left = job.rows; left; column = 0, image += ++line == w.out_height, line %= w.out_height) {
             const int64_t y = line * w.stride_y + down, count = smaller(left, w.out_width - column);
-            const char *pixels = x + (image * w.height + y) * w.width * pitch;
-            int64_t x0 = column * w.stride_x + across;
-            for (char *after = row + count * stride; row < after; row += stride, x0 += w.stride_x) {
-                if (y < 0 || y >= w.height) {
-                    fill(row + first, padding, last - first);
-                } else if (x0 >= 0 && x0 + taps <= w.width) {
-                    copy(row + first, pixels + x0 * pitch + first, last - first, end);
-                } else {
-                    const int64_t from = smaller(larger(first, -x0 * pixel_bytes), last);
-                    const int64_t until = larger(smaller(last, (w.width - x0) * pixel_bytes), from);
-                    fill(row + first, padding, from - first);
-                    copy(row + from, pixels + x0 * pitch + from, until - from, end);
-                    fill(row + until, padding, last - until);
+            const char *pixels = x + (image * w.height + y) * w.width * pitch, *after = row + count * stride;
+            const int64_t width = y < 0 || y >= w.height ? 0 : w.width;
+            /* Up to here, whole vectors can be read. */
+            const int64_t inner = end - pixels < w.width * pitch + VECTOR_BYTES ? -1 : width - taps;
+            for (int64_t x0 = column * w.stride_x + across; row < after;) {
+                for (; x0 >= 0 && x0 <= inner && row < after; row += stride, x0 += w.stride_x) {
+                    copy(row + first, pixels + x0 * pitch + first, last - first);
                 }
+                if (row == after) break;
+                const int64_t from = smaller(larger(first, -x0 * pixel_bytes), last);
+                const int64_t until = larger(smaller(last, (width - x0) * pixel_bytes), from);
+                fill(row + first, padding, from - first);
+                if (from < until) memcpy(row + from, pixels + x0 * pitch + from, until - from);
+                fill(row + until, padding, last - until);
+                row += stride, x0 += w.stride_x;
             }
             left -= count;
         }
