@@ -18,6 +18,10 @@ MOST_ROWS = 132
 # Below this, a layer is over before our threads have started.
 FEWEST_PRODUCTS = 400_000
 
+# More jobs balance better, but each reads its own weights and gathers its own rows.
+_JOBS_A_THREAD = 8
+_FEWEST_ROWS = 24
+_FEWEST_PANELS = 6
 _POINT = Window.over((1, 1), (1, 1))
 
 
@@ -31,10 +35,15 @@ class Jobs(NamedTuple):
         """Threads share the larger of the two operands between them, and each reads all of the smaller."""
         filters = layer.operands[1].shape[0]
         rows, panels = layer.output.type.size // filters, math.ceil(filters / groups / panel)
+        wanted = _JOBS_A_THREAD * threads if threads > 1 else 1
         threads //= math.gcd(threads, groups)  # Each group has jobs of its own.
-        blocks, ranges = math.ceil(rows / most_rows), min(threads, panels)
+        blocks, ranges = math.ceil(rows / most_rows), 1
         if rows >= filters or (panels % threads and panels < 8 * threads and rows >= 6 * threads):
-            blocks, ranges = min(blocks + -blocks % threads, rows), 1
+            blocks = max(blocks, min(wanted // groups, rows // _FEWEST_ROWS))
+            blocks = min(blocks + -blocks % threads, rows)
+        else:
+            ranges = max(min(wanted // (blocks * groups), panels // _FEWEST_PANELS), 1)
+            ranges = min(ranges + -ranges % threads, panels)
         return cls(blocks, ranges, math.ceil(rows / blocks))
 
 

@@ -75,14 +75,17 @@ def check(status: int, function: str) -> None:
 
 def _wheel_library() -> Path | None:
     # The wheel installs outside site-packages, where the dynamic loader does not look.
-    from importlib import metadata  # Slow to import, and needed only here.
+    in_prefix = Path(sys.prefix, "lib", _FILE_NAME)
+    if sys.prefix != sys.base_prefix and in_prefix.is_file():
+        return in_prefix
+    from importlib import metadata  # Slow to import, and a virtual environment can do without.
 
     try:
         files = metadata.files(_WHEEL) or []
     except metadata.PackageNotFoundError:
         files = []
     listed = [Path(str(file.locate())) for file in files if file.name == _FILE_NAME]
-    return next((path for path in [*listed, Path(sys.prefix, "lib", _FILE_NAME)] if path.is_file()), None)
+    return next((path for path in [*listed, in_prefix] if path.is_file()), None)
 
 
 def _open(path: Path) -> ctypes.CDLL:

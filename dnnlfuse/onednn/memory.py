@@ -10,14 +10,32 @@ from numpy.typing import NDArray
 from dnnlfuse.onednn import abi
 from dnnlfuse.onednn.handles import Handle, engine
 from dnnlfuse.onednn.library import library
+import contextlib
+import mmap
 
 ALIGNMENT = 64
+_HUGE_PAGE = 2 << 20
 
 
 def aligned_bytes(size: int) -> NDArray[np.uint8]:
     """Uninitialised bytes that start on a cache line, with slack for kernels that read whole vectors."""
+    if size >= _HUGE_PAGE:
+        return _on_huge_pages(size)
     raw = np.empty(size + 2 * ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + size]
+
+
+def _on_huge_pages(size: int) -> NDArray[np.uint8]:
+    """They are quicker to touch first, and to stream through. The tail stays on small pages."""
+    try:
+        pages = mmap.mmap(-1, size + _HUGE_PAGE + ALIGNMENT, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError) as error:
+        raise MemoryError(f"cannot allocate {size} bytes") from error
+    raw = np.frombuffer(pages, np.uint8)
+    start = -raw.ctypes.data % _HUGE_PAGE
+    with contextlib.suppress(OSError):  # The kernel may have none.
+        pages.madvise(mmap.MADV_HUGEPAGE, start, size - size % _HUGE_PAGE)
     return raw[start : start + size]
 
 

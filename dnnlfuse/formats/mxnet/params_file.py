@@ -79,7 +79,7 @@ class _Reader:
             raise ValueError(f"an array has the unknown element type {type_code}")
         dtype = np.dtype(DTYPES[type_code])
         array = np.frombuffer(self.take(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
-        return _from_bfloat16(array) if type_code == _BFLOAT16 else array.copy()
+        return _from_bfloat16(array) if type_code == _BFLOAT16 else np.require(array, requirements="A")
 
 
 def _from_bfloat16(bits: Array) -> Array:

@@ -16,11 +16,3 @@ KERNEL run_calls(const Call *call) {
     for (; call->function && !status; call++) status = call->function(call->first, call->second, call->count, call->last);
     return status;
 }
-
-/* Each list runs on a thread of its own. */
-KERNEL run_side_by_side(const Call *const *lists, int count) {
-    int status = 0;
-#pragma omp parallel for num_threads(count) reduction(max : status)
-    for (int index = 0; index < count; index++) status = larger(status, run_calls(lists[index]));
-    return status;
-}

@@ -18,11 +18,13 @@ INLINE vec exponential(vec x) {
     return series * (vec)((integers)biased << 23);
 }
 
-/* The normal distribution's tail is by formula 7.1.26 of Abramowitz and Stegun. */
+/* The normal distribution is a minimax fit, good to 2e-7, and is taken to be 0 and 1 beyond 5.4. */
 INLINE vec gelu_erf(vec x) {
-    vec size = at_most(splat(20), at_least(-x, x)), t = 1 / (1 + 0.2316419f * size);
-    vec sum = t * (0.127414796f + t * (-0.142248368f + t * (0.7107068705f + t * (-0.7265760135f + t * 0.5307027145f))));
-    return at_least(splat(0), x) - size * sum * exponential(-0.5f * size * size);
+    x = at_least(splat(-5.4f), x);
+    const vec z = at_most(splat(5.4f), x), s = z * z;
+    vec above = 0.398942245f + s * (0.0333721209f + s * (4.65084332e-3f + s * (1.64320441e-4f + s * (6.35999736e-6f + s * 2.33867331e-8f))));
+    vec below = 1 + s * (0.250317591f + s * (0.0283786226f + s * (1.85897443e-3f + s * (7.23997101e-5f + s * 1.21658928e-6f))));
+    return x * (0.5f + z * above / below);
 }
 
 INLINE vec curved(int curve, float alpha, float beta, vec x) {

@@ -5,6 +5,7 @@
  */
 
 #include "finish.h"
+#include "jobs.h"
 #include "window.h"
 
 /* kernels/depthwise.py has the same. */
@@ -63,14 +64,15 @@ INLINE void float_line(int height, int width, const Window *window, const Floats
     }
 }
 
+static void float_job(const Window *w, const Floats *b, int64_t line, int thread) {
+    if (w->kernel_height == 3 && w->kernel_width == 3) float_line(3, 3, w, b, line);
+    else if (w->kernel_height == 5 && w->kernel_width == 5) float_line(5, 5, w, b, line);
+    else if (w->kernel_height == 1 && w->kernel_width == 1) float_line(1, 1, w, b, line);
+    else float_line(w->kernel_height, w->kernel_width, w, b, line);
+}
+
 KERNEL depthwise(const Window *w, const Floats *b, int threads) {
-#pragma omp parallel for num_threads(threads)
-    for (int64_t line = 0; line < w->batch * w->out_height; line++) {
-        if (w->kernel_height == 3 && w->kernel_width == 3) float_line(3, 3, w, b, line);
-        else if (w->kernel_height == 5 && w->kernel_width == 5) float_line(5, 5, w, b, line);
-        else if (w->kernel_height == 1 && w->kernel_width == 1) float_line(1, 1, w, b, line);
-        else float_line(w->kernel_height, w->kernel_width, w, b, line);
-    }
+    RUN_JOBS(w->batch * w->out_height, threads, float_job, w, b);
     return 0;
 }
 
@@ -120,12 +122,13 @@ INLINE void code_line(int height, int width, const Window *window, const Codes *
     }
 }
 
+static void code_job(const Window *w, const Codes *b, int64_t line, int thread) {
+    if (w->kernel_height == 3 && w->kernel_width == 3) code_line(3, 3, w, b, line);
+    else code_line(w->kernel_height, w->kernel_width, w, b, line);
+}
+
 KERNEL depthwise_int8(const Window *w, const Codes *b, int threads) {
-#pragma omp parallel for num_threads(threads)
-    for (int64_t line = 0; line < w->batch * w->out_height; line++) {
-        if (w->kernel_height == 3 && w->kernel_width == 3) code_line(3, 3, w, b, line);
-        else code_line(w->kernel_height, w->kernel_width, w, b, line);
-    }
+    RUN_JOBS(w->batch * w->out_height, threads, code_job, w, b);
     return 0;
 }
 

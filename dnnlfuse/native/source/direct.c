@@ -1,5 +1,6 @@
 /* A convolution or fully connected layer as a matrix product. A job gathers its rows part by part. */
 
+#include "jobs.h"
 #include "panel.h"
 #include "rows.h"
 
@@ -18,8 +19,11 @@ typedef struct {
 /* So many weights stay in the second-level cache, and need no fetching. */
 #define CACHED_WEIGHTS (32 << 10)
 
-static void run_job(const Sizes *s, const Buffers *b, Job job, int64_t group, float *inputs) {
+static void run_job(const Sizes *s, const Buffers *b, int64_t index, int thread) {
     const Window *w = &s->w;
+    const int64_t group = index % s->groups;
+    const Job job = job_at(w, &s->jobs, divided_up(w->filters, PANEL), index / s->groups);
+    float *inputs = b->scratch + thread * s->jobs.scratch_rows * ROW;
     const Finish *finish = &b->finish;
     const int64_t depth = depth_of(w), step = part_depth(depth), all_filters = s->groups * w->filters;
     const float *x = b->x + group * w->channels, *weights = b->weights + group * w->filters * depth;
@@ -49,10 +53,6 @@ static void run_job(const Sizes *s, const Buffers *b, Job job, int64_t group, fl
 }
 
 KERNEL direct(const Sizes *s, const Buffers *b, int threads) {
-#pragma omp parallel for num_threads(threads)
-    for (int64_t index = 0; index < s->jobs.row_blocks * s->jobs.panel_ranges * s->groups; index++) {
-        const Job job = job_at(&s->w, &s->jobs, divided_up(s->w.filters, PANEL), index / s->groups);
-        run_job(s, b, job, index % s->groups, b->scratch + omp_get_thread_num() * s->jobs.scratch_rows * ROW);
-    }
+    RUN_JOBS(s->jobs.row_blocks * s->jobs.panel_ranges * s->groups, threads, run_job, s, b);
     return 0;
 }

@@ -6,6 +6,7 @@
  */
 
 #include "finish.h"
+#include "jobs.h"
 #include "product.h"
 #include "rows.h"
 
@@ -172,7 +173,7 @@ INLINE void finish_rows(int is_usual, const Sizes *s, const Buffers *b, const Pa
         }
         UNROLLED for (int half = 0, lane = 0; half < 2; half++, lane += LANES) {
             if (!is_usual && how.addend_before) y[half] += load_some(how.addend_before + at + lane, count - lane) * addend_scale;
-            y[half] = is_simple ? clamped(y[half], low, high) : activated(&how, y[half], filter + lane, at + lane, count - lane);
+            y[half] = is_simple ? clamped(y[half], low, high) : activated(how.activation->curve, &how, y[half], filter + lane, at + lane, count - lane);
             if (!writes_codes) store_some((float *)result + pixel * pitch + filter + lane, y[half], count - lane);
             else if (!is_simple) y[half] = at_most(splat(UINT8_MAX), y[half] * b->numbers->gain + b->numbers->offset);
         }
@@ -180,7 +181,9 @@ INLINE void finish_rows(int is_usual, const Sizes *s, const Buffers *b, const Pa
     }
 }
 
-static void run_job(const Sizes *s, const Buffers *b, Job job, char *scratch) {
+static void run_job(const Sizes *s, const Buffers *b, int64_t job_index, int thread) {
+    const Job job = job_at(&s->w, &s->jobs, divided_up(s->w.filters, PANEL), job_index);
+    char *scratch = b->scratch + thread * s->jobs.scratch_rows * s->row_bytes;
     const int64_t stride = s->row_bytes ?: s->w.pitch;
     const char *inputs = s->row_bytes ? scratch : b->x + job.pixel * stride;
     if (s->row_bytes) gather(1, &s->w, b->x, (vec)_mm256_set1_epi8(s->zero_point), job, 0, depth_of(&s->w), scratch, stride);
@@ -200,11 +203,7 @@ static void run_job(const Sizes *s, const Buffers *b, Job job, char *scratch) {
 }
 
 KERNEL direct_int8(const Sizes *s, const Buffers *b, int threads) {
-#pragma omp parallel for num_threads(threads)
-    for (int64_t index = 0; index < s->jobs.row_blocks * s->jobs.panel_ranges; index++) {
-        const Job job = job_at(&s->w, &s->jobs, divided_up(s->w.filters, PANEL), index);
-        run_job(s, b, job, b->scratch + omp_get_thread_num() * s->jobs.scratch_rows * s->row_bytes);
-    }
+    RUN_JOBS(s->jobs.row_blocks * s->jobs.panel_ranges, threads, run_job, s, b);
     return 0;
 }
 

@@ -22,23 +22,15 @@ INLINE int only_clamps(const Finish *how) { return !how->slopes && !how->activat
 INLINE vec clamped(vec x, vec low, vec high) { return at_most(high, at_least(low, x)); }
 
 /* `at` is the element's offset in an addend, and `count` how many channels remain from `channel` on. */
-INLINE vec activated(const Finish *how, vec x, int64_t channel, int64_t at, int64_t count) {
+INLINE vec activated(int curve, const Finish *how, vec x, int64_t channel, int64_t at, int64_t count) {
     const Activation *a = how->activation;
     if (how->slopes) x = at_least(splat(0), x) + load(how->slopes + channel) * at_most(splat(0), x);
-    if (a->curve) x = curved(a->curve, a->alpha, a->beta, x);
+    x = curved(curve, a->alpha, a->beta, x);
     x = clamped(x, splat(a->low), splat(a->high));
     return how->addend_after ? x + load_some(how->addend_after + at, count) : x;
 }
 
 /* For results that have their bias and first addend, and are still in the nearest cache. */
-__attribute__((noinline, unused)) static void activate(
+void activate(
     const Finish *how, float *result, int64_t pitch, int64_t pixel, int64_t pixels, int64_t channels, int64_t first, int64_t count
-) {
-    const Finish finish = *how;
-    for (int64_t stop = pixel + pixels; pixel < stop; pixel++) {
-        for (int64_t channel = first, left = count; left > 0; channel += LANES, left -= LANES) {
-            float *at = result + pixel * pitch + channel;
-            store_some(at, activated(&finish, load_some(at, left), channel, pixel * channels + channel, left), left);
-        }
-    }
-}
+);

@@ -1,5 +1,6 @@
 /* Batches of products of two computed matrices, scaled, plus an addend. The right one is packed on the way. */
 
+#include "jobs.h"
 #include "panel.h"
 
 /* How an operand's elements lie, along the two batch axes, its rows and its columns. */
@@ -28,7 +29,8 @@ static void arrange(float *to, int64_t pitch, const float *from, Strides at, int
     }
 }
 
-static void run_job(const Sizes *s, const Buffers *b, int64_t job, float *inputs) {
+static void run_job(const Sizes *s, const Buffers *b, int64_t job, int thread) {
+    float *inputs = b->scratch + thread * s->scratch_rows * ROW;
     const int64_t block = job % s->row_blocks, inner = job / s->row_blocks % s->inner, outer = job / s->row_blocks / s->inner;
     const int64_t row = share(s->rows, s->row_blocks, block), rows = share(s->rows, s->row_blocks, block + 1) - row;
     const float *left = b->left + outer * s->left.outer + inner * s->left.inner + row * s->left.row;
@@ -56,9 +58,6 @@ static void run_job(const Sizes *s, const Buffers *b, int64_t job, float *inputs
 }
 
 KERNEL matmul(const Sizes *s, const Buffers *b, int threads) {
-#pragma omp parallel for num_threads(threads)
-    for (int64_t job = 0; job < s->outer * s->inner * s->row_blocks; job++) {
-        run_job(s, b, job, b->scratch + omp_get_thread_num() * s->scratch_rows * ROW);
-    }
+    RUN_JOBS(s->outer * s->inner * s->row_blocks, threads, run_job, s, b);
     return 0;
 }

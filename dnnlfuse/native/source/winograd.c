@@ -5,6 +5,7 @@
  */
 
 #include "finish.h"
+#include "jobs.h"
 #include "product.h"
 #include "window.h"
 
@@ -180,10 +181,7 @@ INLINE void run_job(int tile, const Sizes *s, const Buffers *b, int64_t job, int
 }
 
 KERNEL winograd(const Sizes *s, const Buffers *b, int threads) {
-#pragma omp parallel for num_threads(threads)
-    for (int64_t job = 0; job < s->tile_blocks * s->panel_ranges; job++) {
-        if (s->tile == 4) run_job(4, s, b, job, omp_get_thread_num());
-        else run_job(2, s, b, job, omp_get_thread_num());
-    }
+    if (s->tile == 4) RUN_JOBS(s->tile_blocks * s->panel_ranges, threads, run_job, 4, s, b);
+    else RUN_JOBS(s->tile_blocks * s->panel_ranges, threads, run_job, 2, s, b);
     return 0;
 }
