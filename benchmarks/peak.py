@@ -1,4 +1,4 @@
-"""What share of the machine's peak a call reaches."""
+"""How much arithmetic a workload states, and how much the machine can do."""
 
 from dataclasses import replace
 
@@ -7,13 +7,13 @@ from benchmarks.runner import own_process
 from benchmarks.workload import Workload
 
 
-def milliseconds_at_peak(workload: Workload) -> float | None:
-    """How long the model's multiplications, done the direct way, would take. None if the peak is unknown."""
+def operations_and_peak(workload: Workload) -> tuple[int, float]:
+    """The peak is in operations a second, or 0 if it is unknown."""
     with own_process() as process:
-        return process.submit(_milliseconds_at_peak, workload).result()
+        return process.submit(_operations_and_peak, workload).result()
 
 
-def _milliseconds_at_peak(workload: Workload) -> float | None:
+def _operations_and_peak(workload: Workload) -> tuple[int, float]:
     from dnnlfuse.graph import TensorType
     from dnnlfuse.graph.specialize import specialize
     from dnnlfuse.graph.traits import products_in
@@ -21,5 +21,6 @@ def _milliseconds_at_peak(workload: Workload) -> float | None:
 
     graph = DnnlfuseEngine(replace(workload, precision="f32")).model._graph
     typed = specialize(graph, [TensorType.of(workload.feeds[item.name]) for item in graph.inputs])
-    peak = peak_operations(workload.threads).get(workload.precision)
-    return 1000 * 2 * sum(map(products_in, typed.nodes)) / peak if peak else None
+    return 2 * sum(map(products_in, typed.nodes)), peak_operations(workload.threads).get(
+        workload.precision, 0
+    )

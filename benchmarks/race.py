@@ -9,7 +9,7 @@ from benchmarks import machine, runner
 from benchmarks.agreement import disagreements
 from benchmarks.engines import ENGINES
 from benchmarks.models import minilm_workload, zoo_workload
-from benchmarks.peak import milliseconds_at_peak
+from benchmarks.peak import operations_and_peak
 from benchmarks.report import OURS, Report, Row, print_table
 from benchmarks.workload import Precision
 from testkit import zoo
@@ -24,7 +24,7 @@ def main() -> int:
     engines = {name: ENGINES[name] for name in options.engines}
     with_onnx = not all(engine.reads_checkpoints for engine in engines.values())
 
-    rows, failures = [], []
+    rows, peaks, failures = [], [], []
     for model, batch in _rows(options):
         label = f"{model}, batch {batch}"
         print(f"Racing {label}", file=sys.stderr)  # A plain line: a spinner would compete for the cores.
@@ -35,13 +35,14 @@ def main() -> int:
         racing = {name: engine for name, engine in engines.items() if workload.checkpoint or name != "mxnet"}
         results = runner.race(racing, workload, options.rounds)
         times = {name: result.milliseconds for name, result in results.items()}
-        at_peak = milliseconds_at_peak(workload) if OURS in times else None
-        rows.append(Row(model, batch, times, at_peak and at_peak / times[OURS]))
+        operations, peak = operations_and_peak(workload)
+        rows.append(Row(model, batch, times, operations))
+        peaks.append(peak)
         if options.precision == "f32":
             answers = {name: result.outputs for name, result in results.items()}
             failures += [f"{label}: {disagreement}" for disagreement in disagreements(answers)]
 
-    report = Report(machine.cpu_name(), options.threads, options.precision, options.rounds, rows)
+    report = Report(machine.cpu_name(), options.threads, options.precision, options.rounds, rows, max(peaks))
     print_table(report.to_table())
     if options.json:
         options.json.write_text(report.to_json() + "\n")

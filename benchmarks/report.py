@@ -18,7 +18,7 @@ class Row:
     model: str
     batch: int
     milliseconds: dict[str, float]  # For each engine.
-    share_of_peak: float | None = None  # Ours. It passes 1 where we do less arithmetic than the model states.
+    operations: int = 0  # As the model states them. Winograd's method does fewer, and so can pass the peak.
 
     @property
     def leads(self) -> dict[str, float]:
@@ -41,6 +41,7 @@ class Report:
     precision: str
     rounds: int
     rows: list[Row]
+    peak: float = 0  # Operations a second, if known.
 
     @property
     def geometric_mean(self) -> dict[str, dict[str, float]]:
@@ -55,7 +56,8 @@ class Report:
 
     def to_table(self) -> Table:
         table = plain_table(
-            title=f"{self.cpu}, {self.threads} threads, {self.precision}",
+            title=f"{self.cpu}, {self.threads} threads, {self.precision}"
+            + (f", peak {self.peak / 1e9:.0f} GOP/s" if self.peak else ""),
             caption="Milliseconds a call. vs: their time over ours; above 1, we are faster.",
         )
         table.add_column("model, batch", no_wrap=True)
@@ -63,7 +65,7 @@ class Report:
         rivals = dict.fromkeys(rival for row in self.rows for rival in row.leads)
         for heading in (*engines, *(f"vs {rival}" for rival in rivals)):
             table.add_column(heading, justify="right", no_wrap=True)
-        if any(row.share_of_peak for row in self.rows):
+        if has_share := self.peak and OURS in engines:
             table.add_column("of peak", justify="right")
 
         def add(label: str, milliseconds: dict[str, float], leads: dict[str, float], *more: str) -> None:
@@ -72,7 +74,7 @@ class Report:
             )
 
         for row in self.rows:
-            share = [f"{row.share_of_peak:.0%}"] if row.share_of_peak else []
+            share = [f"{1000 * row.operations / row.milliseconds[OURS] / self.peak:.0%}"] if has_share else []
             add(f"{row.model}, {row.batch}", row.milliseconds, row.leads, *share)
         table.add_section()
         add("geometric mean", **self.geometric_mean)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import re
@@ -61,3 +62,9 @@ def _text(path: Path) -> str:
 
 def _amount(size: int) -> str:
     return f"{size / 2**30:,.2f} GiB" if size < 2**60 else f"over 2^{size.bit_length() - 1} bytes"
+
+
+def release_free_memory() -> None:
+    """Return to the system what glibc would keep for later."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

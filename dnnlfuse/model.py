@@ -29,6 +29,7 @@ class Model:
     def __init__(self, graph: Graph, settings: Settings, report: QuantizationReport | None = None) -> None:
         self._graph, self._settings, self._report = graph, settings, report
         self._program = Program(graph, settings)
+        self._names = frozenset(self.input_names)
         self._overriding = functools.lru_cache(_MAX_OVERRIDES)(
             functools.partial(_overriding, graph, settings)
         )
@@ -55,6 +56,8 @@ class Model:
 
     def run(self, feeds: Mapping[str, ArrayLike]) -> list[Array]:
         """Compute every output. The feeds are never written to, and the results are the caller's to keep."""
+        if type(feeds) is dict and feeds.keys() == self._names:  # The usual case, which small models feel.
+            return self._program.run([as_feed(item, feeds[item.name]) for item in self._graph.inputs])
         model = self._taking(feeds)
         return model._run(in_input_order(model._graph, feeds))
 

@@ -12,7 +12,7 @@ def eager_native_kernels() -> Iterator[None]:
     with (
         mock.patch.object(jobs, "FEWEST_PRODUCTS", 0),
         mock.patch.object(depthwise, "_FEWEST_PRODUCTS", 0),
-        mock.patch.multiple(direct_int8, _LEAST_DEPTH=0, _FEWEST_ROWS=0),
+        mock.patch.object(direct_int8, "_LEAST_DEPTH", 0),
         mock.patch.object(native_matmul, "_FEWEST_ROWS", 0),
         mock.patch.object(winograd, "_LEAST_DIRECT_COST", 0),
     ):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import math
 import struct
@@ -23,7 +22,7 @@ SUFFIX = ".dnnlfuse"
 VERSION = 1
 
 _PREAMBLE = struct.Struct("<8sIQ")  # The magic, the version, and the header's length.
-_DIGEST_SIZE = hashlib.sha256().digest_size
+_DIGEST_SIZE = 32
 _DTYPES = frozenset(np.dtype(code).name for code in "?bBhHiIqQefd")
 
 
@@ -32,7 +31,7 @@ def serialize(graph: Graph) -> Iterator[bytes]:
     writer = _Writer()
     document = {"graph": writer.graph(graph), "constants": writer.records}
     header = json.dumps(document, separators=(",", ":"), allow_nan=False).encode()
-    digest = hashlib.sha256()
+    digest = _sha256()
 
     def pieces() -> Iterator[bytes]:
         yield _PREAMBLE.pack(MAGIC, VERSION, len(header)) + header
@@ -49,7 +48,7 @@ def deserialize(content: bytes, label: str) -> Graph:
     if not content.startswith(MAGIC):
         raise FormatError(f"{label} is not a .dnnlfuse file")
     body = memoryview(content)[:-_DIGEST_SIZE]
-    if len(body) < _PREAMBLE.size or hashlib.sha256(body).digest() != content[-_DIGEST_SIZE:]:
+    if len(body) < _PREAMBLE.size or _sha256(body).digest() != content[-_DIGEST_SIZE:]:
         raise FormatError(f"{label} is damaged or cut short: its checksum is wrong. Copy it again.")
     _, version, header_size = _PREAMBLE.unpack_from(body)
     if version > VERSION:
@@ -190,3 +189,9 @@ class _Reader:
             raise ValueError(f"{name} is assigned twice")
         self._values[name] = Value()
         return self._values[name]
+
+
+def _sha256(content: bytes | memoryview = b"") -> Any:
+    import hashlib  # It loads all of OpenSSL, which other formats do without.
+
+    return hashlib.sha256(content)

@@ -14,9 +14,9 @@ from dnnlfuse.graph.window import Window
 from dnnlfuse.kernels.finish import Finish
 from dnnlfuse.kernels.images import image_read, window_sizes
 from dnnlfuse.kernels.layout import Layout
-from dnnlfuse.kernels.panels import in_panels
 from dnnlfuse.kernels.proposal import NativeProposal, Read
 from dnnlfuse.kernels.requantization import Requantization
+from dnnlfuse.kernels.weights import without_denormals
 from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.passes.fold_affine import as_affine
 from dnnlfuse.selectors import Chain
@@ -31,13 +31,9 @@ _INTERLEAVED = [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 12, 13, 14, 15]
 
 
 def depthwise(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
-    node, native = chain.head, space.target.native
-    if native and _beats_onednn(space, node) and not is_int8(node) and (finish := Finish.of(chain)):
-        weight = node.operands[1]
-        weights = in_panels(
-            weight, native.lanes, "depthwise", weight.shape[2:], lambda part: np.moveaxis(part, 0, -1)
-        )
-        yield from _in_float(space, chain, window_of(node), weights, finish)
+    node = chain.head
+    if _beats_onednn(space, node) and not is_int8(node) and (finish := Finish.of(chain)):
+        yield from _in_float(space, chain, window_of(node), node.operands[1].array(), finish)
 
 
 def batch_norm(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
@@ -48,19 +44,20 @@ def batch_norm(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
     if (affine := as_affine(node, x, axis=1)) and affine.fits_float32:
         names = tuple(link.op for link in chain.links)
         finish = Finish(np.asarray(affine.shift), bounds=(0, math.inf) if names else None, names=names)
-        yield from _in_float(
-            space, chain, Window.over(x.shape[2:], (1, 1)), Read.numbers(affine.scale), finish
-        )
+        yield from _in_float(space, chain, Window.over(x.shape[2:], (1, 1)), np.asarray(affine.scale), finish)
 
 
 def _in_float(
-    space: Workspace, chain: Chain, window: Window, weights: Read, finish: Finish
+    space: Workspace, chain: Chain, window: Window, weights: Array, finish: Finish
 ) -> Iterator[NativeProposal]:
     x, native = chain.head.operands[0], space.target.native
     if native and x.shape[1] % native.lanes == 0 and not finish.addend_before:
         source, result = image_read(space, x), space.assemblies.layout_for(chain.output)
         post_ops = finish.reads(Layout.channels_last(result.type), native.lanes)
-        sources = (source, weights, _line_of_padding(source.layout, window, 0), *post_ops)
+        by_vector = (
+            without_denormals(weights).reshape(x.shape[1] // native.lanes, native.lanes, -1).swapaxes(1, 2)
+        )
+        sources = (source, Read.numbers(by_vector), _line_of_padding(source.layout, window, 0), *post_ops)
         yield NativeProposal(
             "depthwise", window_sizes(source.layout, result, window), sources, result, post_ops=finish.names
         )

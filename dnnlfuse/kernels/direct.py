@@ -36,7 +36,7 @@ def direct(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
     else:
         source, result = Read.plain(x), Layout.plain(chain.output.type)
     divided = jobs.Jobs.of(node, native.panel, threads, groups=groups)
-    weights = in_panels(weight, native.panel, "direct", [math.prod(weight.shape[1:])], jobs.in_depth_order)
+    weights = in_panels(weight, space.target)
     yield NativeProposal(
         "direct",
         (*jobs.layer_sizes(node, source.layout, result, groups), *divided, groups),

@@ -25,7 +25,6 @@ from dnnlfuse.selectors import Chain
 _STEP = 4
 _LINE = 64
 _LEAST_DEPTH = 192
-_FEWEST_ROWS = 4
 # A job's rows should stay in the second-level cache.
 _BLOCK_BYTES = 256 << 10
 
@@ -65,12 +64,11 @@ def direct_int8(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
 
 
 def _beats_onednn(space: Workspace, node: Node) -> bool:
-    """A shallow filter has large codes, and so short runs. With few rows, only the weights' size counts."""
+    """A shallow filter has large codes, and so short runs."""
     if not space.target.is_avx2 or cpu.features().vnni or node.attrs.get("groups", 1) > 1:
         return False
-    filters, channels, *kernel = node.operands[1].shape
-    pays = channels * math.prod(kernel) >= _LEAST_DEPTH and node.output.type.size >= _FEWEST_ROWS * filters
-    return jobs.is_worthwhile(node) and (pays or channels % _STEP > 0)
+    _, channels, *kernel = node.operands[1].shape
+    return jobs.is_worthwhile(node) and (channels * math.prod(kernel) >= _LEAST_DEPTH or channels % _STEP > 0)
 
 
 def _reads_rows_in_place(layer: Node) -> bool:

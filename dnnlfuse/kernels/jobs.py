@@ -5,9 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from dnnlfuse.graph import Array, Node
+from dnnlfuse.graph import Node
 from dnnlfuse.graph.traits import products_in, window_of
 from dnnlfuse.graph.window import Window
 from dnnlfuse.kernels.images import window_sizes
@@ -61,11 +59,6 @@ def layer_sizes(layer: Node, source: Layout, result: Layout, groups: int = 1) ->
     if layer.op == "fc":
         return window_sizes(_image(source), _image(result), _POINT)
     return window_sizes(source, result, window_of(layer), groups)
-
-
-def in_depth_order(filters: Array) -> Array:
-    """(depth, filters), where depth runs over the kernel and then the channels."""
-    return np.transpose(filters, (*range(2, filters.ndim), 1, 0)).reshape(-1, len(filters))
 
 
 def _image(matrix: Layout) -> Layout:

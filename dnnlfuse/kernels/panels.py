@@ -1,34 +1,35 @@
-"""Weights as our C kernels read them."""
+"""Float weights as our C kernels read them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import ctypes
+import math
 
 import numpy as np
 
 from dnnlfuse.graph import Array, Constant, TensorType, Value
 from dnnlfuse.kernels.proposal import Read
-from dnnlfuse.kernels.weights import without_denormals
+from dnnlfuse.kernels.target import Target
 from dnnlfuse.onednn.memory import aligned_bytes
 
 
 def in_panels(
-    weight: Value, panel: int, how: Hashable, inner: Sequence[int], arrange: Callable[[Array], Array]
+    weight: Value, target: Target, padded_channels: int = 0, evaluation: Array | None = None
 ) -> Read:
-    """(panels, *inner, filters of a panel). `arrange` takes one panel's filters and gives that panel.
+    """(panels, points, channels, filters of a panel). `evaluation` takes a kernel's taps to the points."""
+    native, (filters, channels, *kernel) = target.native, weight.shape
+    assert native and weight.constant
+    taps = math.prod(kernel)
+    points, padded_channels = taps if evaluation is None else len(evaluation), padded_channels or channels
+    type = TensorType((math.ceil(filters / native.panel), points, padded_channels, native.panel))
 
-    `how` must tell `arrange` from every other.
-    """
-    assert weight.constant
-    type = TensorType((-(-weight.shape[0] // panel), *inner, panel), weight.dtype)
-
-    def pack(filters: Array) -> Array:
+    def pack(array: Array) -> Array:
         packed = aligned_bytes(type.nbytes).view(type.dtype).reshape(type.shape)
-        for index, target in enumerate(packed):
-            part = filters[index * panel :][:panel]
-            if len(part) < panel:
-                part = np.pad(part, [(0, panel - len(part))] + [(0, 0)] * (part.ndim - 1))
-            target[...] = without_denormals(arrange(part)).reshape(target.shape)
+        arrays = packed, np.ascontiguousarray(array), evaluation
+        sizes = (ctypes.c_int64 * 5)(filters, channels, padded_channels, taps, points)
+        addresses = (ctypes.c_void_p * 3)(*(None if each is None else each.ctypes.data for each in arrays))
+        native.function("pack_panels")(sizes, addresses, target.threads)
         return packed
 
-    return Read.plain(Value.holding(Constant.derived(type, ("panels", how), pack, weight.constant)))
+    how = "panels", evaluation is None
+    return Read.plain(Value.holding(Constant.derived(type, how, pack, weight.constant)))

@@ -13,14 +13,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dnnlfuse.graph import Array, Value
+from dnnlfuse.graph import Array
 from dnnlfuse.graph.operators.layers import conv_window
 from dnnlfuse.graph.traits import is_int8
 from dnnlfuse.kernels.finish import Finish
 from dnnlfuse.kernels.images import image_read, window_sizes
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.panels import in_panels
-from dnnlfuse.kernels.proposal import NativeProposal, Read
+from dnnlfuse.kernels.proposal import NativeProposal
 from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.native.library import Native
 from dnnlfuse.selectors import Chain
@@ -56,7 +56,7 @@ def winograd(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
         (*window_sizes(source.layout, result, window), tile, *tiling.jobs, *tiling.planes),
         (
             source,
-            _transformed(weight, tiling),
+            in_panels(weight, space.target, tiling.padded_channels, _evaluation(tile)),
             *finish.reads(Layout.channels_last(result.type), native.panel),
         ),
         result,
@@ -115,17 +115,10 @@ class _Tiling:
         return weights * max(self.tiles, _FETCH_COST * 4 * self.native.lanes) + transforms * self.tiles
 
 
-def _transformed(weight: Value, tiling: _Tiling) -> Read:
-    points = _POINTS[tiling.tile]
+@functools.cache
+def _evaluation(tile: int) -> Array:
+    """(points of a tile, taps)."""
+    points = _POINTS[tile]
     # Each point's row is divided by what interpolation would divide by, which spares the kernel that.
     rows = [np.array([1, p, p * p]) / math.prod(p - q for q in points if q != p) for p in points]
-    evaluation = np.kron(*[np.array([*rows, [0, 0, 1]])] * 2).astype(np.float32)
-
-    def arrange(filters: Array) -> Array:
-        taps = np.zeros((9, tiling.padded_channels, len(filters)), np.float32)
-        taps[:, : tiling.channels] = filters.reshape(*filters.shape[:2], 9).T
-        return np.asarray(evaluation @ taps.reshape(9, -1))
-
-    return in_panels(
-        weight, tiling.native.panel, "winograd", (tiling.points, tiling.padded_channels), arrange
-    )
+    return np.kron(*[np.array([*rows, [0, 0, 1]])] * 2).astype(np.float32)

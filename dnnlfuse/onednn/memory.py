@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import mmap
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,8 +12,6 @@ from numpy.typing import NDArray
 from dnnlfuse.onednn import abi
 from dnnlfuse.onednn.handles import Handle, engine
 from dnnlfuse.onednn.library import library
-import contextlib
-import mmap
 
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from dnnlfuse.backends import Backend
+from dnnlfuse.capacity import release_free_memory
 from dnnlfuse.errors import Error, InputError, UnsupportedError
 from dnnlfuse.graph import Array, Graph, Shape, TensorType
 from dnnlfuse.graph.builder import COMPLAINTS
@@ -58,6 +59,7 @@ def _plan(
     types = [TensorType(shape, item.dtype) for item, shape in zip(graph.inputs, shapes, strict=True)]
     plan = _plan_typed(settings, weights, specialize_as_declared(graph, types))
     planned[:] = shapes
+    release_free_memory()  # Packing weights leaves many megabytes behind.
     return plan
 
 

@@ -25,9 +25,12 @@ static void run_job(const Sizes *s, const Buffers *b, int64_t index, int thread)
     const Job job = job_at(w, &s->jobs, divided_up(w->filters, PANEL), index / s->groups);
     float *inputs = b->scratch + thread * s->jobs.scratch_rows * ROW;
     const Finish *finish = &b->finish;
-    const int64_t depth = depth_of(w), step = part_depth(depth), all_filters = s->groups * w->filters;
+    const int64_t depth = depth_of(w), all_filters = s->groups * w->filters;
     const float *x = b->x + group * w->channels, *weights = b->weights + group * w->filters * depth;
-    const int fetches = depth * all_filters > CACHED_WEIGHTS || job.rows < 4 * MOST_ROWS, in_place = is_pointwise(w) && !fetches;
+    const int streams = job.rows <= 2 && is_pointwise(w); /* Each weight is read once, from first to last. */
+    const int fetches = !streams && (depth * all_filters > CACHED_WEIGHTS || job.rows < 4 * MOST_ROWS);
+    const int in_place = is_pointwise(w) && !fetches;
+    const int64_t step = streams ? depth : part_depth(depth);
     for (int64_t start = 0; start < depth; start += step) {
         const int64_t stop = smaller(start + step, depth);
         if (!in_place) gather(sizeof(float), w, (const char *)x, splat(0), job, start, stop, (char *)inputs, ROW * sizeof(float));
