@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import get_args
 
 from benchmarks import machine, runner
-from benchmarks.engines import DnnlfuseEngine
+from benchmarks.engines.dnnlfuse import DnnlfuseEngine
 from benchmarks.models import zoo_workload
 from benchmarks.race import DEFAULT_MODELS
 from benchmarks.report import plain_table, print_table

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from benchmarks.engines import DnnlfuseEngine
+from benchmarks.engines.dnnlfuse import DnnlfuseEngine
 from benchmarks.runner import own_process
 from benchmarks.workload import Workload
 

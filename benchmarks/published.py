@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import machine, runner
-from benchmarks.engines import DnnlfuseEngine
+from benchmarks.engines.dnnlfuse import DnnlfuseEngine
 from benchmarks.engines.mxnet import MXNetExecutorEngine
 from benchmarks.models import cached_checkpoint
 from benchmarks.report import Report, Row, print_table

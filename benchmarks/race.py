@@ -7,7 +7,7 @@ from typing import get_args
 
 from benchmarks import machine, runner
 from benchmarks.agreement import disagreements
-from benchmarks.engines import ENGINES
+from benchmarks.engines.registry import ENGINES
 from benchmarks.models import minilm_workload, zoo_workload
 from benchmarks.peak import operations_and_peak
 from benchmarks.report import OURS, Report, Row, print_table

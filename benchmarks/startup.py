@@ -10,7 +10,7 @@ from pathlib import Path
 
 import dnnlfuse
 from benchmarks import machine, runner
-from benchmarks.engines import ENGINES
+from benchmarks.engines.registry import ENGINES
 from benchmarks.models import zoo_workload
 from benchmarks.report import plain_table, print_table
 from benchmarks.workload import Workload

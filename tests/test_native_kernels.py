@@ -77,6 +77,14 @@ def test_winograd(seed):
 
 
 @built
+@pytest.mark.parametrize(("side", "tile"), [(8, 2), (15, 3), (28, 4)])
+def test_the_tile_suits_the_image(net, side, tile):
+    model = net.load(net.conv(net.input(1, 128, side, side), 128, 128))
+    assert f"{tile} x {tile} tiles" in compute_steps(model, net.feeds)[0]["detail"]
+    assert_matches_reference(model, net.feeds, tolerance=2e-5)
+
+
+@built
 @pytest.mark.parametrize("seed", range(72))
 def test_direct_convolution(seed):
     channels = (1, 3, 7, 16, 40, 300) if ISA == "avx2" else (1, 3, 4)

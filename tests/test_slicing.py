@@ -4,6 +4,7 @@ import pytest
 
 from dnnlfuse import sym
 from dnnlfuse.runtime import slicing
+from dnnlfuse.runtime.side_by_side import side_by_side
 from testkit.checks import assert_matches_reference, plan_of
 from testkit.random_graphs import RandomGraph
 
@@ -45,3 +46,27 @@ def test_samples_that_mix_are_not_sliced(net, mix):
 def test_random_graphs(seed):
     graph = RandomGraph(seed)
     assert_matches_reference(graph.net.load(*graph.outputs), graph.net.feeds)
+
+
+@pytest.mark.parametrize(
+    ("batch", "threads", "apart"), [(12, 2, True), (15, 4, True), (3, 2, False), (12, 1, False)]
+)
+def test_threads_take_whole_slices_where_they_come_out_even(net, batch, threads, apart):
+    model = net.load(sym.sin(net.conv(net.input(batch, 4, 9, 9), 4, 4)), threads=threads)
+    assert is_sliced(model, net.feeds)
+    assert ("a thread each" in plan_of(model, net.feeds)["steps"][0]["detail"]) == apart
+    assert_matches_reference(model, net.feeds)
+
+
+def test_large_weights_are_not_read_again_for_each_small_slice(net):
+    model = net.load(net.fc(net.input(8, 300), 300, 300))
+    assert not is_sliced(model, net.feeds)
+
+
+def test_a_failure_in_any_thread_reaches_the_caller():
+    def work(index):
+        if index == 2:
+            raise KeyError(index)
+
+    with pytest.raises(KeyError):
+        side_by_side(work, range(3), stop=lambda: None)

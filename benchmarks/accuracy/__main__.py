@@ -11,7 +11,7 @@ from benchmarks.accuracy import fidelity
 from benchmarks.accuracy.quantizers import quantizers
 from benchmarks.accuracy.report import Comparison, Report, Score
 from benchmarks.accuracy.trial import run_trial
-from benchmarks.engines import ENGINES, Engine, MXNetEngine
+from benchmarks.engines.registry import ENGINES, Engine, MXNetEngine
 from benchmarks.models import cached_checkpoint, cached_onnx_file
 from benchmarks.report import print_table
 from benchmarks.workload import Workload

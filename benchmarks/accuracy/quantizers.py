@@ -1,10 +1,10 @@
 """Who is compared: dnnlfuse with its defaults, and each peer in every form that may be its best."""
 
 from benchmarks import machine
-from benchmarks.engines import ENGINES, Engine
 from benchmarks.engines.mxnet import MXNetEntropyEngine
 from benchmarks.engines.onnxruntime import OnnxRuntimeExactEngine, OnnxRuntimeReducedRangeEngine
 from benchmarks.engines.openvino import OpenVinoOverflowFixEngine
+from benchmarks.engines.registry import ENGINES, Engine
 
 _VARIANTS: dict[str, dict[str, type[Engine]]] = {"mxnet": {"entropy": MXNetEntropyEngine}}
 _CURES_FOR_SATURATION: dict[str, dict[str, type[Engine]]] = {

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import machine
-from benchmarks.engines import DnnlfuseEngine, Engine
+from benchmarks.engines.dnnlfuse import DnnlfuseEngine, Engine
 from benchmarks.runner import own_process
 from benchmarks.workload import Workload
 from testkit import trained

@@ -1,7 +1,8 @@
 """3 x 3 convolutions by Winograd's method, which trades multiplications for larger weights.
 
 A tile of results is a product of polynomials. Both factors are evaluated at a few points, multiplied there,
-and interpolated: 36 products give 4 x 4 results, where the direct way takes 144, and 16 give 2 x 2.
+and interpolated: 36 products give 4 x 4 results, where the direct way takes 144. Smaller tiles save
+less, but waste less at the edges and have smaller weights.
 """
 
 from __future__ import annotations
@@ -26,13 +27,14 @@ from dnnlfuse.native.library import Native
 from dnnlfuse.selectors import Chain
 
 # For each side of a tile, its points besides infinity. winograd.c has the same.
-_POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 2: (0, 1, -1)}
+_POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 3: (0, 1, -1, 2), 2: (0, 1, -1)}
 # A job's transformed inputs should stay in the second-level cache.
 _BLOCK_BYTES = 256 << 10
 _MOST_TILES = 48
 # Costs, counted in vector multiplications.
 _TRANSFORM_COST = 7
 _FETCH_COST = 0.3
+_MEMORY_COST = 6  # For each vector of weights, so that a slight gain does not buy many megabytes.
 _LEAST_DIRECT_COST = 100_000
 _CACHE_LINE = 16  # Floats. Added to each plane, so that planes fall into different sets of the cache.
 
@@ -43,7 +45,7 @@ def winograd(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
     if not native or is_int8(node) or weight.shape[1:] != (x.shape[1], 3, 3):
         return
     window = conv_window(x.shape, weight.shape, **node.attrs)
-    direct_cost = node.output.type.size * x.shape[1] * 9 / native.lanes
+    direct_cost = (node.output.type.size / weight.shape[0] + _MEMORY_COST) * weight.type.size / native.lanes
     if {*window.strides, *window.dilations} != {1} or direct_cost < _LEAST_DIRECT_COST:
         return
     options = [_Tiling(native, threads, tile, x.shape[1], node.output.shape) for tile in _POINTS]
@@ -112,7 +114,8 @@ class _Tiling:
         vectors_out = 2 * self.panels
         weights = self.points * self.padded_channels * vectors_out
         transforms = self.points * (self.padded_channels / self.native.lanes + vectors_out) * _TRANSFORM_COST
-        return weights * max(self.tiles, _FETCH_COST * 4 * self.native.lanes) + transforms * self.tiles
+        each_weight = max(self.tiles, _FETCH_COST * 4 * self.native.lanes) + _MEMORY_COST
+        return weights * each_weight + transforms * self.tiles
 
 
 @functools.cache

@@ -42,17 +42,15 @@ class CompiledPlan:
         with ThreadCount(target.threads):  # A primitive keeps the thread count that it was made with.
             self._schedule = schedule(graph, backend, weights, target)
         self.steps, self.refusals = self._schedule.steps, (*refusals, *self._schedule.refusals)
-        self.contexts = PerThread(functools.partial(Context, self._schedule, target))
+        self.new_context = functools.partial(Context, self._schedule, target)
+        self.contexts = PerThread(self.new_context)
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
         outputs = [np.empty(type.shape, type.dtype) for type in self._schedule.outputs.values()]
-        self.run_into(feeds, outputs)
-        return outputs
-
-    def run_into(self, feeds: Sequence[Array], outputs: Sequence[Array]) -> None:
         context = self.contexts.take()
         context.run(feeds, outputs)
         self.contexts.put_back(context)
+        return outputs
 
 
 class InterpretedPlan:

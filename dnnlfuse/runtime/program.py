@@ -84,10 +84,10 @@ def _plan_typed(settings: Settings, weights: WeightStore, typed: Graph) -> Plan:
 def _compiled(typed: Graph, settings: Settings, weights: WeightStore) -> Plan:
     optimized, refusals = optimize(typed, settings.backend)
     kernels = native() if settings.native and settings.backend.fuses else None
-    target = Target(settings.threads, kernels, settings.precision == "bf16" and cpu.has_bf16())
+    bf16 = settings.precision == "bf16" and cpu.has_bf16()
 
-    def compile(graph: Graph) -> CompiledPlan:
+    def compile(graph: Graph, threads: int) -> CompiledPlan:
         check_footprint(graph)
-        return CompiledPlan(graph, settings.backend, weights, target, refusals)
+        return CompiledPlan(graph, settings.backend, weights, Target(threads, kernels, bf16), refusals)
 
-    return in_slices(optimized, compile)
+    return in_slices(optimized, settings.threads, compile)

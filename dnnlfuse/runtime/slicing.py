@@ -1,7 +1,12 @@
-"""Running a large batch in slices, so that what one layer writes is still in cache for the next."""
+"""Running a large batch in slices, so that what one layer writes is still in cache for the next.
+
+Where there are enough slices, each thread takes whole ones, and so never waits for another.
+"""
 
 from __future__ import annotations
 
+import math
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -9,29 +14,55 @@ import numpy as np
 
 from dnnlfuse.graph import Array, Graph
 from dnnlfuse.graph.batch import separable_batch, with_batch
+from dnnlfuse.runtime.context import Context
+from dnnlfuse.runtime.per_thread import PerThread
 from dnnlfuse.runtime.plans import CompiledPlan, Plan
+from dnnlfuse.runtime.side_by_side import drained, side_by_side
 
 # What the largest tensor of one slice may take. A layer works on up to three such at a time.
 SLICE_BYTES = 4 << 20
+# Threads that work apart each need memory for a slice, and the last may leave the others idle.
+_MOST_BYTES_APART = 32 << 20
+_MOST_IDLENESS = 0.125
+
+Compile = Callable[[Graph, int], CompiledPlan]
+"""For a number of threads."""
 
 
-def in_slices(graph: Graph, compile: Callable[[Graph], CompiledPlan]) -> Plan:
+def in_slices(graph: Graph, threads: int, compile: Compile) -> Plan:
     """A plan for the graph: a sliced one, if the batch is separable and too large for the cache."""
     batch = separable_batch(graph)
-    largest = max((node.output.type.nbytes for node in graph.nodes), default=0)
-    if batch <= 1 or largest <= SLICE_BYTES:
-        return compile(graph)
-    return SlicedPlan(graph, batch, max(1, SLICE_BYTES * batch // largest), compile)
+    results = [node.output.type.nbytes / batch for node in graph.nodes] if batch > 1 else []
+    if batch * max(results, default=0) <= SLICE_BYTES:
+        return compile(graph, threads)
+    # Each slice reads all of the weights, which should not take longer than its own tensors do.
+    weights = sum(value.type.nbytes for node in graph.nodes for value in node.operands if value.constant)
+    size = int(max(1, SLICE_BYTES / max(results), weights / sum(results)))
+    if size >= batch:
+        return compile(graph, threads)
+    count = math.ceil(batch / size)
+    rounds = math.ceil(count / threads)
+    share = math.ceil(batch / (rounds * threads))
+    is_even = math.ceil(batch / share / threads) * share * threads <= batch * (1 + _MOST_IDLENESS)
+    if count >= threads and is_even and share * max(results) <= _MOST_BYTES_APART:
+        return SlicedPlan(graph, share, threads, lambda part: compile(part, 1))
+    return SlicedPlan(graph, size, 1, lambda part: compile(part, threads))
 
 
 class SlicedPlan:
-    def __init__(self, graph: Graph, batch: int, size: int, compile: Callable[[Graph], CompiledPlan]) -> None:
+    def __init__(
+        self, graph: Graph, size: int, workers: int, compile: Callable[[Graph], CompiledPlan]
+    ) -> None:
+        batch = graph.inputs[0].value.shape[0]
         plans = {length: compile(with_batch(graph, length)) for length in (size, batch % size) if length}
-        self._slices = [
+        self.slices = [
             (slice(start, start + size), plans[min(size, batch - start)]) for start in range(0, batch, size)
         ]
         self._types = [value.type for _, value in graph.outputs]
-        note = f"in slices of {size}"
+        self._teams: PerThread[list[dict[CompiledPlan, Context]]] = PerThread(
+            lambda: [{} for _ in range(workers)]
+        )
+        note = f"in slices of {size}" + (", a thread each" if workers > 1 else "")
         self.steps = tuple(
             replace(step, detail=f"{step.detail}, {note}" if step.detail else note)
             for step in plans[size].steps
@@ -40,6 +71,14 @@ class SlicedPlan:
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
         outputs = [np.empty(type.shape, type.dtype) for type in self._types]
-        for rows, plan in self._slices:
-            plan.run_into([feed[rows] for feed in feeds], [output[rows] for output in outputs])
+        waiting, team = deque(self.slices), self._teams.take()
+
+        def work(contexts: dict[CompiledPlan, Context]) -> None:
+            for rows, plan in drained(waiting):
+                if plan not in contexts:
+                    contexts[plan] = plan.new_context()
+                contexts[plan].run([feed[rows] for feed in feeds], [output[rows] for output in outputs])
+
+        side_by_side(work, team, stop=waiting.clear)
+        self._teams.put_back(team)
         return outputs

@@ -11,7 +11,7 @@
 
 typedef struct {
     Window w;
-    int64_t tile; /* The side of a tile of results: 2 or 4. */
+    int64_t tile; /* The side of a tile of results: 2, 3 or 4. */
     int64_t tile_blocks, panel_ranges;
     int64_t input_plane, product_plane; /* Floats from one point of a transformed tile to the next. */
 } Sizes;
@@ -26,7 +26,7 @@ typedef struct {
     int64_t image, y, x;
 } Corner;
 
-/* The larger tile is evaluated at 0, +-A, +-B and infinity. These lose less to rounding than 1 and 2. */
+/* The largest tile is evaluated at 0, +-A, +-B and infinity. These lose less to rounding than 1 and 2. */
 #define A 0.625f
 #define B 1.5f
 
@@ -36,7 +36,13 @@ INLINE void transform_line(int tile, vec *d) {
         d[0] = d2 - d0, d[1] = d2 + d1, d[2] = d2 - d1, d[3] = d3 - d1;
         return;
     }
-    vec d4 = d[4], d5 = d[5];
+    vec d4 = d[4];
+    if (tile == 3) {
+        d[3] = d3 - d1, d[0] = d[3] - 2 * (d2 - d0), d[4] = d4 - d2 - 2 * d[3];
+        d[1] = d3 - d2 - 2 * d1, d[2] = d3 - 3 * d2 + 2 * d1;
+        return;
+    }
+    vec d5 = d[5];
     vec even_a = d4 - B * B * d2, odd_a = d3 - B * B * d1;
     vec even_b = d4 - A * A * d2, odd_b = d3 - A * A * d1;
     d[0] = even_a - A * A * (d2 - B * B * d0);
@@ -49,6 +55,10 @@ INLINE void restore_line(int tile, vec *m) {
     vec sum_a = m[1] + m[2], difference_a = m[1] - m[2];
     if (tile == 2) {
         m[0] += sum_a, m[1] = difference_a + m[3];
+        return;
+    }
+    if (tile == 3) {
+        m[0] += sum_a + m[3], m[1] = difference_a + 2 * m[3], m[2] = sum_a + 4 * m[3] + m[4];
         return;
     }
     vec sum_b = m[3] + m[4], difference_b = m[3] - m[4];
@@ -182,6 +192,7 @@ INLINE void run_job(int tile, const Sizes *s, const Buffers *b, int64_t job, int
 
 KERNEL winograd(const Sizes *s, const Buffers *b, int threads) {
     if (s->tile == 4) RUN_JOBS(s->tile_blocks * s->panel_ranges, threads, run_job, 4, s, b);
+    else if (s->tile == 3) RUN_JOBS(s->tile_blocks * s->panel_ranges, threads, run_job, 3, s, b);
     else RUN_JOBS(s->tile_blocks * s->panel_ranges, threads, run_job, 2, s, b);
     return 0;
 }
