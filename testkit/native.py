@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest import mock
 
-from dnnlfuse.kernels import depthwise, direct_int8, jobs, native_matmul, winograd
+from dnnlfuse.kernels import depthwise, direct_int8, jobs, native_matmul, tiling
 
 
 @contextmanager
@@ -14,6 +14,6 @@ def eager_native_kernels() -> Iterator[None]:
         mock.patch.object(depthwise, "_FEWEST_PRODUCTS", 0),
         mock.patch.object(direct_int8, "_LEAST_DEPTH", 0),
         mock.patch.object(native_matmul, "_FEWEST_ROWS", 0),
-        mock.patch.object(winograd, "_LEAST_DIRECT_COST", 0),
+        mock.patch.object(tiling, "_LEAST_DIRECT_COST", 0),
     ):
         yield

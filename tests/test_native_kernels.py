@@ -166,14 +166,16 @@ def assert_codes_match(model, feeds):
     """The sums are exact, so only a rounding tie can differ from NumPy's run of the same int8 graph."""
     (found,), (expected,) = model.run(feeds), model.optimize_for("REFERENCE").run(feeds)
     assert_close([found], [expected], tolerance=0.02)
-    assert np.mean(np.abs(found - expected) > 1e-4 * np.abs(expected).max()) < 0.02
+    assert np.mean(np.abs(found - expected) > 1e-4 * np.abs(expected).max()) < 0.005
 
 
 def with_a_reader(net, y, threads):
-    """So that the layer writes codes."""
+    """So that the layer writes codes, and each output shows one of them."""
     model = net.load(sym.Pooling(y, kernel=(1, 1)), threads=threads)
     filters = model(**net.feeds).shape[1]
-    reader = net.conv(y, filters, 2, kernel=(1, 1))
+    reader = sym.Convolution(
+        y, net.constant(np.eye(filters)[..., None, None]), kernel=(1, 1), num_filter=filters, no_bias=True
+    )
     return dnnlfuse.quantize_net(
         net.load(reader, threads=threads), calib_data=net.feeds, quantize_mode="full"
     )
@@ -191,8 +193,42 @@ def test_int8_convolution(seed, writes_codes):
         model = dnnlfuse.quantize_net(
             net.load(y, threads=threads), calib_data=net.feeds, quantize_mode="full"
         )
-    assert kernels(model, net.feeds) == ["direct_int8"] * (1 + writes_codes)
+    assert kernels(model, net.feeds)[:1] in (["direct_int8"], ["winograd_int8"])
     assert_codes_match(model, net.feeds)
+
+
+@without_vnni
+@pytest.mark.parametrize("seed", range(18))
+def test_int8_winograd(seed):
+    geometry = {"kernel": (3, 3), "stride": (1, 1), "dilate": (1, 1)}
+    net, y, threads = random_conv(seed, (64, 80), (61, 64), size=(14, 15, 17, 22), **geometry)
+    model = with_a_reader(net, y, threads)
+    assert kernels(model, net.feeds) == ["winograd_int8", "direct_int8"]
+    assert_codes_match(model, net.feeds)
+
+
+def on_codes(build, op, inputs, weight, **attrs):
+    """A layer whose scales are all 1, so that its results are its sums."""
+    x, one, zero = build.input(*inputs.shape), build.constant(1, "float32"), build.constant(0, "int32")
+    build.feeds["x0"] = inputs.astype(np.float32)
+    x = build("dequantize", build("quantize", x, one, zero, dtype="uint8"), one, zero)
+    return build.model(build(op, x, build("dequantize", build.constant(weight, "int8"), one, zero), **attrs))
+
+
+@without_vnni
+@pytest.mark.parametrize(("channels", "side", "tile"), [(224, 30, 4), (240, 30, 3), (256, 10, 2)])
+def test_int8_winograd_is_exact_at_the_extremes(channels, side, tile):
+    """Beyond 228 channels, the largest tile could overflow."""
+    build = Sketch()
+    weight = build.rng.integers(-64, 65, (64, channels, 3, 3))
+    weight[0], weight[1], weight[2, 0::2], weight[2, 1::2], weight[2, channels // 2 :] = 64, -64, 127, -128, 0
+    codes = 255 * build.rng.integers(0, 2, (1, channels, side, side))
+    codes[:, :, :6] = 255
+    model = on_codes(build, "conv", codes, weight)
+    assert f"{tile} x {tile} tiles" in compute_steps(model, build.feeds)[-1]["detail"]
+    windows = np.lib.stride_tricks.sliding_window_view(codes[0], (3, 3), axis=(1, 2))
+    expected = np.tensordot(weight.astype(np.float64), windows, ([1, 2, 3], [0, 3, 4]))
+    np.testing.assert_array_equal(model(codes)[0], expected.astype(np.float32))
 
 
 @without_vnni
@@ -212,10 +248,8 @@ def test_sums_in_16_bits_cannot_overflow(largest):
     weight = build.rng.integers(-largest, largest + 1, (20, 2052))
     weight[:2] = [[min(largest, 64)], [-min(largest, 64)]]
     weight[:, 1::2] *= np.where(np.abs(weight[:, ::2] + weight[:, 1::2]) > 128, -1, 1)
-    x, one, zero = build.input(40, 2052), build.constant(1, "float32"), build.constant(0, "int32")
-    build.feeds["x0"] = codes = 255 * np.concatenate([weight > 0, weight < 0]).astype(np.float32)
-    x = build("dequantize", build("quantize", x, one, zero, dtype="uint8"), one, zero)
-    model = build.model(build("fc", x, build("dequantize", build.constant(weight, "int8"), one, zero)))
+    codes = 255 * np.concatenate([weight > 0, weight < 0])
+    model = on_codes(build, "fc", codes, weight)
     assert kernels(model, build.feeds) == ["direct_int8"]
     np.testing.assert_array_equal(model(codes), (codes.astype(np.int64) @ weight.T).astype(np.float32))
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -18,7 +17,6 @@ from dnnlfuse.kernels.proposal import NativeProposal, Read
 from dnnlfuse.kernels.requantization import Requantization
 from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.native.library import Native
-from dnnlfuse.onednn import cpu
 from dnnlfuse.onednn.memory import aligned_bytes
 from dnnlfuse.selectors import Chain
 
@@ -41,31 +39,21 @@ def direct_int8(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
         node, native.panel, threads, min(max(_BLOCK_BYTES // row_bytes, 6), jobs.MOST_ROWS)
     )
     row_bytes *= not _reads_rows_in_place(node)
-    addend = how.finish.addend_before
-    floats = replace(how.finish, addend_before=None) if how.adds_codes else how.finish
-    sources = (
-        Read(x, source),
-        _in_runs(weight, native),
-        Read.numbers(np.pad(how.scales, (0, -len(how.scales) % native.panel))),
-        Read(addend, result.holding(UINT8)) if addend and how.adds_codes else None,
-        Read.numbers([how.addend_scale, how.gain, how.offset]),
-        *floats.reads(result.holding(node.output.dtype), native.panel),
-    )
     yield NativeProposal(
         "direct_int8",
-        (*jobs.layer_sizes(node, source, result), *divided, row_bytes, how.zero_point, result.dtype == UINT8),
-        sources,
+        (*jobs.layer_sizes(node, source, result), *divided, row_bytes),
+        (Read(x, source), _in_runs(weight, native), *how.reads(result, native.panel)),
         result,
         scratch=threads * divided.scratch_rows * row_bytes,
         post_ops=how.finish.names,
         precision="int8",
-        may_overwrite=addend,
+        may_overwrite=how.finish.addend_before,
     )
 
 
 def _beats_onednn(space: Workspace, node: Node) -> bool:
     """A shallow filter has large codes, and so short runs."""
-    if not space.target.is_avx2 or cpu.features().vnni or node.attrs.get("groups", 1) > 1:
+    if not space.target.has_slow_int8 or node.attrs.get("groups", 1) > 1:
         return False
     _, channels, *kernel = node.operands[1].shape
     return jobs.is_worthwhile(node) and (channels * math.prod(kernel) >= _LEAST_DEPTH or channels % _STEP > 0)

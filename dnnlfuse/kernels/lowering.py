@@ -39,6 +39,7 @@ NativeKernel = Callable[[Workspace, Chain], Iterator[NativeProposal]]
 NATIVE_KERNELS: dict[str, Sequence[NativeKernel]] = {
     "conv": [
         winograd.winograd,
+        winograd.winograd_int8,
         direct.direct,
         direct_int8.direct_int8,
         depthwise.depthwise,

@@ -31,5 +31,5 @@ def in_panels(
         native.function("pack_panels")(sizes, addresses, target.threads)
         return packed
 
-    how = "panels", evaluation is None
+    how = "panels", None if evaluation is None else evaluation.tobytes()
     return Read.plain(Value.holding(Constant.derived(type, how, pack, weight.constant)))

@@ -12,6 +12,8 @@ from dnnlfuse.graph.operators.quantized import UINT8
 from dnnlfuse.graph.traits import is_int8
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.kernels.finish import Finish
+from dnnlfuse.kernels.layout import Layout
+from dnnlfuse.kernels.proposal import Read
 from dnnlfuse.kernels.steps import FixedQuantization, Quantization
 from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.selectors import Chain
@@ -47,6 +49,17 @@ class Requantization:
             shifted = replace(finish, bias=finish.bias.astype(np.float64) - addend.scale * addend.zero_point)
             found = replace(found, finish=shifted, addend_scale=addend.scale, adds_codes=True)
         return found._quantized(wanted) if wanted else found
+
+    def reads(self, result: Layout, panel: int) -> list[Read | None]:
+        """The end of `Buffers` in codes.h."""
+        addend = self.finish.addend_before
+        floats = replace(self.finish, addend_before=None) if self.adds_codes else self.finish
+        return [
+            Read.numbers(np.pad(self.scales, (0, -len(self.scales) % panel))),
+            Read(addend, result.holding(UINT8)) if addend and self.adds_codes else None,
+            Read.numbers([self.zero_point, result.dtype == UINT8, self.addend_scale, self.gain, self.offset]),
+            *floats.reads(result.holding(FLOAT32), panel),
+        ]
 
     def _quantized(self, wanted: FixedQuantization) -> Requantization:
         gain, offset = 1 / wanted.scale, wanted.zero_point

@@ -7,121 +7,106 @@ less, but waste less at the edges and have smaller weights.
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dnnlfuse.graph import Array
-from dnnlfuse.graph.operators.layers import conv_window
-from dnnlfuse.graph.traits import is_int8
+from dnnlfuse.graph import Array, Builder, Constant, Node, TensorType, Value
+from dnnlfuse.graph.traits import is_int8, window_of
 from dnnlfuse.kernels.finish import Finish
 from dnnlfuse.kernels.images import image_read, window_sizes
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.panels import in_panels
-from dnnlfuse.kernels.proposal import NativeProposal
+from dnnlfuse.kernels.proposal import NativeProposal, Read
+from dnnlfuse.kernels.requantization import Requantization
+from dnnlfuse.kernels.target import Target
+from dnnlfuse.kernels.tiling import best_tiling
 from dnnlfuse.kernels.workspace import Workspace
-from dnnlfuse.native.library import Native
+from dnnlfuse.onednn.memory import aligned_bytes
 from dnnlfuse.selectors import Chain
 
-# For each side of a tile, its points besides infinity. winograd.c has the same.
+# For each side of a tile, its points besides infinity. The C kernels have the same.
 _POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 3: (0, 1, -1, 2), 2: (0, 1, -1)}
-# A job's transformed inputs should stay in the second-level cache.
-_BLOCK_BYTES = 256 << 10
-_MOST_TILES = 48
-# Costs, counted in vector multiplications.
-_TRANSFORM_COST = 7
-_FETCH_COST = 0.3
-_MEMORY_COST = 6  # For each vector of weights, so that a slight gain does not buy many megabytes.
-_LEAST_DIRECT_COST = 100_000
-_CACHE_LINE = 16  # Floats. Added to each plane, so that planes fall into different sets of the cache.
+_WHOLE_POINTS = {**_POINTS, 4: (0, 1, -1, 2, -2)}
+# In int8: the gain that makes each point's weights whole numbers, and the bits that are left for a result.
+_GAINS = {4: (24, 24, 24, 24, 24, 6), 3: (6,) * 5, 2: (2,) * 4}
+_RESULT_BITS = {4: 25, 3: 29, 2: 29}
 
 
 def winograd(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
-    node, native, threads = chain.head, space.target.native, space.target.threads
-    x, weight = node.operands[:2]
-    if not native or is_int8(node) or weight.shape[1:] != (x.shape[1], 3, 3):
+    node, (x, weight) = chain.head, chain.head.operands[:2]
+    if (
+        is_int8(node)
+        or not (tiling := best_tiling(node, space.target, _POINTS))
+        or not (finish := Finish.of(chain))
+    ):
         return
-    window = conv_window(x.shape, weight.shape, **node.attrs)
-    direct_cost = (node.output.type.size / weight.shape[0] + _MEMORY_COST) * weight.type.size / native.lanes
-    if {*window.strides, *window.dilations} != {1} or direct_cost < _LEAST_DIRECT_COST:
-        return
-    options = [_Tiling(native, threads, tile, x.shape[1], node.output.shape) for tile in _POINTS]
-    tiling = min(options, key=lambda option: option.cost)
-    if tiling.cost > 0.9 * direct_cost or not (finish := Finish.of(chain)):
-        return
-    source, result, tile = image_read(space, x), space.assemblies.layout_for(chain.output), tiling.tile
+    source, result = image_read(space, x), space.assemblies.layout_for(chain.output)
+    weights = in_panels(weight, space.target, tiling.padded_channels, _evaluation(_POINTS[tiling.tile]))
     yield NativeProposal(
         "winograd",
-        (*window_sizes(source.layout, result, window), tile, *tiling.jobs, *tiling.planes),
-        (
-            source,
-            in_panels(weight, space.target, tiling.padded_channels, _evaluation(tile)),
-            *finish.reads(Layout.channels_last(result.type), native.panel),
-        ),
+        (*window_sizes(source.layout, result, window_of(node)), *tiling.sizes),
+        (source, weights, *finish.reads(Layout.channels_last(result.type), tiling.native.panel)),
         result,
-        scratch=4 * threads * tiling.points * sum(tiling.planes),
+        scratch=tiling.scratch,
         post_ops=finish.names,
-        detail=f"{tile} x {tile} tiles",
+        detail=f"{tiling.tile} x {tiling.tile} tiles",
         may_overwrite=finish.addend_before,
     )
 
 
-@dataclass(frozen=True)
-class _Tiling:
-    native: Native
-    threads: int
-    tile: int
-    channels: int
-    result: tuple[int, ...]
-
-    @property
-    def points(self) -> int:
-        return (self.tile + 2) ** 2
-
-    @property
-    def tiles(self) -> int:
-        return self.result[0] * math.prod(math.ceil(side / self.tile) for side in self.result[2:])
-
-    @property
-    def padded_channels(self) -> int:
-        return self.channels + -self.channels % self.native.lanes
-
-    @property
-    def panels(self) -> int:
-        return math.ceil(self.result[1] / self.native.panel)
-
-    @functools.cached_property
-    def jobs(self) -> tuple[int, int]:
-        """Into how many blocks the tiles are divided, and into how many ranges the panels."""
-        fitting = _BLOCK_BYTES // (4 * self.points * self.padded_channels)
-        most = min(max(fitting, 30), _MOST_TILES)
-        blocks = math.ceil(self.tiles / most)
-        if blocks >= self.threads:
-            return min(blocks + -blocks % self.threads, self.tiles), 1
-        return blocks, min(self.threads // math.gcd(blocks, self.threads), self.panels)
-
-    @property
-    def planes(self) -> tuple[int, int]:
-        tiles = math.ceil(self.tiles / self.jobs[0])
-        return tiles * self.padded_channels | _CACHE_LINE, tiles * self.native.panel | _CACHE_LINE
-
-    @property
-    def cost(self) -> float:
-        """The weights arrive from memory while the products are computed, so the slower of the two counts."""
-        vectors_out = 2 * self.panels
-        weights = self.points * self.padded_channels * vectors_out
-        transforms = self.points * (self.padded_channels / self.native.lanes + vectors_out) * _TRANSFORM_COST
-        each_weight = max(self.tiles, _FETCH_COST * 4 * self.native.lanes) + _MEMORY_COST
-        return weights * each_weight + transforms * self.tiles
+def winograd_int8(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
+    node, (x, weight) = chain.head, chain.head.operands[:2]
+    if not space.target.has_slow_int8 or x.shape[1] % 16 or not (how := Requantization.of(space, chain)):
+        return
+    if not (tiling := best_tiling(node, space.target, _exact_tiles(node))):
+        return
+    source, result = Layout.channels_last(space.layout_of(x).type), Layout.channels_last(chain.output.type)
+    yield NativeProposal(
+        "winograd_int8",
+        (*window_sizes(source, result, window_of(node)), *tiling.sizes),
+        (
+            Read(x, source),
+            _in_16_bits(weight, space.target, tiling.tile),
+            *how.reads(result, tiling.native.panel),
+        ),
+        result,
+        scratch=tiling.scratch,
+        post_ops=how.finish.names,
+        detail=f"{tiling.tile} x {tiling.tile} tiles",
+        precision="int8",
+        may_overwrite=how.finish.addend_before,
+    )
 
 
-@functools.cache
-def _evaluation(tile: int) -> Array:
+def _evaluation(points: Sequence[float], gains: Sequence[float] = (1,)) -> Array:
     """(points of a tile, taps)."""
-    points = _POINTS[tile]
     # Each point's row is divided by what interpolation would divide by, which spares the kernel that.
     rows = [np.array([1, p, p * p]) / math.prod(p - q for q in points if q != p) for p in points]
-    return np.kron(*[np.array([*rows, [0, 0, 1]])] * 2).astype(np.float32)
+    return np.kron(*[np.array([*rows, [0, 0, 1]]) * np.c_[list(gains)]] * 2).astype(np.float32)
+
+
+def _exact_tiles(layer: Node) -> Iterator[int]:
+    """Those whose results cannot overflow, whatever the input."""
+    codes = layer.operands[1].array()
+    filters = codes.reshape(len(codes), -1)
+    positive = np.maximum(filters, 0).sum(axis=1)
+    largest = 255 * int(np.maximum(positive, positive - filters.sum(axis=1)).max())
+    yield from (tile for tile, bits in _RESULT_BITS.items() if largest < 2**bits)
+
+
+def _in_16_bits(codes: Value, target: Target, tile: int) -> Read:
+    """(panels, points, pairs of channels, filters of a panel, channel of the pair)."""
+    evaluation = _evaluation(_WHOLE_POINTS[tile], _GAINS[tile]).round()
+    floats = in_panels(Builder()("cast", codes, dtype="float32"), target, evaluation=evaluation).value
+    assert floats.constant
+    panels, points, channels, panel = floats.shape
+    type = TensorType((panels, points, channels // 2, panel, 2), np.dtype(np.int16))
+
+    def pair(whole: Array) -> Array:
+        paired = aligned_bytes(type.nbytes).view(type.dtype).reshape(type.shape)
+        paired[..., 0], paired[..., 1] = whole[:, :, 0::2], whole[:, :, 1::2]
+        return paired
+
+    return Read.plain(Value.holding(Constant.derived(type, "pairs", pair, floats.constant)))

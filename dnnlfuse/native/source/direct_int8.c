@@ -5,7 +5,7 @@
  * cannot overflow, whatever the input, while the sizes of its weights add up to 255 at most.
  */
 
-#include "finish.h"
+#include "codes.h"
 #include "jobs.h"
 #include "product.h"
 #include "rows.h"
@@ -15,8 +15,6 @@
 #define STEP 4 /* How many inputs one step takes. */
 #define MIDDLE 128
 #define MOST_SIZE 255
-
-typedef __m256i Pair[2]; /* One value for each of a panel's filters, in 32 bits, or two in 16, or four in 8. */
 
 /* Packed weights start with one of these for each panel. kernels/direct_int8.py bounds their size. */
 typedef struct {
@@ -69,17 +67,7 @@ typedef struct {
     Window w;
     Jobs jobs;
     int64_t row_bytes; /* In the scratch memory; 0 if the image's own pixels are the rows. */
-    int64_t zero_point, writes_codes;
 } Sizes;
-
-typedef struct {
-    char *result, *scratch;
-    const char *x, *packed;
-    const float *scales;
-    const uint8_t *addend_codes; /* In place of the first addend. */
-    const struct { float addend_scale, gain, offset; } *numbers;
-    Finish finish; /* If it only clamps, the gain and the offset are already folded in. */
-} Buffers;
 
 /* One panel's work on one job. */
 typedef struct {
@@ -90,18 +78,6 @@ typedef struct {
     const char *ahead; /* Fetched meanwhile. */
     Pair start;        /* Of each row's totals. */
 } Part;
-
-/* The loop takes every register there is. Given intrinsics, the compiler spills some. */
-INLINE void add_products(Pair sums, const char *inputs, __m256i left, __m256i right) {
-    __m256i x, products;
-    __asm__ volatile(
-        "vpbroadcastd %[inputs], %[x];"
-        "vpmaddubsw %[left], %[x], %[products]; vpaddw %[products], %[first], %[first];"
-        "vpmaddubsw %[right], %[x], %[x]; vpaddw %[x], %[second], %[second]"
-        : [first] "+x"(sums[0]), [second] "+x"(sums[1]), [x] "=&x"(x), [products] "=&x"(products)
-        : [inputs] "m"(*(const char(*)[STEP])inputs), [left] "x"(left), [right] "x"(right)
-    );
-}
 
 INLINE void multiply_rows(int rows, Part *part, int64_t first, Pair *totals) {
     const int64_t stride = part->stride;
@@ -115,7 +91,9 @@ INLINE void multiply_rows(int rows, Part *part, int64_t first, Pair *totals) {
         __builtin_prefetch(ahead, 0, 2);
         for (weights++; length; length--, weights++, upper += STEP, lower += STEP) {
             const __m256i left = (*weights)[0], right = (*weights)[1];
-            UNROLLED for (int row = 0; row < rows; row++) add_products(sums[row], (row < 3 ? upper : lower) + row % 3 * stride, left, right);
+            UNROLLED for (int row = 0; row < rows; row++) {
+                ADD_PRODUCTS("vpmaddubsw", "vpaddw", sums[row], (row < 3 ? upper : lower) + row % 3 * stride, left, right);
+            }
         }
         const __m256i ones = (__m256i)ONES;
         UNROLLED for (int row = 0; row < rows; row++) {
@@ -135,70 +113,22 @@ __attribute__((noinline)) static void multiply(Part *part, int rows, Pair *total
     }
 }
 
-INLINE __m128i load_codes(const uint8_t *from, int64_t count) {
-    if (count >= PANEL) return _mm_loadu_si128((const __m128i *)from);
-    if (count == LANES) return _mm_loadl_epi64((const __m128i *)from);
-    __m128i some = {0};
-    memcpy(&some, from, count);
-    return some;
-}
-
-INLINE void store_codes(char *to, const vec *y, int64_t count) {
-    const __m256i words = _mm256_packs_epi32(_mm256_cvtps_epi32(y[0]), _mm256_cvtps_epi32(y[1]));
-    const __m128i mixed = _mm_packus_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
-    const __m128i codes = _mm_shuffle_epi32(mixed, _MM_SHUFFLE(3, 1, 2, 0));
-    if (count >= PANEL) _mm_storeu_si128((__m128i *)to, codes);
-    else if (count == LANES) _mm_storel_epi64((__m128i *)to, codes);
-    else memcpy(to, &codes, count);
-}
-
-/* `is_usual`: a whole panel of codes, only clamped, with no float addend. */
-INLINE void finish_rows(int is_usual, const Sizes *s, const Buffers *b, const Pair *totals, Job job, int64_t filter) {
-    const Finish how = b->finish;
-    const int64_t filters = s->w.filters, count = is_usual ? PANEL : smaller(filters - filter, PANEL), pitch = s->w.out_pitch;
-    const int is_simple = is_usual || only_clamps(&how), writes_codes = is_usual || s->writes_codes;
-    const vec scales[2] = {load(b->scales + filter), load(b->scales + filter + LANES)};
-    const vec bias[2] = {load(how.bias + filter), load(how.bias + filter + LANES)};
-    const vec low = splat(how.activation->low), high = splat(how.activation->high), addend_scale = splat(b->numbers->addend_scale);
-    const uint8_t *addend_codes = b->addend_codes;
-    char *result = b->result;
-    for (int64_t pixel = job.pixel; pixel < job.pixel + job.rows; pixel++, totals++) {
-        const int64_t at = pixel * filters + filter;
-        vec y[2];
-        UNROLLED for (int half = 0; half < 2; half++) y[half] = _mm256_cvtepi32_ps((*totals)[half]) * scales[half] + bias[half];
-        if (addend_codes) {
-            const __m128i codes = load_codes(addend_codes + at, count);
-            y[0] += _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(codes)) * addend_scale;
-            y[1] += _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_srli_si128(codes, LANES))) * addend_scale;
-        }
-        UNROLLED for (int half = 0, lane = 0; half < 2; half++, lane += LANES) {
-            if (!is_usual && how.addend_before) y[half] += load_some(how.addend_before + at + lane, count - lane) * addend_scale;
-            y[half] = is_simple ? clamped(y[half], low, high) : activated(how.activation->curve, &how, y[half], filter + lane, at + lane, count - lane);
-            if (!writes_codes) store_some((float *)result + pixel * pitch + filter + lane, y[half], count - lane);
-            else if (!is_simple) y[half] = at_most(splat(UINT8_MAX), y[half] * b->numbers->gain + b->numbers->offset);
-        }
-        if (writes_codes) store_codes(result + pixel * pitch + filter, y, count);
-    }
-}
-
 static void run_job(const Sizes *s, const Buffers *b, int64_t job_index, int thread) {
     const Job job = job_at(&s->w, &s->jobs, divided_up(s->w.filters, PANEL), job_index);
     char *scratch = b->scratch + thread * s->jobs.scratch_rows * s->row_bytes;
     const int64_t stride = s->row_bytes ?: s->w.pitch;
     const char *inputs = s->row_bytes ? scratch : b->x + job.pixel * stride;
-    if (s->row_bytes) gather(1, &s->w, b->x, (vec)_mm256_set1_epi8(s->zero_point), job, 0, depth_of(&s->w), scratch, stride);
-    const int is_usual = s->writes_codes && only_clamps(&b->finish) && !b->finish.addend_before;
-    const __m256i from_middle = _mm256_set1_epi32(MIDDLE - s->zero_point);
+    if (s->row_bytes) gather(1, &s->w, b->x, (vec)_mm256_set1_epi8(b->numbers->zero_point), job, 0, depth_of(&s->w), scratch, stride);
+    const __m256i from_middle = _mm256_set1_epi32(MIDDLE - b->numbers->zero_point);
     Pair totals[job.rows];
     for (int64_t index = job.first_panel; index <= job.last_panel; index++) {
-        const Panel *panel = (const Panel *)b->packed + index, *next = index < job.last_panel ? panel + 1 : panel - index + job.first_panel;
+        const Panel *panel = (const Panel *)b->weights + index, *next = index < job.last_panel ? panel + 1 : panel - index + job.first_panel;
         Part part = {
-            inputs, stride, (const uint8_t *)b->packed + panel->lengths, (const Pair *)(b->packed + panel->runs), b->packed + next->lengths,
+            inputs, stride, (const uint8_t *)b->weights + panel->lengths, (const Pair *)(b->weights + panel->runs), b->weights + next->lengths,
             {_mm256_mullo_epi32(panel->totals[0], from_middle), _mm256_mullo_epi32(panel->totals[1], from_middle)},
         };
         multiply(&part, job.rows, totals);
-        if (is_usual && (index + 1) * PANEL <= s->w.filters) finish_rows(1, s, b, totals, job, index * PANEL);
-        else finish_rows(0, s, b, totals, job, index * PANEL);
+        finish_pixels(&s->w, b, totals, job.pixel, job.rows, index * PANEL);
     }
 }
 

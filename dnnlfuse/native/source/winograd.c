@@ -1,20 +1,8 @@
-/* A 3 x 3 convolution by Winograd's method, with the channels last. kernels/winograd.py has the algebra.
- *
- * A job is a block of tiles and a range of panels. It transforms its own inputs, so jobs share nothing
- * that is written, and no thread waits for another.
- */
+/* Winograd's method in float. */
 
 #include "finish.h"
-#include "jobs.h"
-#include "product.h"
-#include "window.h"
 
-typedef struct {
-    Window w;
-    int64_t tile; /* The side of a tile of results: 2, 3 or 4. */
-    int64_t tile_blocks, panel_ranges;
-    int64_t input_plane, product_plane; /* Floats from one point of a transformed tile to the next. */
-} Sizes;
+typedef vec Inputs, Products;
 
 typedef struct {
     float *result, *scratch;
@@ -22,177 +10,39 @@ typedef struct {
     Finish finish;
 } Buffers;
 
-typedef struct {
-    int64_t image, y, x;
-} Corner;
-
 /* The largest tile is evaluated at 0, +-A, +-B and infinity. These lose less to rounding than 1 and 2. */
 #define A 0.625f
 #define B 1.5f
+#define LAST_GAIN 1
 
-INLINE void transform_line(int tile, vec *d) {
-    vec d0 = d[0], d1 = d[1], d2 = d[2], d3 = d[3];
-    if (tile == 2) {
-        d[0] = d2 - d0, d[1] = d2 + d1, d[2] = d2 - d1, d[3] = d3 - d1;
-        return;
-    }
-    vec d4 = d[4];
-    if (tile == 3) {
-        d[3] = d3 - d1, d[0] = d[3] - 2 * (d2 - d0), d[4] = d4 - d2 - 2 * d[3];
-        d[1] = d3 - d2 - 2 * d1, d[2] = d3 - 3 * d2 + 2 * d1;
-        return;
-    }
-    vec d5 = d[5];
-    vec even_a = d4 - B * B * d2, odd_a = d3 - B * B * d1;
-    vec even_b = d4 - A * A * d2, odd_b = d3 - A * A * d1;
-    d[0] = even_a - A * A * (d2 - B * B * d0);
-    d[1] = even_a + A * odd_a, d[2] = even_a - A * odd_a;
-    d[3] = even_b + B * odd_b, d[4] = even_b - B * odd_b;
-    d[5] = d5 - B * B * d3 - A * A * odd_a;
-}
+#include "winograd.h"
 
-INLINE void restore_line(int tile, vec *m) {
-    vec sum_a = m[1] + m[2], difference_a = m[1] - m[2];
-    if (tile == 2) {
-        m[0] += sum_a, m[1] = difference_a + m[3];
-        return;
-    }
-    if (tile == 3) {
-        m[0] += sum_a + m[3], m[1] = difference_a + 2 * m[3], m[2] = sum_a + 4 * m[3] + m[4];
-        return;
-    }
-    vec sum_b = m[3] + m[4], difference_b = m[3] - m[4];
-    m[0] += sum_a + sum_b;
-    m[1] = A * difference_a + B * difference_b;
-    m[2] = A * A * sum_a + B * B * sum_b;
-    m[3] = m[5] + A * A * A * difference_a + B * B * B * difference_b;
-}
+INLINE Inputs load_inputs(const Sizes *s, const Buffers *b, int64_t at, int64_t count) { return load_some(b->x + at, count); }
 
-INLINE Corner corner_of(int tile, const Sizes *s, int64_t index) {
-    int64_t across = divided_up(s->w.out_width, tile), down = divided_up(s->w.out_height, tile);
-    return (Corner){index / across / down, index / across % down * tile, index % across * tile};
-}
+INLINE void add_products(int rows, Sums sums, const float *inputs, const float *weights) { accumulate(rows, sums, inputs, LANES, weights); }
 
-/* Writes [point][vector of channels][tile][lane], for one of the block's `tiles`. */
-INLINE void transform_tile(int tile, const Sizes *s, const float *x, Corner at, int64_t tiles, float *to) {
-    const int side = tile + 2;
-    const int64_t top = at.y - s->w.top, left = at.x - s->w.left, channels = s->w.channels, pitch = s->w.pitch, plane = s->input_plane;
-    const int64_t height = s->w.height, width = s->w.width;
-    const int is_inside = top >= 0 && left >= 0 && top + side <= height && left + side <= width;
-    const float *patch = x + ((at.image * height + top) * width + left) * pitch;
-    for (int64_t channel = 0; channel < channels; channel += LANES, to += tiles * LANES) {
-        vec d[36];
-        for (int i = 0; i < side; i++) {
-            const float *line = patch + i * width * pitch + channel;
-            if (is_inside && channel + LANES <= channels) {
-                UNROLLED for (int j = 0; j < side; j++) d[i * side + j] = load(line + j * pitch);
-            } else {
-                UNROLLED for (int j = 0; j < side; j++) {
-                    int is_data = top + i >= 0 && top + i < height && left + j >= 0 && left + j < width;
-                    d[i * side + j] = is_data ? load_some(line + j * pitch, channels - channel) : splat(0);
-                }
-            }
-            transform_line(tile, d + i * side);
-        }
-        for (int j = 0; j < side; j++) {
-            vec column[6];
-            UNROLLED for (int i = 0; i < side; i++) column[i] = d[i * side + j];
-            transform_line(tile, column);
-            UNROLLED for (int i = 0; i < side; i++) store(to + (i * side + j) * plane, column[i]);
-        }
-    }
-}
-
-/* Meanwhile it fetches `ahead` on, so that the next weights arrive from memory at an even pace. */
-INLINE void multiply_rows(
-    int rows, const float *inputs, int64_t tiles, int64_t vectors, const float *weights, float *to,
-    const char *ahead, int64_t pace
-) {
-    Sums sums;
-    clear(rows, sums);
-    for (int64_t vector = 0; vector < vectors; vector++, inputs += tiles * LANES) {
-        _Pragma("GCC unroll 2") for (int lane = 0; lane < LANES; lane++, weights += PANEL, ahead += pace) {
-            fetch_weights(ahead);
-            accumulate(rows, sums, inputs + lane, LANES, weights);
-        }
-    }
-    UNROLLED for (int row = 0; row < rows; row++) {
-        store(to + row * PANEL, sums[row][0]);
-        store(to + row * PANEL + LANES, sums[row][1]);
-    }
-}
-
-static void multiply(const float *inputs, int64_t tiles, int64_t vectors, const float *weights, float *to) {
-    const int64_t passes = divided_up(tiles, MOST_ROWS), pace = divided_up(sizeof(float) * PANEL, passes);
-    const char *ahead = (const char *)(weights + vectors * LANES * PANEL);
-    for (int64_t pass = 0, first = 0; pass < passes; pass++, ahead += pace * vectors * LANES) {
-        int rows = (int)(tiles - first) / (int)(passes - pass);
-        WITH_ROWS(rows, multiply_rows, inputs + first * LANES, tiles, vectors, weights, to + first * PANEL, ahead, pace)
-        first += rows;
-    }
-}
-
-INLINE void restore_tile(int tile, const Sizes *s, const Buffers *b, Corner at, int64_t filter, const float *from) {
-    const int side = tile + 2, is_simple = only_clamps(&b->finish);
-    const int64_t filters = s->w.filters, count = filters - filter, pitch = s->w.out_pitch, plane = s->product_plane;
-    const int64_t rows = smaller(tile, s->w.out_height - at.y), columns = smaller(tile, s->w.out_width - at.x);
+INLINE void finish_tile(int tile, const Sizes *s, const Buffers *b, Corner at, int64_t first, const float *products) {
+    const int is_simple = only_clamps(&b->finish);
+    const int64_t filters = s->w.filters, pitch = s->w.out_pitch, width = s->w.out_width;
+    const int64_t rows = smaller(tile, s->w.out_height - at.y), columns = smaller(tile, width - at.x);
+    const int64_t corner = (at.image * s->w.out_height + at.y) * width + at.x;
     const Activation *bounds = is_simple ? b->finish.activation : &UNBOUNDED;
-    const vec bias = load(b->finish.bias + filter), low = splat(bounds->low), high = splat(bounds->high);
     const float *addend = b->finish.addend_before;
     float *result = b->result;
-    vec m[24];
-    for (int j = 0; j < side; j++) {
-        vec column[6];
-        UNROLLED for (int i = 0; i < side; i++) column[i] = load(from + (i * side + j) * plane);
-        restore_line(tile, column);
-        UNROLLED for (int i = 0; i < tile; i++) m[i * side + j] = column[i];
-    }
-    for (int i = 0; i < rows; i++) {
-        vec line[6];
-        UNROLLED for (int j = 0; j < side; j++) line[j] = m[i * side + j];
-        restore_line(tile, line);
-        const int64_t pixel = (at.image * s->w.out_height + at.y + i) * s->w.out_width + at.x;
-        UNROLLED for (int j = 0; j < tile; j++) {
-            if (j >= columns) break;
-            vec y = line[j] + bias;
-            if (addend) y += load_some(addend + (pixel + j) * filters + filter, count);
-            store_some(result + (pixel + j) * pitch + filter, clamped(y, low, high), count);
-        }
-        if (!is_simple) activate(&b->finish, result, pitch, pixel, columns, filters, filter, smaller(count, LANES));
-    }
-}
-
-INLINE void run_job(int tile, const Sizes *s, const Buffers *b, int64_t job, int thread) {
-    const int points = (tile + 2) * (tile + 2);
-    const int64_t all_tiles = s->w.batch * divided_up(s->w.out_height, tile) * divided_up(s->w.out_width, tile);
-    const int64_t block = job / s->panel_ranges, range = job % s->panel_ranges;
-    const int64_t first = share(all_tiles, s->tile_blocks, block);
-    const int64_t tiles = share(all_tiles, s->tile_blocks, block + 1) - first;
-    const int64_t panels = divided_up(s->w.filters, PANEL), vectors = divided_up(s->w.channels, LANES);
-    float *inputs = b->scratch + thread * points * (s->input_plane + s->product_plane);
-    float *products = inputs + points * s->input_plane;
-
-    Corner corners[tiles];
-    for (int64_t t = 0; t < tiles; t++) {
-        corners[t] = corner_of(tile, s, first + t);
-        transform_tile(tile, s, b->x, corners[t], tiles, inputs + t * LANES);
-    }
-    for (int64_t panel = share(panels, s->panel_ranges, range); panel < share(panels, s->panel_ranges, range + 1); panel++) {
-        for (int point = 0; point < points; point++) {
-            const float *weights = b->weights + (panel * points + point) * vectors * LANES * PANEL;
-            multiply(inputs + point * s->input_plane, tiles, vectors, weights, products + point * s->product_plane);
-        }
-        for (int64_t t = 0; t < tiles; t++) {
-            for (int64_t lane = 0; lane < smaller(PANEL, s->w.filters - panel * PANEL); lane += LANES) {
-                restore_tile(tile, s, b, corners[t], panel * PANEL + lane, products + t * PANEL + lane);
+    for (int64_t filter = first; filter < smaller(first + PANEL, filters); filter += LANES, products += LANES) {
+        vec sums[4][6];
+        restore_tile(tile, s, products, sums);
+        const vec bias = load(b->finish.bias + filter), low = splat(bounds->low), high = splat(bounds->high);
+        for (int64_t i = 0, pixel = corner, count = filters - filter; i < rows; i++, pixel += width) {
+            UNROLLED for (int j = 0; j < tile; j++) {
+                if (j >= columns) break;
+                vec y = sums[i][j] + bias;
+                if (addend) y += load_some(addend + (pixel + j) * filters + filter, count);
+                store_some(result + (pixel + j) * pitch + filter, clamped(y, low, high), count);
             }
+            if (!is_simple) activate(&b->finish, result, pitch, pixel, columns, filters, filter, smaller(count, LANES));
         }
     }
 }
 
-KERNEL winograd(const Sizes *s, const Buffers *b, int threads) {
-    if (s->tile == 4) RUN_JOBS(s->tile_blocks * s->panel_ranges, threads, run_job, 4, s, b);
-    else if (s->tile == 3) RUN_JOBS(s->tile_blocks * s->panel_ranges, threads, run_job, 3, s, b);
-    else RUN_JOBS(s->tile_blocks * s->panel_ranges, threads, run_job, 2, s, b);
-    return 0;
-}
+KERNEL winograd(const Sizes *s, const Buffers *b, int threads) { return convolve(s, b, threads); }
