@@ -40,6 +40,7 @@ $(VENV)/.runtime: pyproject.toml setup.py $(KERNEL_SOURCES)
 $(VENV)/.test: $(VENV)/.runtime
 	$(BIN)/pip install -q -e '.[test]'
 	$(BIN)/pip install -q --no-deps mxnet==1.9.1
+	$(BIN)/pip install -q --no-deps --upgrade --target $(VENV)/mxnet2 mxnet==2.0.0b1
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.test
