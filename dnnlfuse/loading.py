@@ -60,7 +60,12 @@ def load(
         raise InputError(f"precision={precision!r} is not one of {', '.join(_PRECISIONS)}")
     if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= MAX_THREADS):
         raise InputError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
-    settings = Settings(Backend.named(backend), int(threads or default_thread_count()), precision)
+    settings = Settings(
+        Backend.named(backend),
+        int(threads or default_thread_count()),
+        precision,
+        threads_are_default=threads is None,
+    )
     if precision == "bf16" and settings.backend.name != "REFERENCE" and not cpu.has_bf16():
         warnings.warn("this CPU has no bf16 instructions, so the model runs in f32", stacklevel=2)
     return Model(_read_graph(path, params, _output_names(outputs)), settings)

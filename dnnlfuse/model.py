@@ -102,6 +102,10 @@ class Model:
         )
         export.save(self._graph, target, named, seen)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the saved file and the options. Plans are made again where it is loaded."""
+        return _unpickled, (b"".join(saved.serialize(self._graph)), self._settings, self._report)
+
     def __repr__(self) -> str:
         return f"<dnnlfuse.Model {self.input_names} -> {self.output_names} on {self.backend}>"
 
@@ -117,3 +121,7 @@ class Model:
 
 def _overriding(graph: Graph, settings: Settings, *names: str) -> Model:
     return Model(graph.overriding(names), settings)
+
+
+def _unpickled(content: bytes, settings: Settings, report: QuantizationReport | None) -> Model:
+    return Model(saved.deserialize(content, "the pickled model"), settings.on_this_machine(), report)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dnnlfuse.backends import Backend
 from dnnlfuse.capacity import release_free_memory
@@ -18,6 +18,7 @@ from dnnlfuse.kernels.target import Target
 from dnnlfuse.kernels.weights import WeightStore
 from dnnlfuse.native.library import is_switched_on, native
 from dnnlfuse.onednn import cpu
+from dnnlfuse.onednn.threads import default_thread_count
 from dnnlfuse.runtime.footprint import check_footprint, check_results
 from dnnlfuse.runtime.optimize import optimize
 from dnnlfuse.runtime.plans import CompiledPlan, InterpretedPlan, Plan
@@ -33,6 +34,12 @@ class Settings:
     threads: int
     precision: str = "f32"
     native: bool = field(default_factory=is_switched_on)
+    threads_are_default: bool = False
+
+    def on_this_machine(self) -> Settings:
+        """For settings that were made elsewhere: what the user did not choose is decided again."""
+        threads = default_thread_count() if self.threads_are_default else self.threads
+        return replace(self, threads=threads, native=is_switched_on())
 
 
 class Program:
