@@ -1,1 +1,1 @@
-"""Coverage-guided fuzzing, which is too slow for CI."""
+"""Fuzzing that is too slow for CI."""

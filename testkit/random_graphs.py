@@ -12,6 +12,7 @@ from testkit import eltwise
 from testkit.nets import Net
 
 _CHANNELS = (1, 2, 3, 4, 5, 8, 12, 16, 17, 24, 32, 48)
+_WIDE_CHANNELS = (3, 16, 32, 40, 48, 64)
 # Functions that amplify rounding without bound would make any tolerance wrong.
 _TAME_ROWS = [
     row
@@ -26,12 +27,14 @@ class Typed(NamedTuple):
 
 
 class RandomGraph:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, large: bool = False) -> None:
         self._random = random.Random(seed)
         self.net = Net(seed)
         self._weights: dict[tuple[int, ...], Symbol] = {}
         spatial = [self._random.randint(1, 9) for _ in range(self._random.choice([0, 1, 2, 2, 2, 2, 2, 3]))]
-        shape = (self._random.choice([1, 1, 2, 3]), self._random.choice(_CHANNELS), *spatial)
+        self._channels = _WIDE_CHANNELS if large else _CHANNELS
+        spatial = [side + 6 for side in spatial[:2]] if large else spatial
+        shape = (self._random.choice([1, 1, 2, 3]), self._random.choice(self._channels), *spatial)
         self._values = [Typed(self.net.input(*shape), shape)]
         moves: dict[Callable[[Typed], Typed], int] = {
             self._conv: 8,
@@ -64,7 +67,9 @@ class RandomGraph:
         if not size:
             return self._fc(x)
         groups = pick([1, 1, 1, channels, pick([g for g in range(1, channels + 1) if channels % g == 0])])
-        filters = pick([channels, channels, groups * pick([1, 2, 3, 8]) if groups > 1 else pick(_CHANNELS)])
+        filters = pick(
+            [channels, channels, groups * pick([1, 2, 3, 8]) if groups > 1 else pick(self._channels)]
+        )
         same = pick([1, 3, 3]) if self._random.random() < 0.6 else None
         axes = [(same, 1, 1, same // 2) if same else self._window_axis(length) for length in size]
         kernel, stride, dilate, pad = zip(*axes, strict=True)
