@@ -104,3 +104,9 @@ def test_another_batch_and_image_size_works(net):
 def test_random_graphs_match_their_reference(seed):
     graph = RandomGraph(seed)
     assert_matches_reference(graph.quantized(), graph.net.feeds, tolerance=0.02)
+
+
+@pytest.mark.parametrize("kernel", [(2, 4), (8,), (4, 4), (2, 2), (4, 8)])
+def test_a_padded_depthwise_layer_with_a_zero_point_is_right_whatever_its_taps(net, kernel):
+    x = net.input(1, 48, *(12 for _ in kernel))
+    quantized(net, net.conv(x, 48, 48, kernel=kernel, num_group=48), quantize_mode="full")

@@ -23,6 +23,8 @@ MAX_LINKS = 15
 
 _POOLS = ("max_pool", "avg_pool")
 _MOST_PADDING = 8192
+# With as many taps as a block has channels, 3.2 gets the correction for a zero point wrong.
+_CHANNEL_BLOCKS = (8, 16)
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class Support:
             return Verdict("oneDNN's 3-D int8 convolutions are unreliable")
         if window.can_miss_data:
             return Verdict("oneDNN's int8 convolutions are unreliable with padding as wide as the kernel")
+        if is_depthwise(layer) and math.prod(window.kernel) in _CHANNEL_BLOCKS:
+            return Verdict("oneDNN's int8 depthwise convolution is unreliable with 8 or 16 taps")
         if set(window.kernel) == {1} and self.cpu.miscomputes_pointwise(math.prod(window.output)):
             return Verdict("oneDNN's int8 1 x 1 convolution is unreliable on so small a map without VNNI")
         return YES
