@@ -1,0 +1,112 @@
+"""The source graph, with the nodes that run as one step gathered in a box."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+from dnnlfuse.graph import Graph, Origin, Value
+
+Record = Mapping[str, Any]
+
+_CONVERSIONS = ("reorder", "quantize", "dequantize", "measure_range")
+
+
+@dataclass(eq=False)
+class Box:
+    kind: str
+    """`input`, `output`, `step`, or `folded` for a node that needs no step."""
+    nodes: list[Origin]
+    steps: list[int] = field(default_factory=list)
+    """Places in the plan. The first is the step that gives the box its colour."""
+
+
+class Diagram:
+    """A plan's steps know source nodes only by name, so nodes that share a name are one node here."""
+
+    def __init__(self, graph: Graph, steps: Sequence[Record]) -> None:
+        self.boxes: list[Box] = []
+        self.links: dict[tuple[Origin, Origin], None] = {}
+        """From each source node to those that read it."""
+        self._inputs = {item.value: Origin(item.name, "input") for item in graph.inputs}
+        self._outputs = [(value, Origin(name, "output")) for name, value in graph.outputs]
+        self._named: dict[str, Origin] = {}
+        self._box_of: dict[Origin, Box] = {}
+        self._trace(graph, {name for step in steps for name in step["nodes"]})
+        for origin in self._inputs.values():
+            self._add("input", [origin])
+        self._gather(steps)
+        for origin in self._named.values():
+            self._add("folded", [origin])
+        for _, origin in self._outputs:
+            self._add("output", [origin])
+        self._attach_the_rest(steps)
+        self._sort()
+
+    def edges(self) -> list[tuple[int, int]]:
+        """Between boxes, by their places in `boxes`."""
+        place = {node: index for index, box in enumerate(self.boxes) for node in box.nodes}
+        pairs = dict.fromkeys((place[tail], place[head]) for tail, head in self.links)
+        return [(tail, head) for tail, head in pairs if tail != head]
+
+    def _trace(self, graph: Graph, running: set[str]) -> None:
+        """Look through the nodes that we added, and leave out those that only prepare weights."""
+        makers: dict[Value, list[Origin]] = {value: [origin] for value, origin in self._inputs.items()}
+        for node in graph.nodes:
+            read = list(dict.fromkeys(maker for value in node.operands for maker in makers.get(value, ())))
+            own = [
+                self._named.setdefault(origin.name, origin)
+                for origin in node.origins
+                if origin.op != "input" and (read or origin.name in running)
+            ]
+            if own:
+                self.links.update(dict.fromkeys([*((maker, own[0]) for maker in read), *pairwise(own)]))
+            makers.update(dict.fromkeys(node.outputs, own[-1:] or read))
+        for value, output in self._outputs:
+            self.links.update(dict.fromkeys((maker, output) for maker in makers.get(value, ())))
+
+    def _gather(self, steps: Sequence[Record]) -> None:
+        """Where a node takes several steps, it goes to the one that does most of its work."""
+
+        def claim(index: int) -> tuple[bool, bool, int]:
+            step = steps[index]
+            return step["engine"] == "view", step["op"] in _CONVERSIONS, -len(step["nodes"])
+
+        for index in sorted(range(len(steps)), key=claim):
+            if box := self._add("step", self._nodes_of(steps[index])):
+                box.steps.append(index)
+
+    def _attach_the_rest(self, steps: Sequence[Record]) -> None:
+        """A step that stands for no node, such as a change of layout, goes with the next one that does."""
+        own = {box.steps[0]: box for box in self.boxes if box.steps}
+        following = own[max(own)] if own else self.boxes[-1]
+        for index in reversed(range(len(steps))):
+            if index in own:
+                following = own[index]
+                continue
+            if nodes := self._nodes_of(steps[index]):
+                following = self._box_of[nodes[0]]
+            following.steps.append(index)
+        for box in self.boxes:
+            box.steps[1:] = sorted(box.steps[1:])
+
+    def _sort(self) -> None:
+        """Into the order of running. A folded node comes after the last box that it reads."""
+        when = {box: box.steps[0] if box.kind == "step" else -1 for box in self.boxes}
+        for tail, head in self.links:
+            if (box := self._box_of[head]).kind == "folded":
+                when[box] = max(when[box], when[self._box_of[tail]])
+        self.boxes.sort(key=lambda box: (box.kind == "output", when[box]))
+
+    def _nodes_of(self, step: Record) -> list[Origin]:
+        return [self._named[name] for name in step["nodes"] if name in self._named]
+
+    def _add(self, kind: str, nodes: Sequence[Origin]) -> Box | None:
+        """A box for those of the nodes that have none yet."""
+        if not (free := [node for node in dict.fromkeys(nodes) if node not in self._box_of]):
+            return None
+        self.boxes.append(box := Box(kind, free))
+        self._box_of.update(dict.fromkeys(free, box))
+        return box
