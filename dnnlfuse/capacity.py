@@ -7,11 +7,15 @@ import functools
 import os
 import re
 import resource
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
+_SHARE_OF_TIME_RELEASING = 0.01
+
+_next_release = 0.0
 
 
 def require_memory(size: int, what: str) -> None:
@@ -65,6 +69,15 @@ def _amount(size: int) -> str:
 
 
 def release_free_memory() -> None:
-    """Return to the system what glibc would keep for later."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    """Return to the system what glibc would keep for later.
+
+    This walks the whole process's heap, under its locks. So where that is slow, it is done seldom.
+    """
+    global _next_release
+    if (start := time.monotonic()) >= _next_release and (trim := _malloc_trim()):
         trim(0)
+        _next_release = start + (time.monotonic() - start) / _SHARE_OF_TIME_RELEASING
+
+
+def _malloc_trim() -> Callable[[int], int] | None:
+    return getattr(ctypes.CDLL(None), "malloc_trim", None)

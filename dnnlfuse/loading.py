@@ -25,6 +25,7 @@ from dnnlfuse.graph import Graph
 from dnnlfuse.graph.cut import cut
 from dnnlfuse.model import Model
 from dnnlfuse.onednn import cpu
+from dnnlfuse.onednn.forks import no_fork
 from dnnlfuse.onednn.threads import default_thread_count
 from dnnlfuse.runtime.program import Settings
 from dnnlfuse.sym import Symbol
@@ -42,6 +43,7 @@ def load(
     backend: str | None = None,
     threads: int | None = None,
     precision: str = "f32",
+    check_finite: bool = False,
 ) -> Model:
     """Read a model.
 
@@ -55,6 +57,8 @@ def load(
         threads: How many threads a call uses. By default, one for each CPU that the process may use.
         precision: `bf16` makes float layers multiply with 8 bits of precision, on a CPU that can do so
             natively. Any other warns, and stays in `f32`.
+        check_finite: Refuse a call in which a NaN or an infinity appears, naming the feed or the first
+            layer that produces it. Each call then also runs layer by layer in NumPy, which is slow.
     """
     if precision not in _PRECISIONS:
         raise InputError(f"precision={precision!r} is not one of {', '.join(_PRECISIONS)}")
@@ -65,10 +69,12 @@ def load(
         int(threads or default_thread_count()),
         precision,
         threads_are_default=threads is None,
+        check_finite=bool(check_finite),
     )
     if precision == "bf16" and settings.backend.name != "REFERENCE" and not cpu.has_bf16():
         warnings.warn("this CPU has no bf16 instructions, so the model runs in f32", stacklevel=2)
-    return Model(_read_graph(path, params, _output_names(outputs)), settings)
+    with no_fork():
+        return Model(_read_graph(path, params, _output_names(outputs)), settings)
 
 
 def _output_names(outputs: str | Sequence[str] | None) -> list[str] | None:

@@ -25,6 +25,7 @@ class WeightStore:
 
     def __init__(self) -> None:
         self._buffers: WeakValueDictionary[Hashable, Buffer] = WeakValueDictionary()
+        self.bytes_made = 0
 
     def plain(self, constant: Constant) -> Buffer:
         """In C order. A loaded array is used where it lies."""
@@ -39,9 +40,10 @@ class WeightStore:
         )
 
     def _shared(self, key: Hashable, make: Callable[[], Array]) -> Buffer:
-        # There is no lock for a fork to inherit. Threads that race both pack, and the first copy is kept.
+        # The later stages of different plans may race here. Then both pack, and the first copy is kept.
         if (buffer := self._buffers.get(key)) is None:
             data = make()
+            self.bytes_made += data.size
             buffer = self._buffers.setdefault(key, Buffer(data.size, data))
         return buffer
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 from typing import Any, ClassVar
 
 from dnnlfuse.onednn import abi
+from dnnlfuse.onednn.forks import once
 from dnnlfuse.onednn.library import call, check, library
 
 
@@ -14,7 +14,7 @@ class Handle:
     """Owns one oneDNN object. ctypes accepts it wherever the C API takes that object."""
 
     kind: ClassVar[str]
-    _as_parameter_: ctypes.c_void_p
+    _as_parameter_ = ctypes.c_void_p()  # What `__del__` finds if Ctrl-C cuts `__init__` short.
 
     def __init__(self) -> None:
         self._as_parameter_ = ctypes.c_void_p()
@@ -43,7 +43,7 @@ class Engine(Handle):
         self.create("engine_create", abi.CPU_ENGINE, 0)
 
 
-@functools.cache
+@once
 def engine() -> Engine:
     return Engine()
 

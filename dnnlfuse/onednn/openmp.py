@@ -13,7 +13,9 @@ import resource
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+from dnnlfuse.onednn.forks import once
 
 _SPIN_VARIABLE = "GOMP_SPINCOUNT"
 _SPINS = "20000"
@@ -26,6 +28,7 @@ _BURST = 12
 _SECONDS_OF_RESTRAINT = 0.5
 
 
+@once  # Before `bounded_spinning`, in any thread, sets the variable itself.
 def _user_has_chosen() -> bool:
     return _SPIN_VARIABLE in os.environ or "OMP_WAIT_POLICY" in os.environ
 
@@ -51,11 +54,14 @@ class Workers:
     def __init__(self, library: ctypes.CDLL) -> None:
         self._pause = getattr(library, "omp_pause_resource_all", lambda _: 0)
         self._parallel = None if _user_has_chosen() else getattr(library, "GOMP_parallel", None)
+        self._start_afresh()
+        os.register_at_fork(before=self._stop, after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
         self._holder: threading.Thread | None = None
         self._release = threading.Event()
         self._looked, self._preemptions, self._crowded_until = time.monotonic(), _preemptions(), 0.0
         self._excess = 0.0
-        os.register_at_fork(before=self._stop)
 
     def adapt(self) -> None:
         """Call before each piece of work. It almost always returns at once."""
@@ -68,14 +74,20 @@ class Workers:
         if excess > _BURST:
             self._crowded_until = now + max(_SECONDS_OF_RESTRAINT, 4 * seconds)
             if not (self._holder and self._holder.is_alive()):
-                self._release = threading.Event()
-                holder = threading.Thread(target=self._hold_a_team, name="dnnlfuse restraint", daemon=True)
-                holder.start()
-                self._holder = holder
+                self._restrain()
 
-    def _hold_a_team(self) -> None:
+    def _restrain(self) -> None:
+        release = threading.Event()
+        holder = threading.Thread(
+            target=self._hold_a_team, args=(release,), name="dnnlfuse restraint", daemon=True
+        )
+        with suppress(RuntimeError):  # No more threads can start, which is no reason to fail the call.
+            holder.start()
+            self._holder, self._release = holder, release
+
+    def _hold_a_team(self, release: threading.Event) -> None:
         assert self._parallel
-        release, nothing = self._release, ctypes.CDLL(None).getpid
+        nothing = ctypes.CDLL(None).getpid
         self._parallel(nothing, None, len(os.sched_getaffinity(0)) + 1, 0)
         while (seconds := self._crowded_until - time.monotonic()) > 0 and not release.wait(seconds):
             pass
@@ -83,8 +95,9 @@ class Workers:
 
     def _stop(self) -> None:
         """A child would wait for ever on workers that it did not inherit. They start again on demand."""
-        if holder := self._holder:
-            self._release.set()
+        holder, release = self._holder, self._release
+        if holder:
+            release.set()
             holder.join()
         self._pause(_SOFT_PAUSE)
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import os
 
 from dnnlfuse.capacity import usable_cpus
+from dnnlfuse.onednn.forks import once
 from dnnlfuse.onednn.library import library
 from dnnlfuse.onednn.openmp import Workers
 
@@ -18,7 +18,7 @@ def default_thread_count() -> int:
     return usable_cpus()
 
 
-@functools.cache
+@once
 def _workers() -> Workers:
     return Workers(library())
 

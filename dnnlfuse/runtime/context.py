@@ -12,6 +12,7 @@ from dnnlfuse.graph import Array
 from dnnlfuse.kernels.steps import Buffer, NativeCall, NumpyCall, Operand, PrimitiveCall, Tensor
 from dnnlfuse.kernels.target import Target
 from dnnlfuse.native.calls import Call, call_list
+from dnnlfuse.onednn.forks import no_fork
 from dnnlfuse.onednn.handles import Stream
 from dnnlfuse.onednn.library import check, library
 from dnnlfuse.onednn.memory import Memory, aligned_bytes
@@ -38,9 +39,14 @@ class Context:
         self._invocations: list[Invocation] = []
         self.step_calls = [self._bind(step.call) for step in schedule.steps if step.call]
         self.calls = self._joined()
+        self._is_new = True
 
     def run(self, feeds: Sequence[Array], outputs: Sequence[Array]) -> None:
         """The arrays are C-ordered, and of the schedule's types."""
+        if self._is_new:
+            self._is_new = False
+            with no_fork():  # Some kernels finish compiling, under a lock, as they first run.
+                return self.run(feeds, outputs)
         try:
             self.point_at(feeds, outputs)
             with self._threads:

@@ -1,31 +1,49 @@
-"""Giving each running call a context of its own."""
+"""Giving each running call a context of its own, and bounding the memory that idle contexts keep."""
 
 from __future__ import annotations
 
+import itertools
 import threading
-from collections import deque
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
 
 _T = TypeVar("_T")
+
+_ticks = itertools.count()
+
+
+class Allowance(threading.local):
+    """The bytes that each thread may keep idle among all of a model's plans, besides its largest context."""
+
+    def __init__(self, size: int, spares: _Shelf) -> None:
+        self.own, self.spares = _Shelf(size), spares
+
+    @classmethod
+    def of(cls, size: int) -> Allowance:
+        """The threads that have finished count together as one."""
+        return cls(size, _Shelf(size))
 
 
 class PerThread(Generic[_T]):
     """Each thread keeps what it used last. When a thread ends, that is freed or becomes the one spare."""
 
-    def __init__(self, make: Callable[[], _T]) -> None:
-        self._make = make
+    def __init__(self, make: Callable[[], _T], size: int, allowance: Allowance) -> None:
+        self._make, self._size, self._allowance = make, size, allowance
         self._local = threading.local()
-        self._spare: deque[_T] = deque(maxlen=1)
+        self._spare: _Slot[_T] = _Slot(size, allowance.spares)
 
     def take(self) -> _T:
         """Nobody else has it until it is put back, not even a call that interrupts this one."""
         try:
-            idle: list[_T] = self._local.idle
+            idle: _Slot[_T] = self._local.idle
         except AttributeError:
-            idle = self._local.idle = _Idle(self._spare)
+            idle = self._local.idle = _ThreadSlot(self._size, self._allowance.own, self._spare)
+        if idle:
+            return idle.pop()
+        idle.make_room()
         try:
-            return idle.pop() if idle else self._spare.pop()
+            return self._spare.pop()
         except IndexError:
             return self._make()
 
@@ -33,9 +51,36 @@ class PerThread(Generic[_T]):
         self._local.idle[:] = (thing,)
 
 
-class _Idle(list[_T]):
-    def __init__(self, spare: deque[_T]) -> None:
+class _Shelf:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.slots: WeakValueDictionary[int, _Slot[Any]] = WeakValueDictionary()
+
+
+class _Slot(list[_T]):
+    """Holds one thing of `size` bytes, or none."""
+
+    def __init__(self, size: int, shelf: _Shelf) -> None:
+        self.size, self.filled_at, self._shelf = size, next(_ticks), shelf
+        shelf.slots[self.filled_at] = self
+
+    def make_room(self) -> None:
+        """For this slot's thing, by emptying the slots that were filled first."""
+        self.filled_at = next(_ticks)
+        others = [slot for each in self._shelf.slots.valuerefs() if (slot := each()) and slot is not self]
+        others.sort(key=lambda slot: slot.filled_at)
+        sizes = [*(slot.size for slot in others), self.size]
+        while sum(sizes) - max(sizes) > self._shelf.size:
+            del sizes[0]
+            others.pop(0).clear()
+
+
+class _ThreadSlot(_Slot[_T]):
+    def __init__(self, size: int, shelf: _Shelf, spare: _Slot[_T]) -> None:
         self._spare = spare
+        super().__init__(size, shelf)
 
     def __del__(self) -> None:
-        self._spare.extend(self)
+        if self:
+            self._spare[:] = self
+            self._spare.make_room()

@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
 
 from dnnlfuse.backends import Backend
-from dnnlfuse.graph import Array, Graph, Value
+from dnnlfuse.graph import Array, Graph, Node, Value
 from dnnlfuse.kernels.reference import evaluate, reference_step
 from dnnlfuse.kernels.steps import Step
 from dnnlfuse.kernels.target import Target
 from dnnlfuse.kernels.weights import WeightStore
 from dnnlfuse.onednn.threads import ThreadCount
 from dnnlfuse.runtime.context import Context
-from dnnlfuse.runtime.per_thread import PerThread
+from dnnlfuse.runtime.per_thread import Allowance, PerThread
 from dnnlfuse.runtime.schedule import schedule
 from dnnlfuse.selectors import Refusal
+
+Watch = Callable[[Node, Sequence[Array | None], Sequence[Array]], None]
+"""Is shown each node, with its inputs and its results."""
 
 
 class Plan(Protocol):
     steps: tuple[Step, ...]
     refusals: tuple[Refusal, ...]
+    constants: Mapping[Hashable, int]
+    """The bytes of each constant that it holds, under a key that is equal where plans share one."""
 
     def run(self, feeds: Sequence[Array]) -> list[Array]: ...
 
@@ -38,12 +43,18 @@ class CompiledPlan:
         weights: WeightStore,
         target: Target,
         refusals: Sequence[Refusal],
+        allowance: Allowance,
     ) -> None:
         with ThreadCount(target.threads):  # A primitive keeps the thread count that it was made with.
             self._schedule = schedule(graph, backend, weights, target)
         self.steps, self.refusals = self._schedule.steps, (*refusals, *self._schedule.refusals)
         self.new_context = functools.partial(Context, self._schedule, target)
-        self.contexts = PerThread(self.new_context)
+        self.context_size = self._schedule.arena.size
+        self.contexts = PerThread(self.new_context, self.context_size, allowance)
+        buffers = (buffer for step in self.steps if step.call for buffer in step.call.buffers())
+        self.constants: Mapping[Hashable, int] = {
+            buffer: buffer.size for buffer in buffers if buffer.constant is not None
+        }
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
         outputs = [np.empty(type.shape, type.dtype) for type in self._schedule.outputs.values()]
@@ -56,8 +67,14 @@ class CompiledPlan:
 class InterpretedPlan:
     """The oracle. It shares no pass, layout or buffer with the compiled plan, and needs no oneDNN."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, watch: Watch | None = None) -> None:
+        self._graph, self._watch = graph, watch
+        self.constants: Mapping[Hashable, int] = {
+            value.constant.key: value.type.nbytes
+            for node in graph.nodes
+            for value in node.operands
+            if value.constant
+        }
         self.steps = tuple(map(reference_step, graph.nodes))
         self.refusals: tuple[Refusal, ...] = ()
 
@@ -69,12 +86,15 @@ class InterpretedPlan:
             return value.array() if value.constant else arrays[value]
 
         for node in graph.nodes:
-            results = evaluate(node, [value and array(value) for value in node.inputs])
+            inputs = [value and array(value) for value in node.inputs]
+            results = evaluate(node, inputs)
             with np.errstate(all="ignore"):
                 arrays |= {
                     value: np.asarray(result, value.dtype)
                     for value, result in zip(node.outputs, results, strict=True)
                 }
+            if self._watch:
+                self._watch(node, inputs, [arrays[value] for value in node.outputs])
             for value in node.operands:
                 if graph.readers(value)[-1] is node and not graph.is_output(value):
                     arrays.pop(value, None)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -19,13 +18,19 @@ from dnnlfuse.kernels.weights import WeightStore
 from dnnlfuse.native.library import is_switched_on, native
 from dnnlfuse.onednn import cpu
 from dnnlfuse.onednn.threads import default_thread_count
+from dnnlfuse.runtime.finite import CheckedEnds, CheckedLayers
 from dnnlfuse.runtime.footprint import check_footprint, check_results
 from dnnlfuse.runtime.optimize import optimize
+from dnnlfuse.runtime.per_thread import Allowance
+from dnnlfuse.runtime.plan_cache import PlanCache
 from dnnlfuse.runtime.plans import CompiledPlan, InterpretedPlan, Plan
 from dnnlfuse.runtime.slicing import in_slices
 from dnnlfuse.runtime.staging import StagedPlan
 
 MAX_PLANS = 32
+# For each calling thread. A model of over four threads gets more, since it runs more slices at a time.
+IDLE_BYTES = 128 << 20
+_BYTES_WORTH_RELEASING = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class Settings:
     precision: str = "f32"
     native: bool = field(default_factory=is_switched_on)
     threads_are_default: bool = False
+    check_finite: bool = False
 
     def on_this_machine(self) -> Settings:
         """For settings that were made elsewhere: what the user did not choose is decided again."""
@@ -47,10 +53,8 @@ class Program:
         self.graph, self.settings = graph, settings
         self.planned: list[Shape] = []
         """The input shapes of the newest plan."""
-        # Not a bound method, which would make a cycle and keep native memory until the collector runs.
-        self.plan_for = functools.lru_cache(MAX_PLANS)(
-            functools.partial(_plan, graph, settings, WeightStore(), self.planned)
-        )
+        # The planner does not refer back: a cycle would keep native memory until the collector runs.
+        self.plan_for = PlanCache(_Planner(graph, settings, self.planned).for_shapes, MAX_PLANS).get
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
         """`feeds` are C-ordered, and of the inputs' element types."""
@@ -60,41 +64,56 @@ class Program:
             raise InputError(f"the call ran out of memory: {error}. Feed smaller arrays.") from error
 
 
-def _plan(
-    graph: Graph, settings: Settings, weights: WeightStore, planned: list[Shape], *shapes: Shape
-) -> Plan:
-    types = [TensorType(shape, item.dtype) for item, shape in zip(graph.inputs, shapes, strict=True)]
-    plan = _plan_typed(settings, weights, specialize_as_declared(graph, types))
-    planned[:] = shapes
-    release_free_memory()  # Packing weights leaves many megabytes behind.
-    return plan
+class _Planner:
+    """Holds what a program's plans share."""
 
+    def __init__(self, graph: Graph, settings: Settings, planned: list[Shape]) -> None:
+        self._graph, self._settings, self._planned = graph, settings, planned
+        self._weights = WeightStore()
+        self._allowance = Allowance.of(max(IDLE_BYTES, IDLE_BYTES // 4 * settings.threads))
 
-def _plan_typed(settings: Settings, weights: WeightStore, typed: Graph) -> Plan:
-    if stages := Stages.of(typed):
-        return StagedPlan(stages, functools.partial(_plan_typed, settings, weights))
-    if settings.backend.name == "REFERENCE":
+    def for_shapes(self, *shapes: Shape) -> Plan:
+        graph, packed = self._graph, self._weights.bytes_made
+        types = [TensorType(shape, item.dtype) for item, shape in zip(graph.inputs, shapes, strict=True)]
+        plan = self._staged(specialize_as_declared(graph, types))
+        self._planned[:] = shapes
+        if self._weights.bytes_made - packed > _BYTES_WORTH_RELEASING:
+            release_free_memory()  # Packing weights leaves as much again behind.
+        return CheckedEnds(graph, plan) if self._settings.check_finite else plan
+
+    def _staged(self, typed: Graph) -> Plan:
+        if stages := Stages.of(typed):
+            return StagedPlan(stages, self._staged)
+        if not self._settings.check_finite:
+            return self._whole(typed)
         check_footprint(typed)
-        return InterpretedPlan(typed)
-    check_results(typed)
-    try:
-        return _compiled(typed, settings, weights)
-    except Error:
-        raise
-    except (*COMPLAINTS, MemoryError, ctypes.ArgumentError) as error:
-        raise UnsupportedError(
-            f"no plan can be made for inputs ({', '.join(str(item.value.type) for item in typed.inputs)}): "
-            f"{error!r}. If the model's file is sound, backend='REFERENCE' may run it."
-        ) from error
+        return CheckedLayers(typed, self._whole(typed))
 
+    def _whole(self, typed: Graph) -> Plan:
+        if self._settings.backend.name == "REFERENCE":
+            check_footprint(typed)
+            return InterpretedPlan(typed)
+        check_results(typed)
+        try:
+            return self._compiled(typed)
+        except Error:
+            raise
+        except (*COMPLAINTS, MemoryError, ctypes.ArgumentError) as error:
+            given = ", ".join(str(item.value.type) for item in typed.inputs)
+            raise UnsupportedError(
+                f"no plan can be made for inputs ({given}): {error!r}. "
+                "If the model's file is sound, backend='REFERENCE' may run it."
+            ) from error
 
-def _compiled(typed: Graph, settings: Settings, weights: WeightStore) -> Plan:
-    optimized, refusals = optimize(typed, settings.backend)
-    kernels = native() if settings.native and settings.backend.fuses else None
-    bf16 = settings.precision == "bf16" and cpu.has_bf16()
+    def _compiled(self, typed: Graph) -> Plan:
+        settings = self._settings
+        optimized, refusals = optimize(typed, settings.backend)
+        kernels = native() if settings.native and settings.backend.fuses else None
+        bf16 = settings.precision == "bf16" and cpu.has_bf16()
 
-    def compile(graph: Graph, threads: int) -> CompiledPlan:
-        check_footprint(graph)
-        return CompiledPlan(graph, settings.backend, weights, Target(threads, kernels, bf16), refusals)
+        def compile(graph: Graph, threads: int) -> CompiledPlan:
+            check_footprint(graph)
+            target = Target(threads, kernels, bf16)
+            return CompiledPlan(graph, settings.backend, self._weights, target, refusals, self._allowance)
 
-    return in_slices(optimized, settings.threads, compile)
+        return in_slices(optimized, settings.threads, compile, self._allowance)

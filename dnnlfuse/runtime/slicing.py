@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from dnnlfuse.graph import Array, Graph
 from dnnlfuse.graph.batch import separable_batch, with_batch
 from dnnlfuse.runtime.context import Context
-from dnnlfuse.runtime.per_thread import PerThread
+from dnnlfuse.runtime.per_thread import Allowance, PerThread
 from dnnlfuse.runtime.plans import CompiledPlan, Plan
 from dnnlfuse.runtime.side_by_side import drained, side_by_side
 
@@ -29,7 +29,7 @@ Compile = Callable[[Graph, int], CompiledPlan]
 """For a number of threads."""
 
 
-def in_slices(graph: Graph, threads: int, compile: Compile) -> Plan:
+def in_slices(graph: Graph, threads: int, compile: Compile, allowance: Allowance) -> Plan:
     """A plan for the graph: a sliced one, if the batch is separable and too large for the cache."""
     batch = separable_batch(graph)
     results = [node.output.type.nbytes / batch for node in graph.nodes] if batch > 1 else []
@@ -45,13 +45,18 @@ def in_slices(graph: Graph, threads: int, compile: Compile) -> Plan:
     share = math.ceil(batch / (rounds * threads))
     is_even = math.ceil(batch / share / threads) * share * threads <= batch * (1 + _MOST_IDLENESS)
     if count >= threads and is_even and share * max(results) <= _MOST_BYTES_APART:
-        return SlicedPlan(graph, share, threads, lambda part: compile(part, 1))
-    return SlicedPlan(graph, size, 1, lambda part: compile(part, threads))
+        return SlicedPlan(graph, share, threads, lambda part: compile(part, 1), allowance)
+    return SlicedPlan(graph, size, 1, lambda part: compile(part, threads), allowance)
 
 
 class SlicedPlan:
     def __init__(
-        self, graph: Graph, size: int, workers: int, compile: Callable[[Graph], CompiledPlan]
+        self,
+        graph: Graph,
+        size: int,
+        workers: int,
+        compile: Callable[[Graph], CompiledPlan],
+        allowance: Allowance,
     ) -> None:
         batch = graph.inputs[0].value.shape[0]
         plans = {length: compile(with_batch(graph, length)) for length in (size, batch % size) if length}
@@ -60,8 +65,13 @@ class SlicedPlan:
         ]
         self._types = [value.type for _, value in graph.outputs]
         self._teams: PerThread[list[dict[CompiledPlan, Context]]] = PerThread(
-            lambda: [{} for _ in range(workers)]
+            lambda: [{} for _ in range(workers)],
+            workers * sum(plan.context_size for plan in plans.values()),
+            allowance,
         )
+        self.constants: Mapping[Hashable, int] = {
+            key: held for plan in plans.values() for key, held in plan.constants.items()
+        }
         note = f"in slices of {size}" + (", a thread each" if workers > 1 else "")
         self.steps = tuple(
             replace(step, detail=f"{step.detail}, {note}" if step.detail else note)

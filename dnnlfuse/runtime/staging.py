@@ -12,6 +12,7 @@ from dnnlfuse.graph.graph import origins_of
 from dnnlfuse.graph.specialize import specialize
 from dnnlfuse.graph.stages import Stages, is_deferred
 from dnnlfuse.kernels.steps import Step
+from dnnlfuse.runtime.plan_cache import PlanCache
 from dnnlfuse.runtime.plans import Plan
 from dnnlfuse.selectors import Refusal
 
@@ -27,7 +28,8 @@ class StagedPlan:
 
     def __init__(self, stages: Stages, plan: Callable[[Graph], Plan]) -> None:
         self._stages, self._head = stages, plan(stages.head)
-        self._rest_for = functools.lru_cache(MAX_CONTINUATIONS)(functools.partial(_plan_rest, stages, plan))
+        self._rest_for = PlanCache(functools.partial(_plan_rest, stages, plan), MAX_CONTINUATIONS).get
+        self.constants = self._head.constants
         deferred = list(filter(is_deferred, stages.rest.nodes))
         blocked = [node for node in deferred if all(value.known_type for value in node.operands)]
         later = Step("deferred", "view", "planned during the call", "", origins_of(deferred))
