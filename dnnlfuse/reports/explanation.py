@@ -17,11 +17,7 @@ class Explanation:
     """The plan that runs for some input shapes. Print it, or call `to_dict`."""
 
     def __init__(self, plan: Plan) -> None:
-        computed = {origin for step in plan.steps if step.engine != "view" for origin in step.origins}
-        # A view that is only part of a layer, such as a FullyConnected's flatten, is no step of its own.
-        self._steps = [
-            step for step in plan.steps if step.engine != "view" or not computed.issuperset(step.origins)
-        ]
+        self._steps = list(shown_steps(plan).values())
         self._refusals = list(
             dict.fromkeys((node.name, reason) for node, reason in plan.refusals if node.origins)
         )
@@ -47,6 +43,16 @@ class Explanation:
         return "\n\n".join(parts)
 
     __repr__ = __str__
+
+
+def shown_steps(plan: Plan) -> dict[int, Step]:
+    """By position. A view that is only part of a layer, such as a FullyConnected's flatten, is left out."""
+    computed = {origin for step in plan.steps if step.engine != "view" for origin in step.origins}
+    return {
+        position: step
+        for position, step in enumerate(plan.steps)
+        if step.engine != "view" or step.op == "deferred" or not computed.issuperset(step.origins)
+    }
 
 
 def step_record(step: Step) -> dict[str, Any]:

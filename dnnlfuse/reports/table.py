@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-_WIDTH_OF_A_PIPE = 10_000
+_WIDTH_OF_A_PIPE = 10_000_000
 
 
 def printable(text: str) -> str:
     """With control characters escaped, so that a name cannot move the cursor or fake a row."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def shapes_text(shapes: Mapping[str, Sequence[int]]) -> str:
+    """As `--shape` takes them."""
+    return printable(" ".join(f"{name}={','.join(map(str, shape))}" for name, shape in shapes.items()))
 
 
 def render_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -1,0 +1,108 @@
+"""Finding the factors by which quantization has rescaled inner channels, which are no error.
+
+They are read from the weights. Fitting them to the activations would hide real errors too.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from dnnlfuse.backends import Backend
+from dnnlfuse.diagnostics.probes import Name, Probes, named_results
+from dnnlfuse.graph import Array, Editor, Graph, Node, TensorType, Value
+from dnnlfuse.graph.operators.quantized import dequantize
+from dnnlfuse.graph.specialize import annotate, inferred_types
+from dnnlfuse.graph.traits import channel_axis
+from dnnlfuse.passes import canonicalize
+from dnnlfuse.passes.fold_affine import as_affine
+from dnnlfuse.quantization.equalization import scalable_channels
+from dnnlfuse.runtime.program import Program
+
+_SCALABLE = ("conv", "fc")
+
+
+def is_quantized(probes: Probes) -> bool:
+    return any(node.op == "dequantize" for node in probes.graph.nodes)
+
+
+def channel_gains(quantized: Probes, other: Probes) -> dict[Name, Array]:
+    """For results of `quantized` that may be rescaled: what they are, as multiples of the other model's."""
+    graph, plain = _in_float(quantized), _in_float(other)
+    counterparts = _counterparts(graph, plain)
+    group_of = {layer: group for group in scalable_channels(graph, counterparts) for layer in group.writers}
+    gains: dict[Value, Array] = {}
+    for layer in graph.nodes:
+        if layer in group_of and layer.output not in gains:
+            ours = _filters(graph, layer, gains.get(layer.operands[0]))
+            found = _ratios(ours, _filters(plain, counterparts[layer], None))
+            for value in group_of[layer].values:
+                gains[value] = found.reshape(-1, *[1] * (value.rank - 1 - group_of[layer].axis % value.rank))
+    return {name: gains[value] for name, value in named_results(graph).items() if value in gains}
+
+
+def _in_float(probes: Probes) -> Graph:
+    """With types, with BatchNorm folded, and with nothing rounded on the way."""
+    graph, workload = probes.graph, probes.workload
+    types = inferred_types(graph, workload.types)
+    if unknown := [value for value, type in types.items() if type is None]:
+        arrays = Program(graph.returning(unknown), workload.model._settings).run(workload.arrays)
+        types |= dict(zip(unknown, map(TensorType.of, arrays), strict=True))
+    editor = Editor(annotate(graph, types))
+    for node in editor.walk():
+        if node.op == "dequantize" and all(value.constant for value in node.operands):
+            weight = dequantize(*(value.array() for value in node.operands), **node.attrs)
+            editor.replace(node.output, editor.constant(weight))
+        elif node.op == "dequantize" and (rounder := editor.graph.made_by(node.operands[0], "quantize")):
+            editor.replace(node.output, rounder.operands[0])
+    return canonicalize(editor.finish(), replace(Backend.named("ONEDNN"), switched_off={}))
+
+
+def _counterparts(graph: Graph, plain: Graph) -> dict[Node, Node]:
+    """Layers are paired by name or, where two files name them differently, by position."""
+
+    def fixed(of: Graph, *ops: str) -> list[Node]:
+        return [n for n in of.nodes if n.op in ops and all(value.constant for value in n.operands[1:])]
+
+    ours, theirs = fixed(graph, *_SCALABLE), fixed(plain, *_SCALABLE)
+    # Between int8 layers, a BatchNorm has become a convolution.
+    named = {node.name: node for node in fixed(plain, *_SCALABLE, "batch_norm")}
+    if len({node.name for node in ours} & named.keys()) < len(ours) == len(theirs):
+        pairs = dict(zip(ours, theirs, strict=True))
+    else:
+        pairs = {node: named[node.name] for node in ours if node.name in named}
+    return {node: other for node, other in pairs.items() if node.operands[1].type.size == _weights_in(other)}
+
+
+def _weights_in(node: Node) -> int:
+    if node.op != "batch_norm":
+        return node.operands[1].type.size
+    return node.output.shape[1] if as_affine(node, node.operands[0], axis=1) else 0
+
+
+def _filters(graph: Graph, layer: Node, input_gains: Array | None) -> tuple[Array, Array]:
+    """A row of weights and a bias for each output channel, as they act on an input without gains."""
+    x = layer.operands[0]
+    if layer.op == "batch_norm":
+        affine = as_affine(layer, x, axis=1)
+        assert affine is not None
+        return np.reshape(affine.scale, (-1, 1)), np.asarray(affine.shift)
+    smoother = graph.made_by(x, "mul")
+    if smoother and not smoother.origins and smoother.operands[1].constant:
+        input_gains = smoother.operands[1].array()
+    weight, bias, groups = layer.operands[1].array(), layer.optional(2), layer.attrs.get("groups", 1)
+    filters = layer.output.shape[channel_axis(layer)]
+    grouped = weight.reshape(groups, filters // groups, weight.shape[1], -1)
+    if input_gains is not None:
+        grouped = grouped * input_gains.reshape(groups, 1, -1, 1)
+    return grouped.reshape(filters, -1), bias.array() if bias else np.zeros(filters)
+
+
+def _ratios(ours: tuple[Array, Array], theirs: tuple[Array, Array]) -> Array:
+    """By least squares. The bias decides for a filter of zeros, and only a positive factor is a gain."""
+    with np.errstate(all="ignore"):
+        energy = np.einsum("ij,ij->i", theirs[0], theirs[0], dtype=float)
+        fitted = np.einsum("ij,ij->i", ours[0], theirs[0], dtype=float) / energy
+        ratios = np.where(ours[0].any(axis=1), fitted, ours[1] / theirs[1])
+        return np.where((ratios > 1e-6) & (ratios < 1e6), ratios, 1).astype(np.float32)

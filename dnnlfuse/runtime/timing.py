@@ -1,0 +1,149 @@
+"""A stand-in for a plan, which runs the same steps and notes when each began and ended.
+
+Plans know nothing of this, so that ordinary calls pay nothing for it.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dnnlfuse.graph import Array, Value
+from dnnlfuse.graph.traits import products_in
+from dnnlfuse.kernels.reference import evaluate
+from dnnlfuse.kernels.steps import Step
+from dnnlfuse.runtime.context import Context
+from dnnlfuse.runtime.per_thread import PerThread
+from dnnlfuse.runtime.plans import CompiledPlan, InterpretedPlan, Plan
+from dnnlfuse.runtime.slicing import SlicedPlan
+from dnnlfuse.runtime.staging import StagedPlan
+
+
+class Span(NamedTuple):
+    """One run of one step."""
+
+    position: int
+    """Of the plan's step that it counts towards."""
+    step: Step
+    """What ran: that step, its form for a shorter slice, or one that was planned during the call."""
+    start: float
+    end: float
+    thread: int
+    workers: int = 1
+    """How many threads were working side by side, each on slices of its own."""
+
+
+Note = Callable[[Span], None]
+
+
+def timed(plan: Plan, note: Note) -> Plan:
+    if isinstance(plan, CompiledPlan):
+        return _timed_compiled(plan, note)
+    if isinstance(plan, SlicedPlan):
+        return _timed_sliced(plan, note)
+    if isinstance(plan, StagedPlan):
+        return _timed_staged(plan, note)
+    assert isinstance(plan, InterpretedPlan)
+    return _NodeByNode(plan, note)
+
+
+def _clocked(function: Callable[..., Any], position: int, step: Step, note: Note) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        start = perf_counter()
+        result = function(*arguments)
+        end = perf_counter()
+        note(Span(position, step, start, end, threading.get_ident()))
+        return result
+
+    return call
+
+
+def _timed_compiled(plan: CompiledPlan, note: Note) -> CompiledPlan:
+    working = [(position, step) for position, step in enumerate(plan.steps) if step.call]
+
+    def new_context() -> Context:
+        context = plan.new_context()
+        context.calls = [
+            (_clocked(function, position, step, note), arguments)
+            for (position, step), (function, arguments) in zip(working, context.step_calls, strict=True)
+        ]
+        return context
+
+    twin = copy.copy(plan)
+    twin.new_context, twin.contexts = functools.partial(new_context), PerThread(new_context)
+    return twin
+
+
+def _timed_sliced(plan: SlicedPlan, note: Note) -> SlicedPlan:
+    team = plan._teams.take()
+    plan._teams.put_back(team)
+
+    @functools.cache
+    def timed_part(part: CompiledPlan) -> CompiledPlan:
+        positions = _positions_among(part.steps, plan.steps)
+        return _timed_compiled(
+            part, lambda span: note(span._replace(position=positions[span.position], workers=len(team)))
+        )
+
+    twin = copy.copy(plan)
+    twin.slices = [(rows, timed_part(part)) for rows, part in plan.slices]
+    twin._teams = PerThread(lambda: [{} for _ in team])
+    return twin
+
+
+def _positions_among(steps: Sequence[Step], shown: Sequence[Step]) -> list[int]:
+    """A shorter last slice may have other steps. One that has no match counts towards the one before."""
+    if [(step.op, step.origins) for step in steps] == [(step.op, step.origins) for step in shown]:
+        return list(range(len(steps)))
+    working = [position for position, step in enumerate(shown) if step.call]
+    by_origin = {origin: position for position in reversed(working) for origin in shown[position].origins}
+    positions = working[:1]
+    for step in steps:
+        positions.append(by_origin.get(step.origins[0], positions[-1]) if step.origins else positions[-1])
+    return positions[1:]
+
+
+def _timed_staged(plan: StagedPlan, note: Note) -> StagedPlan:
+    deferred = len(plan.steps) - 1
+
+    @functools.cache
+    def rest_for(*contents: bytes) -> Plan:
+        return timed(plan._rest_for(*contents), lambda span: note(span._replace(position=deferred)))
+
+    twin = copy.copy(plan)
+    twin._head, twin._rest_for = timed(plan._head, note), rest_for
+    return twin
+
+
+class _NodeByNode:
+    def __init__(self, plan: InterpretedPlan, note: Note) -> None:
+        self.steps, self.refusals, self._graph = plan.steps, plan.refusals, plan._graph
+        counted = [
+            replace(step, products=products_in(node))
+            for node, step in zip(self._graph.nodes, plan.steps, strict=True)
+        ]
+        self._evaluators = [_clocked(evaluate, position, step, note) for position, step in enumerate(counted)]
+
+    def run(self, feeds: Sequence[Array]) -> list[Array]:
+        graph = self._graph
+        arrays = {item.value: feed for item, feed in zip(graph.inputs, feeds, strict=True)}
+
+        def array(value: Value) -> Array:
+            return value.array() if value.constant else arrays[value]
+
+        for node, run in zip(graph.nodes, self._evaluators, strict=True):
+            results = run(node, [value and array(value) for value in node.inputs])
+            with np.errstate(all="ignore"):
+                for value, result in zip(node.outputs, results, strict=True):
+                    arrays[value] = np.asarray(result, value.dtype)
+            for value in node.operands:
+                if graph.readers(value)[-1] is node and not graph.is_output(value):
+                    arrays.pop(value, None)
+        return [np.array(array(value), order="C") for _, value in graph.outputs]
