@@ -37,11 +37,11 @@ def compare(a: Model, b: Model | None = None, feeds: Feeds = None, *, shapes: Sh
         feeds: Arrays by `a`'s input names, or one array for the first input. The other inputs are made up.
         shapes: Of the inputs that are made up. By default, shapes that `a` accepts.
     """
-    first = Workload.of(a, feeds, shapes)
+    first = Workload.of(a, feeds, shapes).unchecked()
     if b is None:
         first, second = Workload(first.model.optimize_for("REFERENCE"), first.feeds), first
     else:
-        second = _with_same_feeds(b, first)
+        second = _with_same_feeds(b, first).unchecked()
     expected_outputs, found_outputs = (
         dict(zip(side.model.output_names, side.model.run(side.feeds), strict=True))
         for side in (first, second)

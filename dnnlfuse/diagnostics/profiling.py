@@ -33,7 +33,7 @@ def profile(
     The arguments are those of `bench`.
     """
     check_duration(seconds, calls)
-    workload = Workload.of(model, feeds, shapes)
+    workload = Workload.of(model, feeds, shapes).unchecked()
     workload.model.run(workload.feeds)
     plan = workload.model._program.plan_for(*workload.shapes.values())
     spans: list[Span] = []

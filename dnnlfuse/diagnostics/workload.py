@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from time import perf_counter
 from typing import Any
@@ -61,6 +61,13 @@ class Workload:
                 if item.name not in arrays:
                     arrays[item.name] = as_feed(item, _made_up(fixed, item, sizes[item.name], rng))
         return cls(model, {name: arrays[name] for name in model.input_names})
+
+    def unchecked(self) -> Workload:
+        """Without `check_finite`, whose checks are no steps and would stop at what is to be reported."""
+        model = self.model
+        if not model._settings.check_finite:
+            return self
+        return Workload(Model(model._graph, replace(model._settings, check_finite=False)), self.feeds)
 
     @property
     def arrays(self) -> list[Array]:

@@ -13,14 +13,11 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from dnnlfuse.graph import Array, Value
+from dnnlfuse.graph import Array, Graph, Node
 from dnnlfuse.graph.traits import products_in
-from dnnlfuse.kernels.reference import evaluate
 from dnnlfuse.kernels.steps import Step
 from dnnlfuse.runtime.context import Context
-from dnnlfuse.runtime.per_thread import PerThread
+from dnnlfuse.runtime.per_thread import Allowance, PerThread
 from dnnlfuse.runtime.plans import CompiledPlan, InterpretedPlan, Plan
 from dnnlfuse.runtime.slicing import SlicedPlan
 from dnnlfuse.runtime.staging import StagedPlan
@@ -44,6 +41,7 @@ Note = Callable[[Span], None]
 
 
 def timed(plan: Plan, note: Note) -> Plan:
+    """For one thread at a time, and for a plan without the checks of `check_finite`."""
     if isinstance(plan, CompiledPlan):
         return _timed_compiled(plan, note)
     if isinstance(plan, SlicedPlan):
@@ -51,7 +49,7 @@ def timed(plan: Plan, note: Note) -> Plan:
     if isinstance(plan, StagedPlan):
         return _timed_staged(plan, note)
     assert isinstance(plan, InterpretedPlan)
-    return _NodeByNode(plan, note)
+    return _TimedInterpreter(plan._graph, note)
 
 
 def _clocked(function: Callable[..., Any], position: int, step: Step, note: Note) -> Callable[..., Any]:
@@ -77,7 +75,8 @@ def _timed_compiled(plan: CompiledPlan, note: Note) -> CompiledPlan:
         return context
 
     twin = copy.copy(plan)
-    twin.new_context, twin.contexts = functools.partial(new_context), PerThread(new_context)
+    twin.new_context = functools.partial(new_context)
+    twin.contexts = PerThread(new_context, 0, Allowance.of(0))
     return twin
 
 
@@ -94,7 +93,7 @@ def _timed_sliced(plan: SlicedPlan, note: Note) -> SlicedPlan:
 
     twin = copy.copy(plan)
     twin.slices = [(rows, timed_part(part)) for rows, part in plan.slices]
-    twin._teams = PerThread(lambda: [{} for _ in team])
+    twin._teams = PerThread(lambda: [{} for _ in team], 0, Allowance.of(0))
     return twin
 
 
@@ -122,28 +121,22 @@ def _timed_staged(plan: StagedPlan, note: Note) -> StagedPlan:
     return twin
 
 
-class _NodeByNode:
-    def __init__(self, plan: InterpretedPlan, note: Note) -> None:
-        self.steps, self.refusals, self._graph = plan.steps, plan.refusals, plan._graph
-        counted = [
-            replace(step, products=products_in(node))
-            for node, step in zip(self._graph.nodes, plan.steps, strict=True)
-        ]
-        self._evaluators = [_clocked(evaluate, position, step, note) for position, step in enumerate(counted)]
+class _TimedInterpreter(InterpretedPlan):
+    """Each node's time runs from the end of the one before."""
+
+    def __init__(self, graph: Graph, note: Note) -> None:
+        super().__init__(graph, self._lap)
+        self._note, self._start = note, 0.0
+        self._counted = {
+            node: (position, replace(self.steps[position], products=products_in(node)))
+            for position, node in enumerate(graph.nodes)
+        }
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
-        graph = self._graph
-        arrays = {item.value: feed for item, feed in zip(graph.inputs, feeds, strict=True)}
+        self._start = perf_counter()
+        return super().run(feeds)
 
-        def array(value: Value) -> Array:
-            return value.array() if value.constant else arrays[value]
-
-        for node, run in zip(graph.nodes, self._evaluators, strict=True):
-            results = run(node, [value and array(value) for value in node.inputs])
-            with np.errstate(all="ignore"):
-                for value, result in zip(node.outputs, results, strict=True):
-                    arrays[value] = np.asarray(result, value.dtype)
-            for value in node.operands:
-                if graph.readers(value)[-1] is node and not graph.is_output(value):
-                    arrays.pop(value, None)
-        return [np.array(array(value), order="C") for _, value in graph.outputs]
+    def _lap(self, node: Node, *_: object) -> None:
+        end = perf_counter()
+        self._note(Span(*self._counted[node], self._start, end, threading.get_ident()))
+        self._start = perf_counter()
