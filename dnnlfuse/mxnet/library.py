@@ -1,0 +1,34 @@
+"""The live MXNet, and the means to patch it."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+mx: Any = importlib.import_module("mxnet")
+c_api: Any = mx.base._LIB
+check: Callable[[int], None] = mx.base.check_call
+IS_VERSION_1: bool = mx.__version__.startswith("1.")
+
+
+def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """Calls of `owner.name` go to `wrapper`, which gets the original as its first argument."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(owner, name, wrapped)
+
+
+def warn(message: str) -> None:
+    """Points at the program's own line, which lies a varying number of frames away."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("dnnlfuse", "mxnet"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -1,0 +1,68 @@
+"""A block's float model, found without changing the block."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dnnlfuse.errors import InputError
+from dnnlfuse.model import Model
+from dnnlfuse.mxnet.arrays import kind_of_outputs
+from dnnlfuse.mxnet.gluon import flattened, slots_of
+from dnnlfuse.mxnet.library import IS_VERSION_1, mx
+from dnnlfuse.mxnet.translation import LiveSymbol
+
+
+@dataclass(frozen=True)
+class Interface:
+    inputs: list[str]
+    """A name for each flattened argument."""
+    output_structure: Any
+    output_kind: type
+
+
+def trace(block: Any, example: Sequence[Any]) -> tuple[Model, Interface]:
+    """`example` is a batch: the block's arguments, and perhaps labels after them."""
+    if not isinstance(block, mx.gluon.HybridBlock):
+        raise InputError(f"{type(block).__name__} is not a HybridBlock, so it has no graph to quantize")
+    twin, arguments = _built_twin(block, [_as_argument(item) for item in example])
+    variables, symbol = twin._cached_graph
+    names = [variable.name for variable in variables]
+    dtypes = {name: np.dtype(array.dtype) for name, array in zip(names, flattened(arguments), strict=False)}
+    if len(dtypes) < len(names):
+        raise InputError(f"the block takes {len(names)} arrays, but a batch has only {len(dtypes)}")
+    parameters = {
+        slot.name: slot.parameter.list_data()[0].asnumpy() for slot in slots_of(twin) if slot.parameter
+    }
+    kind = kind_of_outputs(getattr(twin._cached_op, "_native", twin._cached_op))
+    return LiveSymbol(symbol).to_model(parameters, dtypes), Interface(names, twin._out_format, kind)
+
+
+def _built_twin(block: Any, example: list[Any]) -> tuple[Any, list[Any]]:
+    """As in MXNet, labels are told from inputs by dropping the last item until the block takes the rest."""
+    failure = None
+    for count in range(len(example), 0, -1):
+        twin = copy.copy(block)
+        twin._clear_cached_op()
+        vars(twin).update(_active=True, _backend=None, _flags=[], _forward_hooks={}, _forward_pre_hooks={})
+        twin._call_cached_op = twin._build_cache  # All of a first call but the arithmetic.
+        try:
+            twin(*example[:count])
+        except Exception as error:  # The block's own code may raise anything.
+            failure = error
+        else:
+            return twin, example[:count]
+    raise InputError(f"the block cannot be called on the first batch: {failure!r}") from failure
+
+
+def _as_argument(item: Any) -> Any:
+    if isinstance(item, list | tuple):
+        return [_as_argument(part) for part in item]
+    if isinstance(item, np.ndarray):
+        dtype = np.float32 if item.dtype == np.float64 else item.dtype
+        return (mx.np.array if mx.util.is_np_array() or not IS_VERSION_1 else mx.nd.array)(item, dtype=dtype)
+    return item.copyto(mx.cpu()) if isinstance(item, mx.nd.NDArray) else item

@@ -1,0 +1,81 @@
+"""From a live symbol and its arrays to a model."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dnnlfuse.backends import Backend
+from dnnlfuse.errors import UnsupportedError
+from dnnlfuse.formats.mxnet.symbol_file import SymbolFile, parse_symbol
+from dnnlfuse.formats.mxnet.translate import translate
+from dnnlfuse.graph import Array, TensorType
+from dnnlfuse.model import Model
+from dnnlfuse.mxnet.library import IS_VERSION_1, mx
+from dnnlfuse.mxnet.selection import NAME
+from dnnlfuse.onednn.threads import default_thread_count
+from dnnlfuse.runtime.program import Settings
+
+_ADVICE_FOR_FILES = "Cut the graph before"
+
+
+class LiveSymbol:
+    def __init__(self, symbol: Any) -> None:
+        self.symbol = symbol
+
+    @functools.cached_property
+    def file(self) -> SymbolFile:
+        text = self.symbol.tojson(remove_amp_cast=False) if IS_VERSION_1 else self.symbol.tojson()
+        return parse_symbol(text, "the graph")
+
+    def to_model(self, parameters: Mapping[str, Array], inputs: Mapping[str, Any]) -> Model:
+        """`inputs` gives each one's dtype, in the model's order. The parameters are not copied."""
+        for name, array in parameters.items():
+            if array.dtype.kind not in "biu" and array.dtype != np.float32:
+                raise UnsupportedError(f"parameter {name!r} is {array.dtype}, and only float32 is fused")
+        for node in self.file.nodes:
+            if node.op == "cast_storage":
+                raise UnsupportedError(f"node {node.name!r} (cast_storage) may make a sparse array")
+        codes = {name: {"__dtype__": str(_code(name, dtype))} for name, dtype in inputs.items()}
+        nodes = tuple(
+            replace(node, attrs={**node.attrs, **codes.get(node.name, {})}) if node.is_variable else node
+            for node in self.file.nodes
+        )
+        try:
+            graph = translate(replace(self.file, nodes=nodes), parameters)
+        except UnsupportedError as error:
+            raise UnsupportedError(str(error).partition(_ADVICE_FOR_FILES)[0].strip()) from error
+        order = list(inputs)
+        graph = replace(graph, inputs=tuple(sorted(graph.inputs, key=lambda item: order.index(item.name))))
+        return Model(graph, Settings(Backend.named(NAME), default_thread_count()))
+
+    def expected_outputs(self, arrays: Mapping[str, Array]) -> list[tuple[Any, Any]] | None:
+        """Each output's shape and dtype as far as MXNet knows them, or None if it rejects these arrays."""
+        try:  # The public forms print as they fail.
+            shapes = self.symbol._infer_shape_impl(True, **{name: a.shape for name, a in arrays.items()})[1]
+            dtypes = self.symbol._infer_type_impl(True, **{name: a.dtype for name, a in arrays.items()})[1]
+        except (mx.MXNetError, ValueError, TypeError):
+            return None
+        unknown = [None] * len(self.file.heads)
+        return list(zip(shapes or unknown, dtypes or unknown, strict=True))
+
+
+def check_outputs(outputs: Sequence[Array], expected: Sequence[tuple[Any, Any]]) -> None:
+    for number, (output, (shape, dtype)) in enumerate(zip(outputs, expected, strict=True)):
+        is_known = shape and min(shape) > 0
+        if (is_known and shape != output.shape) or (dtype is not None and dtype != output.dtype):
+            raise UnsupportedError(
+                f"output {number} would be {TensorType.of(output)}, "
+                f"where MXNet's is {np.dtype(dtype)} of shape {shape}"
+            )
+
+
+def _code(name: str, dtype: Any) -> int:
+    code: int | None = mx.nd.ndarray._DTYPE_NP_TO_MX.get(np.dtype(dtype).type)
+    if code is None:
+        raise UnsupportedError(f"input {name!r} is {dtype}")
+    return code
