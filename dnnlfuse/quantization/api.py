@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ from dnnlfuse.errors import InputError
 from dnnlfuse.graph import Graph, TensorType
 from dnnlfuse.loading import load
 from dnnlfuse.model import Model
-from dnnlfuse.quantization.batches import Batches
+from dnnlfuse.quantization.batches import Batches, LocalBatches
 from dnnlfuse.quantization.exclusions import Names, excluded_origins
 from dnnlfuse.quantization.observer import Observer
 from dnnlfuse.quantization.quantizer import Options, quantize
@@ -86,12 +87,16 @@ def quantize_net(
         metric=metric,
     )
     _check_together(options, has_data=calib_data is not None)
-    _check_counts(num_calib_batches=num_calib_batches, num_calib_examples=num_calib_examples)
+    check_counts(num_calib_batches=num_calib_batches, num_calib_examples=num_calib_examples)
     if not str(device or ctx or "cpu").startswith("cpu"):
         raise InputError(f"dnnlfuse runs on the CPU only, not on {device or ctx}")
-    with Batches(graph) as batches:
+    with closing(calib_data if isinstance(calib_data, Batches) else LocalBatches(calib_data)) as batches:
         if calib_data is not None:
-            batches.fill(calib_data, num_calib_batches, num_calib_examples)
+            batches.fill(graph, num_calib_batches, num_calib_examples)
+            if not batches.pieces:
+                raise InputError(
+                    "calib_data is empty; pass at least one batch (was the generator already used up?)"
+                )
         observer = Observer(batches, network._settings, logger or logging.getLogger("dnnlfuse"))
         return quantize(graph, batches.types or _declared_types(graph, data_shapes), observer, options)
 
@@ -145,7 +150,7 @@ def _check_together(options: Options, has_data: bool) -> None:
         raise InputError("max_error must be a number, and needs calib_data or a metric")
 
 
-def _check_counts(**counts: int | None) -> None:
+def check_counts(**counts: int | None) -> None:
     for keyword, count in counts.items():
         if count is not None and not (isinstance(count, Integral) and count > 0):
             raise InputError(f"{keyword} must be a positive whole number, not {count!r}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import functools
-import itertools
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
@@ -12,10 +11,12 @@ from dnnlfuse.errors import InputError
 from dnnlfuse.graph import Builder, Graph, Node
 from dnnlfuse.graph.operators.quantized import covering
 from dnnlfuse.graph.traits import CHANNEL_AXES, products_in
-from dnnlfuse.quantization.observer import Observer, pairwise_errors
+from dnnlfuse.model import Model
+from dnnlfuse.quantization.observer import Observer
 from dnnlfuse.quantization.recipe import Recipe
+from dnnlfuse.quantization.survey import Survey
+from dnnlfuse.quantization.tallies import Deviation
 from dnnlfuse.reports.quantization import LayerRecord
-from dnnlfuse.runtime.program import Program
 
 # Each layer is judged on the first few pieces of the data; the whole model is judged on all of it.
 SAMPLE_PIECES = 4
@@ -25,14 +26,15 @@ Loss = Callable[[Collection[Node]], float]
 
 
 def output_errors(
-    observer: Observer, original: Program, quantized: Graph, pieces: int | None = None
+    observer: Observer, original: Model, quantized: Graph, pieces: int | None = None
 ) -> list[float]:
     """The relative L2 error of each output, on the calibration data."""
-    program = Program(quantized, observer.settings)
-    return pairwise_errors(
-        list(zip(program.run(feeds), original.run(feeds), strict=True))
-        for _, feeds in itertools.islice(observer.batches, pieces)
-    )
+    count = len(quantized.outputs) if observer.batches.pieces else 0
+    deviations = [Deviation() for _ in range(count)]
+    pairs = [(index, count + index) for index in range(count)]
+    models = [Model(quantized, observer.settings), original]
+    observer.conduct(Survey(models, dict(zip(deviations, pairs, strict=True))), pieces=pieces)
+    return [deviation.relative_error() for deviation in deviations]
 
 
 def layer_records(observer: Observer, recipe: Recipe, int8: Collection[Node]) -> list[LayerRecord]:
@@ -57,14 +59,9 @@ def _own_errors(observer: Observer, recipe: Recipe) -> dict[Node, float]:
         if node in recipe.weights:
             x = node.operands[0]
             twins[node] = recipe.int8_layer(build, node, recipe.through_codes(build, x, x))
-    watched = [*twins.values(), *(layer.output for layer in twins)]
-    results = observer.watch(
-        replace(graph, nodes=tuple(build.nodes)), watched, "Measuring errors", SAMPLE_PIECES
-    )
-    errors = pairwise_errors(
-        [(arrays[twin], arrays[layer.output]) for layer, twin in twins.items()] for _, arrays in results
-    )
-    return dict(zip(twins, errors, strict=True))
+    tallies = {Deviation(): (twin, layer.output) for layer, twin in twins.items()}
+    observer.watch(replace(graph, nodes=tuple(build.nodes)), tallies, "Measuring errors", SAMPLE_PIECES)
+    return {layer: deviation.relative_error() for layer, deviation in zip(twins, tallies, strict=True)}
 
 
 def layers_to_float(
@@ -92,10 +89,11 @@ def layers_to_float(
     count = bisect.bisect(
         range(len(ranked)), False, key=lambda count: meets_target(frozenset(ranked[:count]))
     )
-    chosen = frozenset(ranked[:count])
-    for layer in observer.progress(
-        sorted(ranked[:count], key=products_in, reverse=True), "Keeping more in int8", count
-    ):
-        if meets_target(chosen - {layer}):
-            chosen -= {layer}
+    chosen, before = frozenset(ranked[:count]), None
+    while chosen != before:  # Errors can cancel, so dropping one layer may free another that was tried.
+        before = chosen
+        dearest_first = sorted(filter(chosen.__contains__, ranked), key=products_in, reverse=True)
+        for layer in observer.progress(dearest_first, "Keeping more in int8", len(chosen)):
+            if meets_target(chosen - {layer}):
+                chosen -= {layer}
     return [layer for layer in layers if layer in chosen]

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
-import math
 import sys
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-import numpy as np
-
-from dnnlfuse.graph import Array, Graph, Value
+from dnnlfuse.graph import Graph, Value
+from dnnlfuse.model import Model
 from dnnlfuse.quantization.batches import Batches
-from dnnlfuse.runtime.program import Program, Settings
+from dnnlfuse.quantization.survey import Survey
+from dnnlfuse.quantization.tallies import Tally
+from dnnlfuse.runtime.program import Settings
 
 _T = TypeVar("_T")
+_Tally = TypeVar("_Tally", bound=Tally)
 
 
 @dataclass(frozen=True)
@@ -27,14 +26,29 @@ class Observer:
     logger: logging.Logger
 
     def watch(
-        self, graph: Graph, values: Iterable[Value], purpose: str = "", pieces: int | None = None
-    ) -> Iterator[tuple[int, dict[Value, Array]]]:
-        """For each piece of the data, or the first few: the number of its batch, and these values' arrays."""
-        watched = list(dict.fromkeys(values))
-        program = Program(graph.returning(watched), self.settings)
+        self,
+        graph: Graph,
+        tallies: Mapping[_Tally, Sequence[Value]],
+        purpose: str = "",
+        pieces: int | None = None,
+        *,
+        finite: bool = False,
+    ) -> None:
+        """Add its values' arrays to each tally. With `finite`, NaN or Inf in one of them is an error."""
+        watched = dict.fromkeys(value for values in tallies.values() for value in values)
+        index = {value: position for position, value in enumerate(watched)}
+        survey = Survey(
+            [Model(graph.returning(watched), self.settings)],
+            {tally: [index[value] for value in values] for tally, values in tallies.items()},
+            {index[value]: tensor_name(graph, value) for value in watched if finite},
+        )
+        self.conduct(survey, purpose, pieces)
+
+    def conduct(self, survey: Survey, purpose: str = "", pieces: int | None = None) -> None:
+        """On all of the data, or its first few pieces."""
         count = min(self.batches.pieces, pieces or self.batches.pieces)
-        for number, feeds in self.progress(itertools.islice(self.batches, count), purpose, count):
-            yield number, dict(zip(watched, program.run(feeds), strict=True))
+        if count and survey.tallies:
+            self.batches.conduct(survey, count, lambda items, total: self.progress(items, purpose, total))
 
     def progress(self, items: Iterable[_T], purpose: str, count: int) -> Iterable[_T]:
         """With a bar on a terminal, for work that has a purpose to show."""
@@ -54,30 +68,3 @@ def tensor_name(graph: Graph, value: Value) -> str:
     if producer := graph.producer(value):
         return f"{producer.last_name}_output"
     return next((item.name for item in graph.inputs if item.value is value), "a constant")
-
-
-def relative_error(squared_error: float, squared_norm: float) -> float:
-    if not squared_norm:
-        return math.inf if squared_error else 0.0
-    return math.sqrt(squared_error / squared_norm)
-
-
-def pairwise_errors(results: Iterable[Sequence[tuple[Array, Array]]]) -> list[float]:
-    """Given (found, expected) pairs for each piece of data, the relative L2 error of each pair overall."""
-    totals: dict[int, Array] = defaultdict(lambda: np.zeros(2))
-    for pairs in results:
-        for index, (found, expected) in enumerate(pairs):
-            totals[index] += _energy(_difference(found, expected)), _energy(expected)
-    return [relative_error(*total) for total in totals.values()]
-
-
-def _difference(found: Array, expected: Array) -> Array:
-    """Where a size depends on the data, the elements that one of the two lacks count as zeros."""
-    difference = np.zeros(max(found.size, expected.size))
-    difference[: found.size] = found.ravel()
-    difference[: expected.size] -= expected.ravel()
-    return difference
-
-
-def _energy(array: Array) -> float:
-    return float(np.square(array, dtype=float).sum())

@@ -14,6 +14,7 @@ from dnnlfuse.passes import canonicalize
 from dnnlfuse.passes.fold_affine import as_affine
 from dnnlfuse.quantization.observer import Observer
 from dnnlfuse.quantization.placement import Placer
+from dnnlfuse.quantization.tallies import Types
 
 
 def prepare(
@@ -32,8 +33,9 @@ def _types_of_values(
     if unknown := [value for value, type in types.items() if type is None]:
         if not observer.batches.pieces:
             raise InputError("some of this model's shapes depend on its data, so it needs calib_data")
-        for _, arrays in observer.watch(graph, unknown, pieces=1):
-            types |= {value: TensorType.of(array) for value, array in arrays.items()}
+        seen = Types()
+        observer.watch(graph, {seen: unknown}, pieces=1)
+        types.update(zip(unknown, seen.types, strict=True))
     return types
 
 

@@ -9,13 +9,13 @@ from typing import Any
 from dnnlfuse.graph import Graph, Node, Origin, TensorType
 from dnnlfuse.model import Model
 from dnnlfuse.quantization import calibration, feedback
+from dnnlfuse.quantization.collector import collect_ranges
 from dnnlfuse.quantization.observer import Observer
 from dnnlfuse.quantization.placement import Placement, Placer
 from dnnlfuse.quantization.preparation import prepare
 from dnnlfuse.quantization.recipe import Recipe
 from dnnlfuse.quantization.rounding import round_weight
 from dnnlfuse.reports.quantization import QuantizationReport
-from dnnlfuse.runtime.program import Program
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Options:
 
 def quantize(graph: Graph, types: Sequence[TensorType], observer: Observer, options: Options) -> Model:
     recipe = _calibrate(prepare(graph, types, observer, options.excluded), observer, options)
-    original = Program(graph, observer.settings)
+    original = Model(graph, observer.settings)
     returned = [] if options.max_error is None else _layers_to_float(recipe, original, observer, options)
     int8 = [layer for layer in recipe.weights if layer not in returned]
     quantized = recipe.graph_with(int8)
@@ -62,7 +62,7 @@ def _calibrate(graph: Graph, observer: Observer, options: Options) -> Recipe:
     if not has_data or options.calib_mode == "none":
         ranges = None
     elif options.calib_mode == "custom":
-        ranges = calibration.collect_ranges(observer, graph, placement, options.collector)
+        ranges = collect_ranges(observer, graph, placement, options.collector)
     else:
         ranges = calibration.measure_ranges(
             observer, graph, placement, options.calib_mode, options.dtype == "int8"
@@ -75,7 +75,7 @@ def _calibrate(graph: Graph, observer: Observer, options: Options) -> Recipe:
     return Recipe(placer, weights, ranges, options.dtype)
 
 
-def _layers_to_float(recipe: Recipe, original: Program, observer: Observer, options: Options) -> list[Node]:
+def _layers_to_float(recipe: Recipe, original: Model, observer: Observer, options: Options) -> list[Node]:
     def loss(int8: Collection[Node], pieces: int | None = None) -> float:
         graph = recipe.graph_with(int8)
         if options.metric:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,10 +32,15 @@ class Histogram:
         self._width = (extremes.high - extremes.low) / _BINS
         self.centres = extremes.low + (np.arange(_BINS) + 0.5) * self._width
 
-    def add(self, values: Array) -> None:
-        if self._width < np.finfo(np.float32).tiny:
-            return
-        flat = values.reshape(-1)
+    def add(self, arrays: Sequence[Array], position: int) -> None:
+        if self._width >= np.finfo(np.float32).tiny:
+            for array in arrays:
+                self._count(array.reshape(-1))
+
+    def merge(self, other: Histogram) -> None:
+        self.counts += other.counts
+
+    def _count(self, flat: Array) -> None:
         for start in range(0, flat.size, _CHUNK):
             chunk = flat[start : start + _CHUNK]
             self.counts += np.bincount(self._bins(chunk), minlength=_BINS)

@@ -1,0 +1,117 @@
+"""Checking calibration data, and cutting it into pieces that are small enough to measure."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dnnlfuse.errors import InputError
+from dnnlfuse.graph import Array, Graph, TensorType
+from dnnlfuse.graph.batch import separable_batch
+from dnnlfuse.graph.declared import specialize_as_declared
+from dnnlfuse.runtime.feeds import as_feed, in_input_order
+
+# Calibration keeps every layer's result at once, so a batch is cut into pieces whose results fit in this.
+_PIECE_BYTES = 384 << 20
+
+
+class Piece(NamedTuple):
+    """All or part of a batch."""
+
+    batch: int
+    feeds: list[Array]
+
+
+class Cutter:
+    def __init__(self, graph: Graph, most_batches: int | None, most_samples: int | None) -> None:
+        self._graph, self._most_batches, self._most_samples = graph, most_batches, most_samples
+        self._piece_rows: dict[tuple[TensorType, ...], int] = {}
+        self.types: list[TensorType] = []
+        """Of the first piece."""
+        self.samples = 0
+
+    def pieces(self, data: Any, first_batch: int = 0) -> Iterator[Piece]:
+        batches = itertools.islice(self._as_batches(data), self._most_batches)
+        for number, batch in enumerate(batches, first_batch):
+            try:
+                for feeds in self._cut(self._as_feeds(batch)):
+                    yield Piece(number, feeds)
+            except InputError as error:
+                raise InputError(f"calibration batch {number}: {error}") from error
+            if self._most_samples is not None and self.samples >= self._most_samples:
+                break
+
+    def _as_batches(self, data: Any) -> Iterable[Any]:
+        inputs = len(self._graph.inputs)
+        one_of_each = isinstance(data, tuple) and len(data) == inputs > 1 and all(map(_is_array, data))
+        if one_of_each or _is_array(data) or isinstance(data, Mapping):
+            return [data]
+        if isinstance(data, str | bytes) or not (isinstance(data, Iterable) or hasattr(data, "__getitem__")):
+            raise InputError(
+                f"calib_data must be an array or an iterable of batches, not {type(data).__name__}"
+            )
+        if hasattr(data, "provide_data"):  # MXNet's DataIter stays at its end after an epoch.
+            data.reset()
+        batches: Iterable[Any] = data
+        return batches
+
+    def _as_feeds(self, batch: Any) -> list[Array]:
+        inputs = self._graph.inputs
+        if isinstance(getattr(batch, "data", None), list | tuple):  # MXNet's DataBatch.
+            batch = batch.data
+        if isinstance(batch, Mapping):
+            given = in_input_order(self._graph, batch)
+        elif isinstance(batch, tuple) or (isinstance(batch, list) and any(map(_is_array, batch[:1]))):
+            given = list(batch[: len(inputs)])  # The rest are labels.
+        else:
+            given = [batch]
+        if len(given) < len(inputs):
+            raise InputError(f"it has no array for input {inputs[len(given)].name!r}")
+        return list(map(as_feed, inputs, given))
+
+    def _cut(self, feeds: list[Array]) -> Iterator[list[Array]]:
+        for item, feed in zip(self._graph.inputs, feeds, strict=True):
+            if not feed.size:
+                raise InputError(f"input {item.name!r} is empty")
+            if not np.isfinite(feed).all():
+                raise InputError(f"input {item.name!r} holds NaN or Inf")
+        check_ranks(self._graph, list(map(TensorType.of, feeds)), self.types)
+        samples = len(feeds[0]) if feeds[0].ndim else 1
+        rows = self._rows_in_a_piece(feeds)
+        if rows and self._most_samples is not None:
+            samples = min(samples, self._most_samples - self.samples)
+        for start in range(0, samples, rows or samples):
+            piece = [feed[start : min(start + rows, samples)] for feed in feeds] if rows else feeds
+            self.types = self.types or [TensorType.of(feed) for feed in piece]
+            yield piece
+        self.samples += samples
+
+    def _rows_in_a_piece(self, feeds: list[Array]) -> int:
+        """0 for a batch that cannot be cut. Raises if the shapes do not suit the graph."""
+        types = tuple(map(TensorType.of, feeds))
+        if types not in self._piece_rows:
+            try:
+                typed = specialize_as_declared(self._graph, types)
+            except InputError as error:
+                given = ", ".join(
+                    f"{item.name!r} {type.shape}"
+                    for item, type in zip(self._graph.inputs, types, strict=True)
+                )
+                raise InputError(f"with {given}, {error}") from error
+            batch = separable_batch(typed)
+            total = sum(node.output.type.nbytes for node in typed.nodes) if batch > 1 else 0
+            self._piece_rows[types] = max(1, _PIECE_BYTES * batch // max(total, 1)) if batch > 1 else 0
+        return self._piece_rows[types]
+
+
+def check_ranks(graph: Graph, types: Sequence[TensorType], first_types: Sequence[TensorType]) -> None:
+    for item, type, first in zip(graph.inputs, types, first_types, strict=False):
+        if type.rank != first.rank:
+            raise InputError(f"input {item.name!r} has shape {type.shape}, where the first had rank {first.rank}")
+
+
+def _is_array(thing: Any) -> bool:
+    return hasattr(thing, "shape")
