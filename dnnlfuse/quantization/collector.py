@@ -27,7 +27,9 @@ def collect_ranges(
         name = tensor_name(graph, value)
         values[name if name not in values else f"{name}#{len(values)}"] = value
     collector.include_layers = list(values)
-    tallies = {_Collection(collector, name, _op_name(graph, value)): [value] for name, value in values.items()}
+    tallies = {
+        _Collection(collector, name, _op_name(graph, value)): [value] for name, value in values.items()
+    }
     observer.watch(graph, tallies, "Collecting ranges", finite=True)
     given = collector.post_collect() if hasattr(collector, "post_collect") else collector.min_max_dict
     ranges = {value: _checked_range(given, name) for name, value in values.items()}

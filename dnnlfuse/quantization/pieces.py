@@ -110,7 +110,9 @@ class Cutter:
 def check_ranks(graph: Graph, types: Sequence[TensorType], first_types: Sequence[TensorType]) -> None:
     for item, type, first in zip(graph.inputs, types, first_types, strict=False):
         if type.rank != first.rank:
-            raise InputError(f"input {item.name!r} has shape {type.shape}, where the first had rank {first.rank}")
+            raise InputError(
+                f"input {item.name!r} has shape {type.shape}, where the first had rank {first.rank}"
+            )
 
 
 def _is_array(thing: Any) -> bool:
