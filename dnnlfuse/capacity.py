@@ -32,9 +32,10 @@ def memory_limit() -> int:
     return min(limit for limit in (physical, address_space, *_cgroup_limits()) if limit > 0)
 
 
-def usable_cpus() -> int:
+def usable_cpus(allowed: int | None = None) -> int:
     """Those that the process may run on, or fewer if a cgroup's quota pays for fewer."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if allowed is None:
+        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = (
         _text(f / "cpu.max") or f"{_text(f / 'cpu.cfs_quota_us')} {_text(f / 'cpu.cfs_period_us')}"
         for f in _cgroups("cpu")

@@ -71,6 +71,7 @@ class Status(IntEnum):
     OUT_OF_MEMORY = 1
     INVALID_ARGUMENTS = 2
     UNIMPLEMENTED = 3
+    NO_MORE_IMPLEMENTATIONS = 4
 
 
 class Query(IntEnum):
@@ -150,6 +151,8 @@ CHECKED: Final[dict[str, tuple[Any, ...]]] = {
     "primitive_attr_set_post_ops": (_P, _P),
     "primitive_attr_destroy": (_P,),
     "primitive_desc_query": (_P, _I, _I, _P),
+    "primitive_desc_clone": (_P, _P),
+    "primitive_desc_next_impl": (_P,),
     "primitive_desc_destroy": (_P,),
     "primitive_create": (_P, _P),
     "primitive_execute": (_P, _P, _I, _P),

@@ -10,6 +10,7 @@ from typing import Any
 from dnnlfuse.onednn import abi
 from dnnlfuse.onednn.attributes import Attributes, EltwisePostOp
 from dnnlfuse.onednn.handles import engine
+from dnnlfuse.onednn.leak import within_allowance
 from dnnlfuse.onednn.memory import Descriptor
 from dnnlfuse.onednn.primitive import Implementation
 
@@ -63,7 +64,8 @@ def convolution(
 ) -> Found:
     operation = "deconvolution" if transposed else "convolution"
     algorithm = abi.ALGORITHMS[f"{operation}_direct"]
-    return _forward(operation, algorithm, source, weights, bias, result, *sliding.dims(), attributes)
+    found = _forward(operation, algorithm, source, weights, bias, result, *sliding.dims(), attributes)
+    return found and within_allowance(found, attributes.has_eltwise, may_switch=not transposed)
 
 
 def inner_product(

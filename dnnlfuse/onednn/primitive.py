@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 from dnnlfuse.onednn import abi
@@ -28,7 +27,20 @@ class Implementation(Handle):
         check(status, function)
         return found
 
-    @cached_property
+    def clone(self) -> Implementation:
+        """The same kernel. A clone cannot advance."""
+        clone = Implementation()
+        clone.create("primitive_desc_clone", self)
+        return clone
+
+    def advance(self) -> bool:
+        """Become oneDNN's next choice for the operation, if it has one."""
+        if (status := library().dnnl_primitive_desc_next_impl(self)) == abi.Status.NO_MORE_IMPLEMENTATIONS:
+            return False
+        check(status, "primitive_desc_next_impl")
+        return True
+
+    @property
     def name(self) -> str:
         text = ctypes.c_char_p()
         call("primitive_desc_query", self, abi.Query.IMPLEMENTATION, 0, ctypes.byref(text))

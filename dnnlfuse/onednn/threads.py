@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from dnnlfuse.capacity import usable_cpus
+from dnnlfuse.errors import UnsupportedError
 from dnnlfuse.onednn.forks import once
 from dnnlfuse.onednn.library import library
 from dnnlfuse.onednn.openmp import Workers
@@ -15,7 +16,17 @@ def default_thread_count() -> int:
     requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if requested.isdecimal() and int(requested) > 0:
         return int(requested)
-    return usable_cpus()
+    return usable_cpus(_cpus_before_binding())
+
+
+def _cpus_before_binding() -> int | None:
+    """Asked to bind its threads, OpenMP narrows the main thread's affinity to one place as it loads."""
+    if os.environ.keys().isdisjoint(("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")):
+        return None
+    try:
+        return int(library().omp_get_num_procs())
+    except (UnsupportedError, AttributeError):  # There is no oneDNN, or it has no OpenMP.
+        return None
 
 
 @once
