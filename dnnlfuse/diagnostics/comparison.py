@@ -47,12 +47,11 @@ def compare(a: Model, b: Model | None = None, feeds: Feeds = None, *, shapes: Sh
         for side in (first, second)
     )
     trusted, suspect = Probes(first), Probes(second)
+    notes = _allow_for_gains(trusted, suspect)
     pairs = _paired(trusted, suspect)
     found, expected = suspect.watch(pairs), trusted.watch(pairs.values())
     pairs = {ours: theirs for ours, theirs in pairs.items() if found[ours].shape == expected[theirs].shape}
-    notes = _notes(suspect, pairs, found, found_outputs)
-    for value, gains in _gains(trusted, suspect, pairs).items():
-        found[value] = found[value] / gains
+    notes += _notes(suspect, pairs, found, found_outputs)
     given = {theirs: _like(found[ours], expected[theirs]) for ours, theirs in pairs.items()}
     recomputed = trusted.watch(pairs.values(), given)
     layers = []
@@ -61,7 +60,8 @@ def compare(a: Model, b: Model | None = None, feeds: Feeds = None, *, shapes: Sh
         head = suspect.head(nodes)
         names = list(dict.fromkeys(origin.name for node in nodes for origin in node.origins))
         errors = _error(found[ours], expected[theirs]), _error(found[ours], recomputed[theirs])
-        layers.append(LayerError(head.name, head.origins[0].op, names, *errors))
+        counterpart = trusted.head(trusted.covered(theirs, given)).name
+        layers.append(LayerError(head.name, head.origins[0].op, names, counterpart, *errors))
     outputs = _output_errors(found_outputs, expected_outputs)
     if not layers and not outputs:
         raise InputError("these models have no layer and no output in common, by name or by structure")
@@ -112,23 +112,20 @@ def _paired_by_place(
     ]
     pairs: dict[Value, Value] = {}
     for error, value, other in sorted(offers, key=lambda offer: offer[0]):
-        is_alike = error < _ALIKE or suspect.producer(value).op == trusted.producer(other).op
+        is_alike = error < _ALIKE or suspect.kind(value) == trusted.kind(other)
         if is_alike and value not in pairs and other not in pairs.values():
             pairs[value] = other
     return pairs
 
 
-def _gains(trusted: Probes, suspect: Probes, pairs: Mapping[Value, Value]) -> dict[Value, Array]:
-    """What to divide the suspect's results by, to bring them to the trusted model's scale."""
-    if trusted.workload.model._graph is suspect.workload.model._graph:
-        return {}
-    if is_quantized(suspect):
-        gains = {suspect.results.get(name): gain for name, gain in channel_gains(suspect, trusted).items()}
-        return {ours: gains[ours] for ours in pairs if ours in gains}
-    if is_quantized(trusted):
-        gains = {trusted.results.get(name): gain for name, gain in channel_gains(trusted, suspect).items()}
-        return {ours: 1 / gains[theirs] for ours, theirs in pairs.items() if theirs in gains}
-    return {}
+def _allow_for_gains(trusted: Probes, suspect: Probes) -> list[str]:
+    """Brings the quantized model's results to the other's scale. Returns a note if some cannot be."""
+    quantized, other = (suspect, trusted) if is_quantized(suspect) else (trusted, suspect)
+    if not is_quantized(quantized) or trusted.workload.model._graph is suspect.workload.model._graph:
+        return []
+    quantized.gains, unknown = channel_gains(quantized, other)
+    note = f"If quantization rescaled the channels of {some_of(unknown)}, that shows as an error."
+    return [note] if unknown else []
 
 
 def _notes(

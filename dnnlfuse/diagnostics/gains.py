@@ -6,11 +6,12 @@ They are read from the weights. Fitting them to the activations would hide real 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from dnnlfuse.backends import Backend
-from dnnlfuse.diagnostics.probes import Name, Probes, named_results
+from dnnlfuse.diagnostics.probes import Probes, named_results
 from dnnlfuse.graph import Array, Editor, Graph, Node, TensorType, Value
 from dnnlfuse.graph.operators.quantized import dequantize
 from dnnlfuse.graph.specialize import annotate, inferred_types
@@ -27,8 +28,14 @@ def is_quantized(probes: Probes) -> bool:
     return any(node.op == "dequantize" for node in probes.graph.nodes)
 
 
-def channel_gains(quantized: Probes, other: Probes) -> dict[Name, Array]:
-    """For results of `quantized` that may be rescaled: what they are, as multiples of the other model's."""
+class Gains(NamedTuple):
+    factors: dict[Value, Array]
+    """For results that may be rescaled: what they are, as multiples of the other model's."""
+    unknown: list[str]
+    """Layers that may have been rescaled, and have no counterpart to tell by how much."""
+
+
+def channel_gains(quantized: Probes, other: Probes) -> Gains:
     graph, plain = _in_float(quantized), _in_float(other)
     counterparts = _counterparts(graph, plain)
     group_of = {layer: group for group in scalable_channels(graph, counterparts) for layer in group.writers}
@@ -39,7 +46,13 @@ def channel_gains(quantized: Probes, other: Probes) -> dict[Name, Array]:
             found = _ratios(ours, _filters(plain, counterparts[layer], None))
             for value in group_of[layer].values:
                 gains[value] = found.reshape(-1, *[1] * (value.rank - 1 - group_of[layer].axis % value.rank))
-    return {name: gains[value] for name, value in named_results(graph).items() if value in gains}
+    named = {name: gains[value] for name, value in named_results(graph).items() if value in gains}
+    layers = {node for node in graph.nodes if node.op in _SCALABLE and node.operands[1].constant}
+    writers = [layer for group in scalable_channels(graph, layers) for layer in group.writers]
+    return Gains(
+        {value: named[name] for name, value in quantized.results.items() if name in named},
+        [layer.name for layer in writers if layer not in group_of],
+    )
 
 
 def _in_float(probes: Probes) -> Graph:
@@ -62,23 +75,25 @@ def _in_float(probes: Probes) -> Graph:
 def _counterparts(graph: Graph, plain: Graph) -> dict[Node, Node]:
     """Layers are paired by name or, where two files name them differently, by position."""
 
-    def fixed(of: Graph, *ops: str) -> list[Node]:
+    def fixed(of: Graph) -> list[Node]:
+        ops = (*_SCALABLE, "batch_norm")  # Between int8 layers, a BatchNorm has become a convolution.
         return [n for n in of.nodes if n.op in ops and all(value.constant for value in n.operands[1:])]
 
-    ours, theirs = fixed(graph, *_SCALABLE), fixed(plain, *_SCALABLE)
-    # Between int8 layers, a BatchNorm has become a convolution.
-    named = {node.name: node for node in fixed(plain, *_SCALABLE, "batch_norm")}
-    if len({node.name for node in ours} & named.keys()) < len(ours) == len(theirs):
-        pairs = dict(zip(ours, theirs, strict=True))
-    else:
-        pairs = {node: named[node.name] for node in ours if node.name in named}
-    return {node: other for node, other in pairs.items() if node.operands[1].type.size == _weights_in(other)}
+    ours, theirs = fixed(graph), fixed(plain)
+    named = {node.origins: node for node in theirs}
+    by_name = {node: named[node.origins] for node in ours if node.origins in named}
+    is_by_position = len(set(by_name.values())) < len(ours) == len(theirs)
+    pairs = dict(zip(ours, theirs, strict=True)) if is_by_position else by_name
+    return {
+        node: other for node, other in pairs.items() if node.op in _SCALABLE and _form(node) == _form(other)
+    }
 
 
-def _weights_in(node: Node) -> int:
+def _form(node: Node) -> tuple[int, int] | None:
+    """How many filters a layer has, and how many weights."""
     if node.op != "batch_norm":
-        return node.operands[1].type.size
-    return node.output.shape[1] if as_affine(node, node.operands[0], axis=1) else 0
+        return node.operands[1].shape[0], node.operands[1].type.size
+    return (node.output.shape[1], node.output.shape[1]) if as_affine(node, node.operands[0], axis=1) else None
 
 
 def _filters(graph: Graph, layer: Node, input_gains: Array | None) -> tuple[Array, Array]:
@@ -89,8 +104,8 @@ def _filters(graph: Graph, layer: Node, input_gains: Array | None) -> tuple[Arra
         assert affine is not None
         return np.reshape(affine.scale, (-1, 1)), np.asarray(affine.shift)
     smoother = graph.made_by(x, "mul")
-    if smoother and not smoother.origins and smoother.operands[1].constant:
-        input_gains = smoother.operands[1].array()
+    if smoother and layer.op == "fc" and (factors := smoother.operands[1]).constant:
+        input_gains = factors.array() if factors.shape == x.shape[-1:] else None
     weight, bias, groups = layer.operands[1].array(), layer.optional(2), layer.attrs.get("groups", 1)
     filters = layer.output.shape[channel_axis(layer)]
     grouped = weight.reshape(groups, filters // groups, weight.shape[1], -1)

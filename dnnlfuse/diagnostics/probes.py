@@ -29,11 +29,24 @@ def named_results(graph: Graph) -> dict[Name, Value]:
     results: dict[Name, Value] = {}
     earlier: Counter[Origin] = Counter()
     for node in graph.nodes:
-        is_shared = any(reader.origins != node.origins for reader in graph.readers(node.output))
-        if node.origins and node.op not in _UNWATCHED and (is_shared or graph.is_output(node.output)):
+        if node.origins and node.op not in _UNWATCHED and _leaves(graph, node.output, node.origins[-1]):
             results[node.origins[-1], earlier[node.origins[-1]]] = node.output
             earlier[node.origins[-1]] += 1
     return results
+
+
+def _leaves(graph: Graph, value: Value, origin: Origin) -> bool:
+    """Whether anything but this source node reads it. Nodes that quantization added are looked through."""
+    return graph.is_output(value) or any(
+        origin not in reader.origins if reader.origins else _leaves(graph, reader.output, origin)
+        for reader in graph.readers(value)
+    )
+
+
+def _is_layer(node: Node) -> bool:
+    """A convolution that only scales each channel is none: int8 makes those out of BatchNorms."""
+    weight = node.operands[1].known_type if node.op == "conv" else None
+    return node.op in PRODUCTS and not (weight and weight.size == node.attrs.get("groups", 1))
 
 
 class Probes:
@@ -46,11 +59,13 @@ class Probes:
             for origin in step.origins if step.engine != "view" and step.op not in REARRANGEMENTS else ():
                 self._steps[origin].add(position)
         typed = specialize(self.graph, workload.types).nodes
-        self._layers = {node.origins[0] for node in typed if node.op in PRODUCTS and node.origins}
+        self._layers = {node.origins[0] for node in typed if _is_layer(node) and node.origins}
         for position, node in enumerate(typed, 1):  # What is planned during the call is taken node by node.
             for origin in node.origins if node.output.known_type is None else ():
                 self._steps[origin].add(-position)
         self._order = {node: position for position, node in enumerate(self.graph.nodes)}
+        self.gains: Mapping[Value, Array] = {}
+        """Factors that some results carry in this model alone, and that `watch` takes out."""
         self.results = {
             name: value
             for name, value in named_results(self.graph).items()
@@ -61,6 +76,13 @@ class Probes:
         node = self.graph.producer(value)
         assert node is not None
         return node
+
+    def kind(self, value: Value) -> str:
+        """What made it. Files spell a layer in many ways, some with the bias as a sum of its own."""
+        node = self.producer(value)
+        if node.op == "add" and len(computed := [x for x in node.operands if not x.constant]) == 1:
+            node = self.graph.producer(computed[0]) or node
+        return "layer" if self._layers.intersection(node.origins) else self.producer(value).op
 
     def watch(self, values: Collection[Value], given: Mapping[Value, Array] = {}) -> dict[Value, Array]:
         """These values as real numbers. Whatever reads one of those `given` gets that array instead."""
@@ -78,9 +100,11 @@ class Probes:
                 taps[value] = nodes[-1].output if value in fed else rounder.output
         inputs = (*self.graph.inputs, *(Input("", fed[value], array.dtype) for value, array in given.items()))
         graph = replace(self.graph, inputs=inputs, nodes=tuple(nodes)).returning(taps.values())
-        feeds = [*self.workload.arrays, *(np.require(array, None, ["C", "A"]) for array in given.values())]
+        scaled = (array * self.gains[v] if v in self.gains else array for v, array in given.items())
+        feeds = [*self.workload.arrays, *(np.require(array, None, ["C", "A"]) for array in scaled)]
         arrays = Program(graph, self.workload.model._settings).run(feeds) if taps else []
-        return {value: _real(array, rounders[value]) for value, array in zip(taps, arrays, strict=True)}
+        found = {value: _real(array, rounders[value]) for value, array in zip(taps, arrays, strict=True)}
+        return {v: array / self.gains[v] if v in self.gains else array for v, array in found.items()}
 
     def covered(self, value: Value, watched: Collection[Value]) -> list[Node]:
         """The nodes that lie between `value` and the watched values before it, in order."""
