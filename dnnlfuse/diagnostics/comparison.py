@@ -19,7 +19,7 @@ from dnnlfuse.diagnostics.workload import Feeds, Shapes, Workload
 from dnnlfuse.errors import InputError, some_of
 from dnnlfuse.graph import Array, Value
 from dnnlfuse.model import Model
-from dnnlfuse.quantization.observer import relative_error
+from dnnlfuse.quantization.tallies import relative_error
 from dnnlfuse.reports.comparison import Comparison, LayerError
 
 # Results of different operators, in the same place, are taken for the same if they are this close.
