@@ -19,7 +19,6 @@ from dnnlfuse.diagnostics.workload import Feeds, Shapes, Workload
 from dnnlfuse.errors import InputError, some_of
 from dnnlfuse.graph import Array, Value
 from dnnlfuse.model import Model
-from dnnlfuse.quantization.tallies import relative_error
 from dnnlfuse.reports.comparison import Comparison, LayerError
 
 # Results of different operators, in the same place, are taken for the same if they are this close.
@@ -163,4 +162,5 @@ def _error(found: Array, expected: Array) -> float:
         if not np.array_equal(found[~finite], expected[~finite], equal_nan=True):
             return math.inf
         found, expected = found[finite], expected[finite]
-    return relative_error(float(np.square(found - expected).sum()), float(np.square(expected).sum()))
+    distance, size = (math.sqrt(np.square(array).sum()) for array in (found - expected, expected))
+    return distance / size if size else math.inf if distance else 0.0
