@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any
 
@@ -14,10 +16,20 @@ Record = Mapping[str, Any]
 _CONVERSIONS = ("reorder", "quantize", "dequantize", "measure_range")
 
 
+def main_steps(steps: Sequence[Record]) -> dict[str, int]:
+    """For each source node, the place of the step that does most of its work. It may take several."""
+
+    def claim(index: int) -> tuple[bool, bool, int, int]:
+        step = steps[index]
+        return step["engine"] != "view", step["op"] not in _CONVERSIONS, len(step["nodes"]), index
+
+    return {name: index for index in sorted(range(len(steps)), key=claim) for name in steps[index]["nodes"]}
+
+
 @dataclass(eq=False)
 class Box:
     kind: str
-    """`input`, `output`, `step`, or `folded` for a node that needs no step."""
+    """`input`, `output`, `step`, or `folded` for nodes that need no step."""
     nodes: list[Origin]
     steps: list[int] = field(default_factory=list)
     """Places in the plan. The first is the step that gives the box its colour."""
@@ -38,8 +50,7 @@ class Diagram:
         for origin in self._inputs.values():
             self._add("input", [origin])
         self._gather(steps)
-        for origin in self._named.values():
-            self._add("folded", [origin])
+        self._gather_folded()
         for _, origin in self._outputs:
             self._add("output", [origin])
         self._attach_the_rest(steps)
@@ -50,6 +61,18 @@ class Diagram:
         place = {node: index for index, box in enumerate(self.boxes) for node in box.nodes}
         pairs = dict.fromkeys((place[tail], place[head]) for tail, head in self.links)
         return [(tail, head) for tail, head in pairs if tail != head]
+
+    def has_loop(self) -> bool:
+        """Only nodes that share a name can make one."""
+        sorter: TopologicalSorter[Origin] = TopologicalSorter()
+        for tail, head in self.links:
+            if tail != head:
+                sorter.add(head, tail)
+        try:
+            sorter.prepare()
+        except CycleError:
+            return True
+        return False
 
     def _trace(self, graph: Graph, running: set[str]) -> None:
         """Look through the nodes that we added, and leave out those that only prepare weights."""
@@ -68,15 +91,24 @@ class Diagram:
             self.links.update(dict.fromkeys((maker, output) for maker in makers.get(value, ())))
 
     def _gather(self, steps: Sequence[Record]) -> None:
-        """Where a node takes several steps, it goes to the one that does most of its work."""
-
-        def claim(index: int) -> tuple[bool, bool, int]:
-            step = steps[index]
-            return step["engine"] == "view", step["op"] in _CONVERSIONS, -len(step["nodes"])
-
-        for index in sorted(range(len(steps)), key=claim):
-            if box := self._add("step", self._nodes_of(steps[index])):
+        main = main_steps(steps)
+        for index, step in enumerate(steps):
+            if box := self._add("step", [node for node in self._nodes_of(step) if main[node.name] == index]):
                 box.steps.append(index)
+
+    def _gather_folded(self) -> None:
+        """Nodes that feed just one other folded node share its box, as the arithmetic on a shape does."""
+        readers = defaultdict(list)
+        for tail, head in self.links:
+            if tail != head:
+                readers[tail].append(head)
+        for node in reversed(self._named.values()):
+            box, *others = {self._box_of.get(reader) for reader in readers[node]} or {None}
+            if box and box.kind == "folded" and not others and node not in self._box_of:
+                box.nodes.insert(0, node)
+                self._box_of[node] = box
+            else:
+                self._add("folded", [node])
 
     def _attach_the_rest(self, steps: Sequence[Record]) -> None:
         """A step that stands for no node, such as a change of layout, goes with the next one that does."""
@@ -98,7 +130,14 @@ class Diagram:
         for tail, head in self.links:
             if (box := self._box_of[head]).kind == "folded":
                 when[box] = max(when[box], when[self._box_of[tail]])
-        self.boxes.sort(key=lambda box: (box.kind == "output", when[box]))
+        seen = {node: index for index, node in enumerate(self._named.values())}
+        self.boxes.sort(
+            key=lambda box: (
+                box.kind == "output",
+                when[box],
+                box.kind == "folded" and 1 + seen[box.nodes[-1]],
+            )
+        )
 
     def _nodes_of(self, step: Record) -> list[Origin]:
         return [self._named[name] for name in step["nodes"] if name in self._named]

@@ -7,11 +7,13 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from dnnlfuse.errors import InputError
+from dnnlfuse.graph import Graph, Shape
 from dnnlfuse.model import Model
 from dnnlfuse.page.boxes import Diagram
 from dnnlfuse.page.drawing import drawing
-from dnnlfuse.page.errors import with_errors
-from dnnlfuse.runtime.feeds import as_shape
+from dnnlfuse.page.measurements import with_errors, with_times
+from dnnlfuse.runtime.feeds import as_feed, as_shape, in_input_order
 
 
 def content(
@@ -20,11 +22,16 @@ def content(
     against: Model | None,
     feeds: Mapping[str, ArrayLike] | None,
 ) -> dict[str, Any]:
+    for name, given in ("model", model), ("against", model if against is None else against):
+        if not isinstance(given, Model):
+            raise InputError(f"{name} must be a model from dnnlfuse.load, not {type(given).__name__}")
     explanation = model.explain(shapes).to_dict()
     graph = model._taking(shapes)._graph
     sizes = {item.name: as_shape(item, shapes[item.name]) for item in graph.inputs}
-    time_note = ""
-    steps, error_note = with_errors(explanation["steps"], model, against, feeds)
+    _check_feeds(feeds, graph, sizes)
+    unfed = {name: shape for name, shape in sizes.items() if name not in (feeds or {})}
+    steps, time_note = with_times(explanation["steps"], model, feeds, unfed)
+    steps, error_note = with_errors(steps, model, against, feeds, unfed)
     diagram = Diagram(graph, steps)
     places = {
         node.name: place
@@ -43,3 +50,20 @@ def content(
         "error_note": error_note,
         **drawing(diagram),
     }
+
+
+def _check_feeds(feeds: Mapping[str, ArrayLike] | None, graph: Graph, sizes: Mapping[str, Shape]) -> None:
+    """Feeds of other shapes would run another plan than the one that is drawn."""
+    if not isinstance(feeds, Mapping | None):
+        raise InputError(f"feeds must map input names to arrays, not be a {type(feeds).__name__}")
+    in_input_order(graph, {**sizes, **(feeds or {})})  # Refuses unknown names.
+    for item in graph.inputs:
+        if (
+            feeds
+            and item.name in feeds
+            and (shape := as_feed(item, feeds[item.name]).shape) != sizes[item.name]
+        ):
+            raise InputError(
+                f"input {item.name!r} is fed shape {shape}, but the page is for {sizes[item.name]}; "
+                "pass the feeds' shapes"
+            )

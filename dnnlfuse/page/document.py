@@ -35,9 +35,9 @@ def write_page(
     It runs the model, to time each step.
 
     Args:
-        against: The float model, from which each layer's error is measured. It needs `feeds`. Without
-            it, the errors are those of `model.quantization_report`.
-        feeds: Inputs of these shapes. Without them, the steps are timed on made-up inputs.
+        against: The float model, from which each layer's error is measured. Without it, the errors are
+            those of `model.quantization_report`.
+        feeds: Inputs of these shapes, on which times and errors are measured. By default, made-up ones.
     """
     target = as_path(path)
     data = {"title": target.stem, **content(model, shapes, against, feeds)}

@@ -15,6 +15,7 @@ from dnnlfuse.reports.table import printable
 _LETTER, _ROW, _HEADING, _MARGINS = 7.3, 20, 28, 62
 _FEWEST_LETTERS, _OP_LETTERS, _NAME_LETTERS = 26, 20, 26
 _FEWEST_LETTERS_BARE = 8
+_SHARED_NAMES = "Some nodes share a name and are drawn as one, so the graph seems to have loops."
 
 
 def drawing(diagram: Diagram) -> dict[str, Any]:
@@ -30,7 +31,7 @@ def drawing(diagram: Diagram) -> dict[str, Any]:
             for (tail, head), curve in zip(edges, layout.curves, strict=True)
         ],
         "row_height": _ROW,
-        "layout_note": layout.note,
+        "layout_note": f"{layout.note} {_SHARED_NAMES if diagram.has_loop() else ''}".strip(),
     }
 
 

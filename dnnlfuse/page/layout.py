@@ -16,6 +16,8 @@ Edge = tuple[int, int]
 _GAP = 26
 _POINTS_AN_INCH = 72
 _PATIENCE_SECONDS = 30
+# Graphviz adds a hidden node wherever an edge passes a row, and slows sharply with their number.
+_MOST_ROWS_PASSED = 3000
 # In a process of its own, Graphviz can be stopped, and can neither crash ours nor write to its terminal.
 _DOT = """
 import sys, pygraphviz
@@ -59,7 +61,7 @@ def _layered(sizes: Sequence[Point], edges: Sequence[Edge]) -> Layout:
     centres = {int(node["name"]): _point(node["pos"]) for node in drawn["objects"]}
     splines = {int(edge["id"]): edge.get("pos", "") for edge in drawn.get("edges", ())}
     curves = [
-        [_point(text) for text in splines[index].split()]
+        [_point(text) for text in splines.get(index, "").split()]
         or _arc(sizes, centres[tail], centres[head], tail, head)
         for index, (tail, head) in enumerate(edges)
     ]
@@ -77,8 +79,20 @@ def _dot_source(sizes: Sequence[Point], edges: Sequence[Edge]) -> str:
         f"{index} [width={width / _POINTS_AN_INCH:.3f}, height={height / _POINTS_AN_INCH:.3f}]"
         for index, (width, height) in enumerate(sizes)
     ]
-    lines += [f"{tail} -> {head} [id={index}]" for index, (tail, head) in enumerate(edges)]
+    lines += [f"{edges[index][0]} -> {edges[index][1]} [id={index}]" for index in _routed(len(sizes), edges)]
     return "digraph {\n" + "\n".join(lines) + "\n}"
+
+
+def _routed(boxes: int, edges: Sequence[Edge]) -> list[int]:
+    """The edges that Graphviz steers round the boxes: all, or else the shortest. The others become arcs."""
+    rows = [0] * boxes
+    for tail, head in sorted(edges):
+        if tail < head:
+            rows[head] = max(rows[head], rows[tail] + 1)
+    passed = [max(abs(rows[head] - rows[tail]) - 1, 0) for tail, head in edges]
+    shortest = sorted(range(len(edges)), key=passed.__getitem__)
+    totals = accumulate(passed[index] for index in shortest)
+    return sorted(index for index, total in zip(shortest, totals, strict=True) if total <= _MOST_ROWS_PASSED)
 
 
 def _point(text: str) -> Point:

@@ -6,7 +6,7 @@ const details = (() => {
   const WITHOUT_A_STEP = {
     input: "An input of the model.",
     output: "An output of the model.",
-    folded: "This node needs no step: it was computed in advance, merged into others, or does nothing at these shapes.",
+    folded: "No step runs for this: it was computed in advance, merged into other nodes, or does nothing at these shapes.",
   };
 
   const section = (title, items) => (items.length ? [html("h3", {}, title), ...items] : []);

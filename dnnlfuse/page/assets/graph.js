@@ -7,14 +7,15 @@ const graph = (() => {
   const view = { x: 0, y: 0, scale: 1 };
   let chosen = null;
 
-  function drawHeading({ step, width }) {
+  function drawHeading({ step, steps, width }) {
+    const time = sum(steps.filter((each) => each.nodes.length).map((each) => each.milliseconds));
     const corner = (dx, dy) => `a${RADIUS - 1} ${RADIUS - 1} 0 0 1 ${dx * (RADIUS - 1)} ${dy * (RADIUS - 1)}`;
     const isView = step.tone === "view";
     return [
       svg("path", { class: "band", d: `M1 ${BAND}V${RADIUS}${corner(1, -1)}H${width - RADIUS}${corner(1, 1)}V${BAND}z` }),
       svg("text", { class: "title", x: 10, y: 13 }, `${step.op.slice(0, 14)} · ${isView ? "view" : step.precision}`),
       !isView && isKnown(step.milliseconds) &&
-        svg("text", { class: "aside", x: width - 12, y: 13 }, duration(step.milliseconds)),
+        svg("text", { class: "aside", x: width - 12, y: 13 }, duration(time)),
     ];
   }
 
@@ -118,7 +119,7 @@ const graph = (() => {
   // The top of the graph at a size that can be read, however large the whole is.
   function open() {
     const scale = clamp(scaleToFit("width"), READABLE, 1);
-    const first = boxes.find((box) => box.kind === "step") ?? boxes[0];
+    const first = boxes.filter((box) => box.step).sort((a, b) => a.y - b.y)[0] ?? boxes[0];
     const fitsAcross = scaleToFit("width") >= READABLE;
     centreOn(fitsAcross ? whole : first, scale);
     if (fitsAcross && scaleToFit("height") >= scale) return;
@@ -181,6 +182,7 @@ const graph = (() => {
       }),
       mapWindow,
     ]);
+    if (farthest() === 1) map.remove();
     drawLegend();
     open();
     listenToCanvas();

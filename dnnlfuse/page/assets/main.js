@@ -9,7 +9,8 @@ function drawHeader() {
   const inInt8 = workingSteps.filter((step) => step.precision === "int8").length;
   const totals = [
     ["source nodes", sum(boxes.filter((box) => box.tone !== "end").map((box) => box.nodes.length))],
-    ["steps that work", workingSteps.length],
+    ["steps", steps.length],
+    workingSteps.length < steps.length && ["free views", steps.length - workingSteps.length],
     inInt8 && ["in int8", inInt8],
     ["refused", plan.refusals.length],
     times.length && ["sum of steps", duration(sum(times))],
@@ -69,4 +70,4 @@ drawHeader();
 for (const part of [graph, charts, details]) part.start();
 listenToSearch();
 listenToCommands();
-byId("graph").focus({ focusVisible: false });
+byId("graph").focus();
