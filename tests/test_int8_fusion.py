@@ -6,7 +6,7 @@ import pytest
 import dnnlfuse
 from dnnlfuse import sym
 from dnnlfuse.graph.weight_scales import PAIR_LIMIT, pair_sums
-from testkit import eltwise
+from testkit import differential, eltwise
 from testkit.checks import assert_matches_reference, compute_steps, plan_of, refusals, relative_error
 from testkit.random_graphs import RandomGraph
 
@@ -110,3 +110,19 @@ def test_random_graphs_match_their_reference(seed):
 def test_a_padded_depthwise_layer_with_a_zero_point_is_right_whatever_its_taps(net, kernel):
     x = net.input(1, 48, *(12 for _ in kernel))
     quantized(net, net.conv(x, 48, 48, kernel=kernel, num_group=48), quantize_mode="full")
+
+
+@pytest.mark.parametrize("shape", [(1, 64, 15, 9), (3, 64, 7, 9), (1, 32, 128, 33)])
+def test_a_zero_point_survives_a_change_of_layout(net, shape):
+    """From channels last to C order, both as it is quantized and as it is dequantized."""
+    channels = shape[1]
+    y = net.conv(net.input(*shape), channels, channels, kernel=(1, 1))
+    rows = net.fc(y, shape[3], 12, flatten=False)
+    quantized(net, y, rows)
+    inner = net.conv(y, channels, channels, kernel=(1, 1))
+    quantized(net, sym.Pooling(inner, kernel=(1, 1)), net.conv(inner, channels, 8))
+
+
+@pytest.mark.parametrize("seed", [100625, 101825, 103945, 105895, 107245, 108217, 108905])
+def test_graphs_that_onednn_alone_gets_wrong(seed):
+    differential.check(seed)

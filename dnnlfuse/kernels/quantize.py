@@ -43,6 +43,9 @@ def quantize(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     if stored.quantization:
         reads |= stored.quantization.arguments(Arg.SRC)
     result = _layout_for_readers(space, node)
+    if any(each and each.has_zero_point for each in (Quantization.of(node), stored.quantization)):
+        source = source if source.is_dense and not source.block else result.holding(source.dtype)
+        result = source.holding(result.dtype)
     found = operations.reorder(
         source.descriptor, result.descriptor, Attributes(masks=dict.fromkeys(reads, 0))
     )

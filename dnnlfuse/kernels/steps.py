@@ -53,9 +53,14 @@ class Quantization:
             return None
         return FixedQuantization(scale, int(zero_point))
 
+    @property
+    def has_zero_point(self) -> bool:
+        """Such a conversion must keep the layout: oneDNN 3.2 can forget the zero point as it transposes."""
+        return self.zero_point.scalar() != 0
+
     def arguments(self, role: Arg) -> dict[int, Value]:
         """As a primitive takes it for its source or its result."""
-        zero_point = {} if self.zero_point.scalar() == 0 else {Arg.ZERO_POINTS + role: self.zero_point}
+        zero_point = {Arg.ZERO_POINTS + role: self.zero_point} if self.has_zero_point else {}
         return {Arg.SCALES + role: self.scale, **zero_point}
 
 

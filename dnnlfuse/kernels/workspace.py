@@ -116,7 +116,9 @@ class Workspace:
         """A copy that nothing else refers to. Codes are dequantized if `layout` is of floats."""
         source = self.tensor(value)
         keeps_type = source.layout.dtype == layout.dtype
-        if not source.layout.suits_onednn and (layout.block or not keeps_type):
+        if not keeps_type and source.quantization and source.quantization.has_zero_point:
+            source = self.read(value, layout.holding(source.layout.dtype))
+        elif not source.layout.suits_onednn and (layout.block or not keeps_type):
             source = self.read(value, Layout.channels_last(source.layout.type))
         result = Tensor.fresh(layout, source.quantization if keeps_type else None)
         detail = f"{source.layout.name} to {layout.name}"
@@ -131,7 +133,7 @@ class Workspace:
 
     def copy_into(self, value: Value, place: Tensor, origins: tuple[Origin, ...]) -> None:
         source = self.tensor(value)
-        if not source.layout.suits_onednn:
+        if not source.layout.suits_onednn or source.quantization:
             source = self.read(value, Layout.channels_last(value.type))
         self._add_reorder(source, place.operand(), "", retypes=source.layout.dtype != value.dtype)
         self.steps[-1] = replace(self.steps[-1], op="concat", origins=origins, detail="one part")
