@@ -28,7 +28,14 @@ class Slot(NamedTuple):
 
 
 def patch() -> None:
-    wrap(mx.gluon.HybridBlock, "_build_cache", _build_cache)
+    # The decorator `use_np` gives a class its own copy of every method that it inherits.
+    for kind in _with_descendants(mx.gluon.HybridBlock):
+        if "_build_cache" in vars(kind):
+            wrap(kind, "_build_cache", _build_cache)
+
+
+def _with_descendants(kind: type) -> set[type]:
+    return {kind}.union(*map(_with_descendants, kind.__subclasses__()))
 
 
 def slots_of(block: Any) -> list[Slot]:
@@ -81,7 +88,7 @@ def _build_cache(original: Any, block: Any, *args: Any, **kwargs: Any) -> None:
         original(block, *args, **kwargs)
     finally:
         block._backend = backend
-    if not is_chosen_for(block):
+    if isinstance(block._cached_op, ServedOp) or not is_chosen_for(block):  # An override may call its base.
         return
     slots, given = slots_of(block), flattened(args)
     fed = sorted((slot.argument, at) for at, slot in enumerate(slots) if slot.argument is not None)

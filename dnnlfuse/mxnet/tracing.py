@@ -29,7 +29,8 @@ def trace(block: Any, example: Sequence[Any]) -> tuple[Model, Interface]:
     """`example` is a batch: the block's arguments, and perhaps labels after them."""
     if not isinstance(block, mx.gluon.HybridBlock):
         raise InputError(f"{type(block).__name__} is not a HybridBlock, so it has no graph to quantize")
-    twin, arguments = _built_twin(block, [_as_argument(item) for item in example])
+    as_numpy = mx.util.is_np_array() or not IS_VERSION_1
+    twin, arguments = _built_twin(block, _as_argument(example, as_numpy))
     variables, symbol = twin._cached_graph
     names = [variable.name for variable in variables]
     dtypes = {name: np.dtype(array.dtype) for name, array in zip(names, flattened(arguments), strict=False)}
@@ -59,10 +60,13 @@ def _built_twin(block: Any, example: list[Any]) -> tuple[Any, list[Any]]:
     raise InputError(f"the block cannot be called on the first batch: {failure!r}") from failure
 
 
-def _as_argument(item: Any) -> Any:
+def _as_argument(item: Any, as_numpy: bool) -> Any:
     if isinstance(item, list | tuple):
-        return [_as_argument(part) for part in item]
+        return [_as_argument(part, as_numpy) for part in item]
     if isinstance(item, np.ndarray):
-        dtype = np.float32 if item.dtype == np.float64 else item.dtype
-        return (mx.np.array if mx.util.is_np_array() or not IS_VERSION_1 else mx.nd.array)(item, dtype=dtype)
-    return item.copyto(mx.cpu()) if isinstance(item, mx.nd.NDArray) else item
+        item = mx.nd.array(item, mx.cpu(), np.float32 if item.dtype == np.float64 else item.dtype)
+    elif isinstance(item, mx.nd.NDArray):
+        item = item.copyto(mx.cpu())
+    else:
+        return item
+    return item.as_np_ndarray() if as_numpy else item  # A DataIter gives the old kind in any mode.

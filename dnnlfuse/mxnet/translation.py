@@ -26,11 +26,13 @@ _ADVICE_FOR_FILES = "Cut the graph before"
 class LiveSymbol:
     def __init__(self, symbol: Any) -> None:
         self.symbol = symbol
+        # The text records whether shapes follow NumPy's rules now. A block may switch that on for its calls.
+        with mx.util.np_shape(mx.util.is_np_shape() or isinstance(symbol, mx.sym.np._Symbol)):
+            self._text = symbol.tojson(remove_amp_cast=False) if IS_VERSION_1 else symbol.tojson()
 
     @functools.cached_property
     def file(self) -> SymbolFile:
-        text = self.symbol.tojson(remove_amp_cast=False) if IS_VERSION_1 else self.symbol.tojson()
-        return parse_symbol(text, "the graph")
+        return parse_symbol(self._text, "the graph")
 
     def to_model(self, parameters: Mapping[str, Array], inputs: Mapping[str, Any]) -> Model:
         """`inputs` gives each one's dtype, in the model's order. The parameters are not copied."""

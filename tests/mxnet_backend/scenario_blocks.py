@@ -148,15 +148,21 @@ def test_what_mxnet_rejects_gets_mxnets_error(bad):
 
 
 def test_a_cast_block_runs_in_mxnet_until_it_is_cast_back():
+    def hybridize_again():
+        if not VERSION_1:  # There, a cast undoes hybridization.
+            net.hybridize()
+
     net, plain = (seeded(nn.Dense(4), array(2, 3)) for _ in range(2))
     served(net, array(2, 3))(array(2, 3))
     for each in (net, plain):
         each.cast("float64")
+    hybridize_again()
     x = array(2, 3).astype("float64")
     with pytest.warns(UserWarning, match="float64"), runs_in_mxnet():
         assert_same(net(x), plain(x))
     for each in (net, plain):
         each.cast("float32")
+    hybridize_again()
     assert_serves(net, plain, array(2, 3))
 
 
@@ -244,14 +250,13 @@ def test_export_and_save_parameters_write_plain_files(tmp_path):
 
 
 def test_a_deep_copy_is_served_and_has_parameters_of_its_own():
-    net = served(small_net(), images())
-    net(images())
+    x = array(2, 3)
+    net, plain = (seeded(nn.Dense(4, use_bias=False), x) for _ in range(2))
+    served(net, x)(x)
     twin = copy.deepcopy(net)
-    for parameter in twin[3].collect_params().values():
-        parameter.data()[:] = 0
-    with runs_in_dnnlfuse():
-        assert not twin(images()).asnumpy().any()
-    assert_serves(net, small_net(), images())
+    twin.weight.data()[:] = 0
+    assert_serves(twin, lambda _: xp.zeros((2, 4)), x)
+    assert_serves(net, plain, x)
 
 
 def test_threads_share_a_block():

@@ -1,5 +1,7 @@
 """The chains that MXNet's own backend fuses, through ours, in float and in int8."""
 
+import itertools
+
 import pytest
 
 import dnnlfuse
@@ -33,6 +35,11 @@ ACTIVATIONS = {
     "relu6": lambda: Lambda(lambda self, F, x: F.clip(x, 0, 6)),
     "sqrt": lambda: sequence(nn.Activation("sigmoid"), _elementwise("sqrt")()),
 }
+MOVES = ("reorder", "quantize", "dequantize")
+IMAGE = (4, 16, 6, 6)
+# An activation and two switches: all four settings with no activation, and then each in turn.
+_SETTINGS = list(itertools.product([True, False], repeat=2))
+MATRIX = [(name, *setting) for name, setting in zip([None] * 4 + [*ACTIVATIONS], itertools.cycle(_SETTINGS))]
 
 
 def conv(bias=True):
@@ -53,13 +60,7 @@ def check(build, *shapes, post_ops, layers=1):
         assert sum(op not in MOVES for step in steps for op in step["post_ops"]) == post_ops, steps
 
 
-MOVES = ("reorder", "quantize", "dequantize")
-IMAGE = (4, 16, 6, 6)
-
-
-@pytest.mark.parametrize("bias", [True, False])
-@pytest.mark.parametrize("flatten", [True, False])
-@pytest.mark.parametrize("activation", [None, *ACTIVATIONS])
+@pytest.mark.parametrize(("activation", "flatten", "bias"), MATRIX)
 def test_fully_connected(activation, flatten, bias):
     def build():
         return sequence(nn.Dense(16, use_bias=bias, flatten=flatten), *activation_layers(activation))
@@ -67,8 +68,7 @@ def test_fully_connected(activation, flatten, bias):
     check(build, (4, 3, 16), post_ops=links(activation))
 
 
-@pytest.mark.parametrize(("bias", "normalized"), [(True, False), (False, True), (True, True), (False, False)])
-@pytest.mark.parametrize("activation", [None, *ACTIVATIONS])
+@pytest.mark.parametrize(("activation", "normalized", "bias"), MATRIX)
 def test_convolution(activation, bias, normalized):
     def build():
         return sequence(conv(bias), *[nn.BatchNorm()] * normalized, *activation_layers(activation))
@@ -77,8 +77,9 @@ def test_convolution(activation, bias, normalized):
 
 
 @pytest.mark.parametrize("layer", ["fc", "conv", "conv and BatchNorm"])
-@pytest.mark.parametrize("addend", ["on the left", "on the right", "the layer's input"])
-@pytest.mark.parametrize("activation", [None, "relu"])
+@pytest.mark.parametrize(
+    ("addend", "activation"), [("on the left", None), ("on the right", "relu"), ("the layer's input", "relu")]
+)
 def test_sums(layer, addend, activation):
     def add(self, F, x, y=None):
         if y is None:

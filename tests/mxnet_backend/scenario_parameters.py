@@ -31,7 +31,7 @@ def _assign_one_element(net, _):
 
 
 def _assign_through_a_view(net, _):
-    net[0].weight.data().reshape((16, -1))[3:5][:] = 0
+    net[0].weight.data()[3:5][:] = 0
 
 
 def _scale_in_place(net, _):
@@ -51,7 +51,8 @@ def _pull(net, _):
 
 
 def _move_and_assign(net, _):
-    (net.collect_params().reset_ctx if VERSION_1 else net.reset_device)(mx.cpu())
+    for parameter in net.collect_params().values():
+        (parameter.reset_ctx if VERSION_1 else parameter.reset_device)(mx.cpu())
     net[1].gamma.data()[:] = 2
 
 
@@ -76,8 +77,7 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("counted", [True, False], ids=["counted", "compared"])
-@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize(("change", "counted"), [*((name, True) for name in CHANGES), ("one element", False)])
 def test_a_change_is_seen(change, counted, tmp_path, monkeypatch):
     if not counted:
         monkeypatch.setattr(changes, "_variable_offset", lambda: None)

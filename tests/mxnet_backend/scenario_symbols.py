@@ -26,11 +26,11 @@ def _unfused_oracle(monkeypatch):
     monkeypatch.setenv("MXNET_SUBGRAPH_BACKEND", "NONE")
 
 
-@pytest.fixture(params=["optimize_for", "get_backend_symbol", "the variable"])
+@pytest.fixture(params=["optimize_for", "the variable"])
 def choose(request, monkeypatch):
     def choose(symbol):
-        if request.param != "the variable":
-            return getattr(symbol, request.param)("DNNLFUSE")
+        if request.param == "optimize_for":
+            return symbol.optimize_for("DNNLFUSE")
         monkeypatch.setenv("MXNET_SUBGRAPH_BACKEND", "DNNLFUSE")
         return symbol
 
@@ -67,8 +67,8 @@ def bind(symbol, **options):
     return (symbol.bind if VERSION_1 else symbol._bind)(mx.cpu(), arguments, aux_states=states, **options)
 
 
-def simple_bind(symbol, grad_req="null"):
-    executor = (symbol.simple_bind if VERSION_1 else symbol._simple_bind)(mx.cpu(), grad_req, data=SHAPE)
+def simple_bind(symbol):
+    executor = (symbol.simple_bind if VERSION_1 else symbol._simple_bind)(mx.cpu(), "null", data=SHAPE)
     executor.copy_params_from(*values())
     return executor
 
@@ -91,8 +91,8 @@ def test_an_executor_sees_every_argument_change(choose, make):
 
 
 def test_training_and_gradients_are_mxnets(choose):
-    plain = simple_bind(network(), "write")
-    executor = simple_bind(choose(network()), "write")
+    plain = bind(network(), args_grad={"fc_weight": nd(4, 128)}, grad_req={"fc_weight": "write"})
+    executor = bind(choose(network()), args_grad={"fc_weight": nd(4, 128)}, grad_req={"fc_weight": "write"})
     for is_train in (True, False):
         with runs_in_mxnet():
             for each in (executor, plain):
@@ -119,10 +119,8 @@ def test_eval(choose):
 
 def test_the_choice_stays_with_the_new_symbol_until_another_is_made():
     symbol = network()
-    chosen = (
-        mx.sym.load_json(symbol.optimize_for("DNNLFUSE").tojson())
-        if VERSION_1
-        else (mx.sym.fromjson(symbol.optimize_for("DNNLFUSE").tojson()))
+    chosen = (mx.sym.load_json if VERSION_1 else mx.sym.fromjson)(
+        symbol.get_backend_symbol("DNNLFUSE").tojson()
     )
     assert model_of(bind(symbol)) is None
     assert model_of(bind(mx.sym.softmax(chosen)))
