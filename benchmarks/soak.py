@@ -11,28 +11,35 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
+
 import dnnlfuse
+from dnnlfuse import sym
 from dnnlfuse.native.library import NATIVE_VARIABLE
 from dnnlfuse.onednn import leak
 from dnnlfuse.onednn.library import version
+from testkit.nets import Net
 from testkit.serving import classifier, images, resident_bytes
 
 _READINGS = 10
 _CALLS_A_VISIT = 25
 _CALLERS = 4
+_CHANNELS = 32
 
 
 def many_shapes(calls: int, count: int) -> Iterator[int]:
     """Each shape comes round again long after its plans and its primitives have left their caches."""
-    models = [classifier(16, threads=1), classifier(16, int8=True, threads=1)]
-    with mock.patch.dict(os.environ, {NATIVE_VARIABLE: "0"}):  # The most work for oneDNN's leaky kernel.
-        models.append(classifier(16, threads=1))
-    every = list(itertools.product((1, 2), range(4, 44), range(4, 44)))
+    net = Net()
+    y = sym.relu(net.conv(net.input(1, _CHANNELS, 8, 8), _CHANNELS, _CHANNELS))
+    with mock.patch.dict(os.environ, {NATIVE_VARIABLE: "0"}):  # So that oneDNN's leaky kernel gets the work.
+        model = net.load(sym.relu(net.conv(y, _CHANNELS, _CHANNELS, kernel=(1, 1))), threads=1)
+    models = [model, model, model, dnnlfuse.quantize_net(model, calib_data=net.feeds["data"])]
+    every = list(itertools.product((1, 2, 3, 4), [_CHANNELS], range(1, 11), range(3, 53)))
     visits = itertools.cycle(zip(itertools.cycle(models), random.Random(0).sample(every, count)))
     with ThreadPoolExecutor(_CALLERS) as pool:
         for done in range(_CALLS_A_VISIT, calls + 1, _CALLS_A_VISIT):
             model, shape = next(visits)
-            list(pool.map(model, [images(*shape)] * _CALLS_A_VISIT))
+            list(pool.map(model, [np.ones(shape, np.float32)] * _CALLS_A_VISIT))
             yield done
 
 
@@ -60,7 +67,7 @@ def watch(what: str, total: int, progress: Iterator[int]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=100_000)
-    parser.add_argument("--shapes", type=int, default=2_000, help="at most 3,200")
+    parser.add_argument("--shapes", type=int, default=2_000, help="at most 2,000")
     parser.add_argument("--loads", type=int, default=500)
     parser.add_argument("--allow-leak", action="store_true", help="let oneDNN 3.2 compile brgconv for ever")
     arguments = parser.parse_args()

@@ -15,6 +15,7 @@ from dnnlfuse.errors import InputError
 from dnnlfuse.formats import onnx_extra, saved
 from dnnlfuse.formats.files import as_path, write_atomically
 from dnnlfuse.graph import Array, Graph
+from dnnlfuse.onednn.forks import no_fork
 from dnnlfuse.reports.explanation import Explanation
 from dnnlfuse.reports.quantization import QuantizationReport
 from dnnlfuse.runtime.feeds import as_feed, as_shape, by_name, in_input_order
@@ -120,8 +121,10 @@ class Model:
 
 
 def _overriding(graph: Graph, settings: Settings, *names: str) -> Model:
-    return Model(graph.overriding(names), settings)
+    with no_fork():
+        return Model(graph.overriding(names), settings)
 
 
 def _unpickled(content: bytes, settings: Settings, report: QuantizationReport | None) -> Model:
-    return Model(saved.deserialize(content, "the pickled model"), settings.on_this_machine(), report)
+    with no_fork():
+        return Model(saved.deserialize(content, "the pickled model"), settings.on_this_machine(), report)
