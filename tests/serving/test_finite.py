@@ -5,6 +5,7 @@ import pytest
 
 import dnnlfuse
 from dnnlfuse import sym
+from testkit.onnx_nets import OnnxNet
 from testkit.serving import classifier, images
 
 BACKENDS = pytest.mark.parametrize("backend", ["ONEDNN", "NONE", "REFERENCE"])
@@ -72,3 +73,13 @@ def test_unchecked_a_nan_reaches_no_other_sample_and_no_later_call(int8):
     poisoned[1] = np.nan
     np.testing.assert_array_equal(model(poisoned)[::2], expected[::2])
     np.testing.assert_array_equal(model(x), expected)
+
+
+def test_a_layer_that_is_planned_during_the_call_is_named():
+    net = OnnxNet()
+    x = net.input(4)
+    kept = net("Compress", x, net("Less", x, np.float32(5)), axis=0)
+    model = dnnlfuse.load(net.proto(net("Relu", net("Log", kept, name="log"))), check_finite=True)
+    assert model([1, 9, 1, 9]).tolist() == [0, 0]
+    with pytest.raises(dnnlfuse.InputError, match=r"node 'log' .* -inf at \[1\]"):
+        model([1, 9, 0, 9])
