@@ -172,6 +172,26 @@ def test_layers_that_are_planned_during_the_call_are_compared():
     assert_blames_only(compare(staged(0.1)[0], *staged(0.2)), "late")
 
 
+@pytest.mark.parametrize("fill", [-1e4, np.finfo(np.float32).min])
+def test_a_mask_does_not_hide_a_fault_in_the_scores(fill):
+    def attention(scale):
+        net = OnnxNet()
+        scores = net("MatMul", net.input(3, 4), net.random(4, 3, scale=scale), name="scores")
+        weights = net("Softmax", net("Add", scores, net.fed(np.float32([0, 0, fill]))))
+        return dnnlfuse.load(net.proto(weights)), net.feeds
+
+    assert max(errors(compare(attention(1)[0], *attention(2))).values()) == pytest.approx(1)
+
+
+def test_codes_are_not_held_against_the_values_whose_name_they_keep():
+    plain, coded = OnnxNet(), OnnxNet()
+    codes, ids = np.arange(12, dtype=np.uint8).reshape(4, 3), np.array([3, 1])
+    rows = plain("Gather", codes * np.float32(0.5), plain.fed(ids), name="rows")
+    coded_rows = coded("DequantizeLinear", coded("Gather", codes, coded.fed(ids), name="rows"), 0.5)
+    models = [dnnlfuse.load(net.proto(net("Tanh", x))) for net, x in ((plain, rows), (coded, coded_rows))]
+    assert max(errors(compare(*models, plain.feeds)).values()) < ROUNDING
+
+
 def test_models_with_different_inputs_are_refused(net):
     one = net.load(sym.relu(net.input(2, name="a")))
     with pytest.raises(dnnlfuse.InputError, match="different inputs"):

@@ -25,6 +25,8 @@ from dnnlfuse.reports.comparison import Comparison, LayerError
 _ALIKE = 0.1
 # Less than this is float32's rounding.
 _NOISE = 1e-4
+# Attention adds -10,000 or less to the scores that it masks, which leaves them far below the others.
+_MASKED, _GAP = -5000, 10
 
 
 def compare(a: Model, b: Model | None = None, feeds: Feeds = None, *, shapes: Shapes = None) -> Comparison:
@@ -49,7 +51,7 @@ def compare(a: Model, b: Model | None = None, feeds: Feeds = None, *, shapes: Sh
     notes = _allow_for_gains(trusted, suspect)
     pairs = _paired(trusted, suspect)
     found, expected = suspect.watch(pairs), trusted.watch(pairs.values())
-    pairs = {ours: theirs for ours, theirs in pairs.items() if found[ours].shape == expected[theirs].shape}
+    pairs = {ours: theirs for ours, theirs in pairs.items() if _are_akin(found[ours], expected[theirs])}
     notes += _notes(suspect, pairs, found, found_outputs)
     given = {theirs: _like(found[ours], expected[theirs]) for ours, theirs in pairs.items()}
     recomputed = trusted.watch(pairs.values(), given)
@@ -147,6 +149,11 @@ def _output_errors(found: Mapping[str, Array], expected: Mapping[str, Array]) ->
     return {name: _error(array, expected[name]) for name, array in found.items() if name in expected}
 
 
+def _are_akin(found: Array, expected: Array) -> bool:
+    """Another tool's int8 model may keep a node's name for its codes, which are not its values."""
+    return found.shape == expected.shape and (found.dtype.kind == "f") == (expected.dtype.kind == "f")
+
+
 def _like(array: Array, model: Array) -> Array:
     with np.errstate(all="ignore"):
         return array.astype(model.dtype, copy=False)
@@ -162,5 +169,14 @@ def _error(found: Array, expected: Array) -> float:
         if not np.array_equal(found[~finite], expected[~finite], equal_nan=True):
             return math.inf
         found, expected = found[finite], expected[finite]
+    found, expected = _without_masked(found, expected)
     distance, size = (math.sqrt(np.square(array).sum()) for array in (found - expected, expected))
     return distance / size if size else math.inf if distance else 0.0
+
+
+def _without_masked(found: Array, expected: Array) -> tuple[Array, Array]:
+    """Scores that both sides have masked would dwarf any error in the rest."""
+    masked = (found < _MASKED) & (expected < _MASKED)
+    if not masked.any() or masked.all() or _GAP * np.abs(expected[~masked]).max() > -expected[masked].max():
+        return found, expected
+    return found[~masked], expected[~masked]

@@ -78,10 +78,13 @@ class Probes:
         return node
 
     def kind(self, value: Value) -> str:
-        """What made it. Files spell a layer in many ways, some with the bias as a sum of its own."""
+        """What made it. Files spell a layer in many ways, with its bias or BatchNorm apart or folded in."""
         node = self.producer(value)
-        if node.op == "add" and len(computed := [x for x in node.operands if not x.constant]) == 1:
-            node = self.graph.producer(computed[0]) or node
+        while node.op in ("add", "batch_norm"):
+            computed = [self.graph.producer(x) for x in node.operands if not x.constant]
+            if len(computed) != 1 or computed[0] is None:
+                break
+            node = computed[0]
         return "layer" if self._layers.intersection(node.origins) else self.producer(value).op
 
     def watch(self, values: Collection[Value], given: Mapping[Value, Array] = {}) -> dict[Value, Array]:
