@@ -20,7 +20,7 @@ _FLAGS = {
     "outputs=": "--outputs",
     "shapes=": "--shape",
     "calib_data": "--calib",
-    "calib_mode=": "--calib-mode ",
+    "calib_mode=": "--calib-mode",
     "max_error": "--max-error",
     "exclude_layers": "--exclude",
 }
@@ -47,7 +47,11 @@ def tell(message: str) -> None:
 
 
 def in_command_terms(message: str) -> str:
-    return _KEYWORD.sub(lambda match: _FLAGS[match[0]], message)
+    def flag(match: re.Match[str]) -> str:
+        has_value = message.startswith(tuple("[{'"), match.end())
+        return _FLAGS[match[0]] + " " * has_value
+
+    return _KEYWORD.sub(flag, message)
 
 
 def with_progress(items: Sequence[_T], purpose: str) -> Iterable[_T]:
