@@ -116,7 +116,7 @@ def test_explain(run):
     assert "conv, bn, relu" not in run("explain net --shape '(1, 3, 32, 32)' --backend NONE")
     assert not run.err
     assert "conv, bn, relu" in run("explain net")
-    assert "assuming data=1,3,224,224" in run.err
+    assert run.err == "dnnlfuse: assuming data=1,3,224,224; --shape gives another\n"
 
 
 def test_a_shape_that_the_file_settles_needs_no_flag_and_no_note(run):

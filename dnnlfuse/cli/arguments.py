@@ -82,7 +82,7 @@ def all_shapes(model: Model, texts: Iterable[str], feeds: Mapping[str, Array]) -
         return given
     proposals = {name: found for name, found in propose_shapes(graph, given).items() if name not in given}
     if chosen := {name: found.shape for name, found in proposals.items() if not all(found.settled[1:])}:
-        tell(f"assuming {shapes_text(chosen)}; --shape gives another" + graph.weights_note)
+        tell(f"assuming {shapes_text(chosen)}; --shape gives another")
     return given | {name: found.shape for name, found in proposals.items()}
 
 

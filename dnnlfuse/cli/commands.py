@@ -29,7 +29,7 @@ def run(options: Namespace) -> None:
     if target and target.suffix.lower() == ".npy" and len(model.output_names) != 1:
         raise InputError(f"{target} can hold just one of {some_of(model.output_names)}; name an .npz file")
     if model.input_names and not options.input:
-        raise InputError(f"give --input for {some_of(model.input_names)}" + model._graph.weights_note)
+        raise InputError(f"give --input for {some_of(model.input_names)}")
     results = model.run(given_feeds(model, options.input))
     if target:
         array_files.write_arrays(target, model.output_names, results)
