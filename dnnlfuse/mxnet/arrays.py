@@ -36,6 +36,9 @@ def view(array: NDArray) -> Array:
 
 def new_array(values: Array, kind: type, device: Any) -> NDArray:
     """MXNet owns its memory: one that NumPy lent would make the engine's threads take the GIL to free it."""
+    if not (values.ndim and values.size) and not mx.util.is_np_shape():
+        with mx.util.np_shape(True):  # By the old rules, these shapes mean "unknown".
+            return new_array(values, kind, device)
     array = kind(_new_handle(values.shape, device, False, values.dtype.type))
     _memory(array, values.shape, values.dtype)[...] = values
     return array

@@ -19,7 +19,7 @@ from dnnlfuse.mxnet.library import IS_VERSION_1, mx, wrap
 from dnnlfuse.mxnet.server import Server
 from dnnlfuse.mxnet.translation import LiveSymbol
 
-_SERVER = "_dnnlfuse_server"
+_SERVER, _BOUND = "_dnnlfuse_server", "_dnnlfuse_bound_arrays"  # Kept on the executor.
 _LAYERS = (
     "Convolution",
     "Deconvolution",
@@ -71,7 +71,9 @@ def _serve(executor: Any, symbol: Any, names: Sequence[str]) -> Server | None:
 
 
 def _arrays(executor: Any) -> list[NDArray]:
-    return [*executor.arg_arrays, *executor.aux_arrays] if IS_VERSION_1 else list(executor._args)
+    """MXNet 1 goes on with the arrays that were bound, whatever is later put in `arg_arrays`."""
+    arrays: list[NDArray] = getattr(executor, _BOUND) if IS_VERSION_1 else executor._args
+    return arrays
 
 
 def _initialize(original: Any, executor: Any, sym: Any, *args: Any, **kwargs: Any) -> None:
@@ -91,6 +93,7 @@ def _bind(original: Any, symbol: Any, *args: Any, **kwargs: Any) -> Any:
     has_gradients = any(array is not None for array in executor.grad_arrays or ())
     if is_chosen and not has_gradients and not executor._group2ctx:
         _serve(executor, symbol, symbol.list_arguments() + symbol.list_auxiliary_states())
+        setattr(executor, _BOUND, [*executor.arg_arrays, *executor.aux_arrays])
     return executor
 
 
@@ -98,7 +101,11 @@ def _reshape(original: Any, executor: Any, *args: Any, **kwargs: Any) -> Any:
     server = getattr(executor, _SERVER, None)
     with _backend_for_mxnet(bool(server)):
         reshaped = original(executor, *args, **kwargs)
-    setattr(reshaped, _SERVER, server)  # The model takes any shapes, so it is shared.
+    if server:
+        setattr(reshaped, _SERVER, server)  # The model takes any shapes, so it is shared.
+        # An array that keeps its shape keeps its memory, and under its old handle it needs no comparing.
+        pairs = zip(_arrays(executor), [*reshaped.arg_arrays, *reshaped.aux_arrays], strict=True)
+        setattr(reshaped, _BOUND, [old if old.shape == new.shape else new for old, new in pairs])
     return reshaped
 
 
@@ -109,6 +116,7 @@ def _forward(original: Any, executor: Any, is_train: bool = False, **feeds: Any)
     for name, feed in feeds.items():
         executor.arg_dict[name][:] = feed
     results = server.run(_arrays(executor))
+    executor.outputs = executor._get_outputs()  # A new list, since the caller may have changed the last.
     # An output whose shape depends on values has no room until MXNet itself has run.
     if results is None or [r.shape for r in results] != [output.shape for output in executor.outputs]:
         return original(executor, is_train)

@@ -32,8 +32,7 @@ class Int8Block(_Block):  # type: ignore[misc]
             warn("no gradient flows through an int8 block; train the float block, and quantize it again")
         results = self.model.run({name: view(arrays[index]) for name, index in self._reads})
         device = device_of(arrays[0])
-        with mx.util.np_shape(interface.output_kind is mx.np.ndarray):  # Or a scalar has no shape.
-            outputs = [new_array(result, interface.output_kind, device) for result in results]
+        outputs = [new_array(result, interface.output_kind, device) for result in results]
         return mx.gluon.block._regroup(outputs, interface.output_structure)
 
     def hybridize(self, *args: Any, **kwargs: Any) -> None:

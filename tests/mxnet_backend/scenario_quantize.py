@@ -83,6 +83,14 @@ def test_inputs_keep_their_order_and_outputs_their_structure():
     assert max(int8_error(first, first_float), int8_error(second, second_float)) < TOLERANCE
 
 
+@pytest.mark.skipif(VERSION_1, reason="MXNet 1's arrays have at least one axis")
+def test_a_scalar_output():
+    x = array(16, 6)
+    net = seeded(Lambda(lambda self, F, x: (self.a(x) ** 2).sum(), a=nn.Dense(8)), x)
+    answer = dnnlfuse.quantize_net(net, calib_data=x)(x)
+    assert answer.shape == () and int8_error(answer, net(x)) < TOLERANCE
+
+
 def test_a_metric_gets_blocks():
     net, x = small_net(), images(16)
     block = dnnlfuse.quantize_net(

@@ -159,6 +159,25 @@ def test_an_executors_output_can_be_anothers_weight(choose):
 
 
 @only_version_1
+def test_the_callers_lists_may_change_after_binding(choose):
+    arguments = [nd(3)]
+    executor = choose(mx.sym.var("x") * 2).bind(mx.cpu(), arguments)
+    arguments[0] = nd(3, seed=1)
+    executor.forward().pop()
+    assert_serves(executor.forward, lambda: [nd(3) * 2])
+
+
+@only_version_1
+def test_a_reshaped_executor_shares_the_parameters(choose):
+    first = bind(choose(network()))
+    second = first.reshape(data=(1, *SHAPE[1:]))
+    before = second.forward()[0].copy()
+    second.arg_dict["fc_bias"] += 1
+    assert_serves(second.forward, lambda: [before + 1])
+    assert_same(first.forward()[0][:1], before + 1)
+
+
+@only_version_1
 def test_a_monitor_sees_inner_results(choose):
     executor, seen = bind(choose(network())), []
     executor.set_monitor_callback(lambda name, _: seen.append(name))
