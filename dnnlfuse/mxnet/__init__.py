@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import sys
 from typing import Any
 
 from dnnlfuse.model import Model
@@ -15,6 +17,8 @@ def model_of(net: Any) -> Model | None:
 
     None if MXNet runs it: the backend was not chosen, the graph is not built yet, or it was refused.
     """
+    if "mxnet" not in sys.modules:
+        return None
     from dnnlfuse.mxnet import executors, gluon, int8_block
 
     if isinstance(net, int8_block.Int8Block):
@@ -22,7 +26,16 @@ def model_of(net: Any) -> Model | None:
     return gluon.model_of(net) or executors.model_of(net)
 
 
+def _blank_int8_block() -> Any:
+    """For pickle, in a process that may not have imported MXNet yet."""
+    importlib.import_module("mxnet")
+    from dnnlfuse.mxnet.int8_block import Int8Block
+
+    return object.__new__(Int8Block)
+
+
 def _register() -> None:
+    """These modules need MXNet as they load, so none may be imported before it."""
     from dnnlfuse.mxnet import changes, executors, gluon, quantize, selection
 
     for part in (changes, selection, gluon, executors, quantize):

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from dnnlfuse.errors import InputError, UnsupportedError
 from dnnlfuse.model import Model
+from dnnlfuse.mxnet import _blank_int8_block
 from dnnlfuse.mxnet.arrays import device_of, is_dense_on_cpu, new_array, view
 from dnnlfuse.mxnet.gluon import flattened
 from dnnlfuse.mxnet.library import mx, warn
@@ -47,6 +48,9 @@ class Int8Block(_Block):  # type: ignore[misc]
         )
 
     save_parameters = load_parameters = export
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _blank_int8_block, (), vars(self)
 
     def __repr__(self) -> str:
         return f"Int8Block({self.model!r})"

@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from dnnlfuse.mxnet import changes
+import dnnlfuse
 from testkit.live_mxnet import (
     VERSION_1,
     array,
@@ -80,7 +80,7 @@ CHANGES = {
 @pytest.mark.parametrize(("change", "counted"), [*((name, True) for name in CHANGES), ("one element", False)])
 def test_a_change_is_seen(change, counted, tmp_path, monkeypatch):
     if not counted:
-        monkeypatch.setattr(changes, "_variable_offset", lambda: None)
+        monkeypatch.setattr(dnnlfuse.mxnet.changes, "_variable_offset", lambda: None)
     net, plain = served(small_net(), images()), small_net()
     before = net(images()).asnumpy()
     for each in (net, plain):
@@ -92,7 +92,10 @@ def test_a_change_is_seen(change, counted, tmp_path, monkeypatch):
 def test_a_call_reads_no_parameter_that_was_not_written():
     net, x = served(small_net(), images()), images()
     net(x)
-    with mock.patch.object(changes, "_same_bits", side_effect=AssertionError), runs_in_dnnlfuse():
+    with (
+        mock.patch.object(dnnlfuse.mxnet.changes, "_same_bits", side_effect=AssertionError),
+        runs_in_dnnlfuse(),
+    ):
         net(x)
 
 

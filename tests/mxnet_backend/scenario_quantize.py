@@ -1,6 +1,7 @@
 """`quantize_net` on blocks."""
 
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -104,6 +105,7 @@ def test_what_scripts_do_with_the_result(tmp_path):
     expected = block(x)
     block.hybridize(static_alloc=True, static_shape=True)
     assert_same(copy.deepcopy(block)(x), expected)
+    assert_same(pickle.loads(pickle.dumps(block))(x), expected)
     model_of(block).save(tmp_path / "int8.dnnlfuse")
     assert_same(xp.array(dnnlfuse.load(tmp_path / "int8.dnnlfuse")(x)), expected)
     for write in (block.export, block.save_parameters):
