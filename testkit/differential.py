@@ -10,6 +10,7 @@ import numpy as np
 import dnnlfuse
 from dnnlfuse.graph import Node
 from dnnlfuse.kernels.reference import evaluate
+from dnnlfuse.onednn import leak
 from dnnlfuse.runtime import plans
 from testkit.checks import Feeds, plan_of
 from testkit.native import eager_native_kernels
@@ -23,11 +24,13 @@ _NOISY_RUNS = 12
 def check(seed: int) -> bool:
     """Raise AssertionError for a wrong answer. Return whether the graph needed the allowance for rounding.
 
-    The seed also chooses the precision, the graph's size, and whether small layers go to our C kernels.
+    The seed also chooses the precision, the graph's size, whether small layers go to our C kernels, and
+    whether the process counts as one that has used up its allowance of oneDNN's leaking kernels.
     """
     graph = RandomGraph(seed, large=seed % 5 == 0)
     feeds, originals = graph.net.feeds, {name: feed.copy() for name, feed in graph.net.feeds.items()}
-    with eager_native_kernels() if seed % 3 == 0 else nullcontext():
+    used = mock.patch.object(leak, "compilations", leak.MOST_COMPILATIONS if seed % 7 == 0 else 0)
+    with used, eager_native_kernels() if seed % 3 == 0 else nullcontext():
         model = graph.quantized() if seed % 2 else graph.net.load(*graph.outputs)
         first, second = model.run(feeds), model.run(feeds)
     assert not [step for step in plan_of(model, feeds)["steps"] if "ref" in step["impl"]], "a ref kernel"

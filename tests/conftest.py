@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from dnnlfuse import capacity
+from dnnlfuse.onednn import leak
 from testkit.checkpoints import sample_checkpoint, write_files
 from testkit.nets import Net
 
@@ -16,6 +17,11 @@ def _no_ambient_switches(monkeypatch):
     for variable in list(os.environ):
         if variable.startswith(("MXNET_DISABLE_", "MXNET_SUBGRAPH_BACKEND")):
             monkeypatch.delenv(variable)
+
+
+@pytest.fixture(autouse=True)
+def _kernels_of_a_fresh_process(monkeypatch):
+    monkeypatch.setattr(leak, "compilations", 0)
 
 
 @pytest.fixture

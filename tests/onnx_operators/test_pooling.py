@@ -1,6 +1,8 @@
 """ONNX's pools, against ONNX Runtime."""
 
+import onnxruntime
 import pytest
+from packaging.version import Version
 
 import dnnlfuse
 from testkit.onnx_nets import OnnxNet
@@ -21,6 +23,8 @@ WINDOWS = [
 
 @pytest.mark.parametrize("window", WINDOWS, ids=str)
 def test_windows(window):
+    if window.get("ceil_mode") and Version(onnxruntime.__version__) < Version("1.24"):
+        pytest.skip("this ONNX Runtime, the last for Python 3.10, averages an overhanging window wrongly")
     net = OnnxNet(19)
     x = net.input(2, 3, 8, 9)
     net.check(
