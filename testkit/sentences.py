@@ -28,7 +28,9 @@ def sentences() -> list[str]:
 
 def tokenized(texts: Sequence[str]) -> dict[str, np.ndarray]:
     """Padded to the longest."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(_REPOSITORY, "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download(_REPOSITORY, "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # Version 1 needs this, and Python 3.10 has no version 1.
+        tokenizer = tokenizer.compile()
     rows = [np.trim_zeros(list(tokenizer.encode(text).ids)) for text in texts]
     ids = np.array([row + [0] * (max(map(len, rows)) - len(row)) for row in rows], np.int64)
     return {
