@@ -54,14 +54,17 @@ def load(
         outputs: Names of inner nodes at which to cut the graph.
         backend: `ONEDNN`, `NONE` (nothing fused) or `REFERENCE` (NumPy alone). By default
             `MXNET_SUBGRAPH_BACKEND` decides, and without it `ONEDNN`.
-        threads: How many threads a call uses. By default, one for each CPU that the process may use.
+        threads: How many threads a call uses. By default `OMP_NUM_THREADS` decides, and without it
+            there is one for each CPU that the process may use.
         precision: `bf16` makes float layers multiply with 8 bits of precision, on a CPU that can do so
             natively. Any other warns, and stays in `f32`.
         check_finite: Refuse a call in which a NaN or an infinity appears, naming the feed or the first
             layer that produces it. Each call then also runs layer by layer in NumPy, which is slow.
     """
     if precision not in _PRECISIONS:
-        raise InputError(f"precision={precision!r} is not one of {', '.join(_PRECISIONS)}")
+        raise InputError(
+            f"precision={precision!r} is not one of {', '.join(_PRECISIONS)}; int8 comes from quantize_net"
+        )
     if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= MAX_THREADS):
         raise InputError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
     settings = Settings(

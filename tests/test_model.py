@@ -116,9 +116,9 @@ def test_dropping_a_model_destroys_its_handles(net, classifier):
         ({}, "no value for 'data'"),
         ({"date": np.zeros(1)}, "Did you mean 'data'"),
         ({"data": np.zeros((1, 4, 8, 8))}, r"node 'conv'.*expected 32 input channels, got 4"),
-        ({"data": np.zeros((32, 8, 8))}, r"node 'conv'.*rank 4"),
+        ({"data": np.zeros((32, 8, 8))}, r"node 'conv'.*rank 4.*batch axis"),
         ({"data": "image.png"}, "'data' holds"),
-        (np.zeros(1), "expected a mapping"),
+        (np.zeros(1), r"expected a mapping.*\{'data': \.\.\.\}"),
     ],
 )
 def test_a_bad_feed_is_named(net, classifier, feeds, message):

@@ -226,6 +226,11 @@ def test_another_rank_is_refused_since_folding_relied_on_it(net):
         quantize_net(net.load(y), calib_data=net.feeds)(np.zeros((2, 4, 4)))
 
 
+def test_data_in_the_place_of_the_dtype_is_pointed_to_its_keyword(model, images):
+    with pytest.raises(dnnlfuse.InputError, match=r"^[^\n]*not ndarray; pass sample inputs as calib_data=$"):
+        quantize_net(model, images)
+
+
 def test_quantize_model_returns_a_triple_that_loads(net, symbol, model, images):
     qsym, arg_params, aux_params = dnnlfuse.quantize_model(
         sym=symbol, arg_params=net.params, aux_params={}, calib_data=[images], excluded_sym_names=["conv0"]

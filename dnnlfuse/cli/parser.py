@@ -78,7 +78,7 @@ def _settings(parser: _Parser) -> None:
     group.add_argument(
         "--backend", metavar="NAME", help="ONEDNN (default), NONE (unfused) or REFERENCE (NumPy)"
     )
-    group.add_argument("--threads", type=_count, metavar="N", help="default: one for each usable CPU")
+    group.add_argument("--threads", type=_count, metavar="N", help="default: OMP_NUM_THREADS, or every CPU")
     group.add_argument("--precision", choices=("f32", "bf16"), default="f32", help="of the float layers")
 
 

@@ -7,7 +7,6 @@ from enum import IntEnum
 from typing import Any, Final
 
 MAX_RANK: Final = 12
-MAX_POST_OPS: Final = 32
 
 CPU_ENGINE: Final = 1
 IN_ORDER_STREAM: Final = 1

@@ -71,6 +71,11 @@ def quantize_net(
         metric: Takes a candidate model and returns its loss, where lower is better.
     """
     graph = _float_graph(network)
+    if not isinstance(quantized_dtype, str) and calib_data is None:
+        raise InputError(
+            f"the second argument is quantized_dtype, a string, not {type(quantized_dtype).__name__}; "
+            "pass sample inputs as calib_data="
+        )
     default_mode = "custom" if LayerOutputCollector is not None else "none" if calib_data is None else "mse"
     options = Options(
         dtype=_choice(
@@ -134,7 +139,7 @@ def _float_graph(network: object) -> Graph:
 
 def _choice(keyword: str, given: object, options: Mapping[str, _T]) -> _T:
     if not isinstance(given, str) or given not in options:
-        raise InputError(f"{keyword}={given!r} is not one of {', '.join(options)}")
+        raise InputError(f"{keyword}={given!r:.60} is not one of {', '.join(options)}")
     return options[given]
 
 

@@ -17,9 +17,8 @@ _T = TypeVar("_T")
 
 def in_input_order(graph: Graph, given: Mapping[str, _T]) -> list[_T]:
     if not isinstance(given, Mapping):
-        raise InputError(
-            f"expected a mapping from input names ({_names(graph.inputs)}), got {type(given).__name__}"
-        )
+        example = "{" + ", ".join(f"{item.name!r}: ..." for item in graph.inputs[:3]) + "}"
+        raise InputError(f"expected a mapping from input names, as in {example}, got {type(given).__name__}")
     if len(given) != len(graph.inputs) or not all(item.name in given for item in graph.inputs):
         _check_names(graph, given)
     return [given[item.name] for item in graph.inputs]

@@ -27,7 +27,7 @@ def _real(weight: Array, scales: Array | None) -> Array:
 
 def _check_filters(x: TensorType, weight: TensorType, bias: TensorType | None, groups: int) -> None:
     if x.rank != weight.rank or x.rank < 3:
-        raise ValueError(f"expected data of rank {weight.rank}, like its weight")
+        raise ValueError(f"expected data of rank {weight.rank}, like its weight, with the batch axis first")
     filters, channels = weight.shape[:2]
     if groups < 1 or filters % groups:
         raise ValueError(f"{filters} filters do not divide into {groups} groups")
