@@ -108,7 +108,7 @@ def _filters(graph: Graph, layer: Node, input_gains: Array | None) -> tuple[Arra
         input_gains = factors.array() if factors.shape == x.shape[-1:] else None
     weight, bias, groups = layer.operands[1].array(), layer.optional(2), layer.attrs.get("groups", 1)
     filters = layer.output.shape[channel_axis(layer)]
-    grouped = weight.reshape(groups, filters // groups, weight.shape[1], -1)
+    grouped: Array = weight.reshape(groups, filters // groups, weight.shape[1], -1)
     if input_gains is not None:
         grouped = grouped * input_gains.reshape(groups, 1, -1, 1)
     return grouped.reshape(filters, -1), bias.array() if bias else np.zeros(filters)

@@ -109,7 +109,8 @@ class Window:
         for tap in product(*map(range, self.kernel)):
             axes = zip(tap, self.dilations, self.strides, self.output, strict=True)
             seen = (slice(at * gap, at * gap + (count - 1) * step + 1, step) for at, gap, step, count in axes)
-            yield tap, padded[(slice(None), slice(None), *seen)]
+            index = (slice(None), slice(None), *seen)
+            yield tap, padded[index]
 
 
 def _same(mode: str, size: int, kernel: int, stride: int, dilation: int) -> tuple[int, int]:

@@ -84,10 +84,8 @@ class InputMoments:
             return rows[sample_of(len(rows))]
         window = conv_window(x.shape, self._weight_shape, **self._attrs)
         positions = (len(x), *window.output)
-        sample, *at = np.unravel_index(sample_of(math.prod(positions)), positions)
-        return np.stack(
-            [np.moveaxis(seen, 1, -1)[(sample, *at)] for _, seen in window.taps(window.padded(x))], -1
-        )
+        at = np.unravel_index(sample_of(math.prod(positions)), positions)
+        return np.stack([np.moveaxis(seen, 1, -1)[at] for _, seen in window.taps(window.padded(x))], -1)
 
     def _start(self, centre: Array) -> None:
         """Sums about a rough mean lose no precision to cancellation."""

@@ -78,6 +78,9 @@ class Support:
             return Verdict("oneDNN's int8 convolutions are unreliable with padding as wide as the kernel")
         if is_depthwise(layer) and math.prod(window.kernel) in _CHANNEL_BLOCKS:
             return Verdict("oneDNN's int8 depthwise convolution is unreliable with 8 or 16 taps")
+        skips_pixels = set(window.kernel) == {1} and max(window.strides) > 1 and not is_depthwise(layer)
+        if skips_pixels and weight.shape[1] % 16 and not self.cpu.avx512:
+            return Verdict("oneDNN's strided int8 1 x 1 convolution for AVX2 needs a multiple of 16 channels")
         if set(window.kernel) == {1} and self.cpu.miscomputes_pointwise(math.prod(window.output)):
             return Verdict("oneDNN's int8 1 x 1 convolution is unreliable on so small a map without VNNI")
         return YES

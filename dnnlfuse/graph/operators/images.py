@@ -88,7 +88,7 @@ def _fixed_point_taps(inputs: int, outputs: int) -> Array:
     positions = pixel_centres(inputs, outputs).astype(np.float32)
     left = np.floor(positions)
     weights = np.rint(np.stack([1 - (positions - left), positions - left]) * _FIXED_POINT_ONE)
-    return np.concatenate([np.clip([left, left + 1], 0, inputs - 1), weights]).astype(np.int32)
+    return np.asarray(np.concatenate([np.clip([left, left + 1], 0, inputs - 1), weights]), np.int32)
 
 
 def _interpolated_type(x: TensorType, rows: TensorType, columns: TensorType) -> TensorType:

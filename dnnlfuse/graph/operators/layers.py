@@ -214,7 +214,7 @@ def _pooled(combine: np.ufunc, window: Window, padded: Array) -> Array:
 @operator(_pool_type)
 def max_pool(x: Array, **attrs: Any) -> Array:
     window = pool_window(x.shape, **attrs)
-    lowest = np.finfo(x.dtype).min if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+    lowest: Any = np.finfo(x.dtype).min if x.dtype.kind == "f" else np.iinfo(x.dtype).min
     return _pooled(np.maximum, window, window.padded(x, lowest))
 
 

@@ -139,7 +139,7 @@ def select_boxes(
     else:
         corners = np.concatenate([bound(corners[:2], corners[2:]) for bound in (np.minimum, np.maximum)])
     valid = np.ones(scores.shape, bool) if score_above is None else scores > score_above.item()
-    rows = [np.zeros((0, 3), np.int64)]
+    rows: list[Array] = [np.zeros((0, 3), np.int64)]
     for image, class_ in np.argwhere(valid.any(axis=2)).tolist():
         candidates = np.flatnonzero(valid[image, class_])
         candidates = candidates[best_first(scores[image, class_, candidates])]
