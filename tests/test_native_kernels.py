@@ -152,6 +152,15 @@ def test_batched_products(seed):
 
 
 @built
+@pytest.mark.parametrize("kernel", [(1, 1), (3, 3)])
+def test_equal_filters_give_equal_bits(net, kernel):
+    weight = net.constant(np.repeat(net.rng.standard_normal((1, 64, *kernel)), 40, axis=0))
+    y = sym.Convolution(net.input(1, 64, 13, 13), weight, kernel=kernel, num_filter=40, no_bias=True)
+    found = net.load(y)(**net.feeds)
+    assert (found == found[:, :1]).all()
+
+
+@built
 def test_concatenations_are_written_in_place(net):
     x = sym.relu(net.conv(net.input(2, 3, 16, 16), 3, 32))
     for channels in (32, 64, 96):

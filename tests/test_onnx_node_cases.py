@@ -5,10 +5,17 @@ import warnings
 import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
+from packaging.version import Version
 
 import dnnlfuse
 
 FEWEST_PASSES = 1100  # The number of cases depends on the version of `onnx`.
+# Before onnx 1.24, the last for Python 3.10 among them, these expected other values than they do now.
+SINCE_CORRECTED = {
+    "test_maxunpool_export_with_output_shape",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+}
 
 
 def as_array(value):
@@ -43,6 +50,8 @@ def test_node_cases_pass_or_are_refused():
     with warnings.catch_warnings():  # Making the cases overflows on purpose.
         warnings.simplefilter("ignore")
         cases = collect_testcases(None)
+    if Version(onnx.__version__) < Version("1.24"):
+        cases = [case for case in cases if case.name not in SINCE_CORRECTED]
     passes, faults = 0, []
     for case in cases:
         try:

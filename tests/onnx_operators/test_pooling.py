@@ -23,8 +23,9 @@ WINDOWS = [
 
 @pytest.mark.parametrize("window", WINDOWS, ids=str)
 def test_windows(window):
-    if window.get("ceil_mode") and Version(onnxruntime.__version__) < Version("1.24"):
-        pytest.skip("this ONNX Runtime, the last for Python 3.10, averages an overhanging window wrongly")
+    is_lopsided = window.get("pads") == [1, 0, 2, 1] or window.get("auto_pad") == "SAME_UPPER"
+    if is_lopsided and Version(onnxruntime.__version__) < Version("1.24"):
+        pytest.skip("this ONNX Runtime, the last for Python 3.10, miscounts padding that is wider at the end")
     net = OnnxNet(19)
     x = net.input(2, 3, 8, 9)
     net.check(

@@ -6,7 +6,9 @@ enum { FETCHES = 1, PARTIAL = 2, NARROW = 4 };
 INLINE void sum_products(int rows, int kind, Sums sums, const Part *p, const float *inputs, const char *ahead, int64_t pace) {
     const float *weights = p->weights, *end = inputs + p->depth;
     const int64_t stride = kind & FETCHES ? ROW : p->input_pitch;
-    if (rows <= 3 || kind & NARROW) { /* So few sums would each wait for the one before, so odd inputs get their own. */
+    /* A few sums would each wait for the one before, so odd inputs get their own. The order must not depend on
+     * the panel: equal filters are to give equal bits, or a softmax of large, tied logits goes astray. */
+    if (rows <= 3) {
         Sums odd;
         clear(rows, odd);
         for (; inputs + 1 < end; inputs += 2, weights += 2 * PANEL, ahead += 2 * pace) {
