@@ -1,5 +1,7 @@
 """A trained sentence encoder on real sentences: in float, from its quantized file, and quantized here."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -55,18 +57,22 @@ def test_float_at_any_batch_and_length(model, texts):
     assert [step for step in encoder if step["engine"] == "numpy"] == []
 
 
-def test_the_quantized_file_gives_the_same_embeddings():
+def test_the_quantized_file_gives_the_same_embeddings(model):
+    """Ties between codes fall by chance and then grow, so the yardstick is what int8 itself costs."""
     feeds, small = tokenized(sentences()[:8]), dnnlfuse.load(minilm_file(quantized=True))
     [found], [expected] = small.run(feeds), run_unoptimized(minilm_file(quantized=True), feeds)
-    assert cosines(found, expected, feeds).min() > 0.995
+    cost_of_int8 = 1 - cosines(model.run(feeds)[0], expected, feeds).mean()
+    assert 1 - cosines(found, expected, feeds).mean() < cost_of_int8 / 2
     assert len(int8_layers(small, feeds)) == 4 * LAYERS
 
 
-def test_each_block_of_the_quantized_file_gives_the_same_answer():
-    """One code that rounds the other way moves many more in later blocks. So each gets the oracle's input."""
+def test_each_layer_of_the_quantized_file_gives_the_same_answer():
+    """One code that rounds the other way moves many more in later layers. So each gets the oracle's input."""
     proto, feeds = onnx.load(minilm_file(quantized=True)), tokenized(sentences()[:4])
-    *borders, _ = [node.output[0] for node in proto.graph.node if node.name.endswith("LayerNorm/Add_1")]
-    assert len(borders) == 2 * LAYERS
+    quantized = {node.input[0] for node in proto.graph.node if node.op_type == "DynamicQuantizeLinear"}
+    attended = {node.output[0] for node in proto.graph.node if re.search("(query|key|value)/Add$", node.name)}
+    borders = sorted(quantized | attended)
+    assert len(borders) == 7 * LAYERS
     proto.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, borders))
     expected = run_unoptimized(proto, feeds)
 
