@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import machine
-from benchmarks.engines.dnnlfuse import DnnlfuseEngine, Engine
+from benchmarks.engines.base import Engine
+from benchmarks.engines.dnnlfuse import DnnlfuseEngine
 from benchmarks.runner import own_process
 from benchmarks.workload import Workload
 from testkit import trained

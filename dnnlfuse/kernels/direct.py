@@ -53,7 +53,7 @@ def _beats_onednn(space: Workspace, chain: Chain) -> bool:
     an image's few channels, and where writing into a concatenation spares a copy.
     """
     node = chain.head
-    if is_int8(node) or is_depthwise(node) or not jobs.is_worthwhile(node):
+    if is_int8(node) or is_depthwise(node) or not jobs.is_worthwhile(space, node):
         return False
     if space.target.is_avx2:
         return True

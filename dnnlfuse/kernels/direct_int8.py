@@ -56,7 +56,8 @@ def _beats_onednn(space: Workspace, node: Node) -> bool:
     if not space.target.has_slow_int8 or node.attrs.get("groups", 1) > 1:
         return False
     _, channels, *kernel = node.operands[1].shape
-    return jobs.is_worthwhile(node) and (channels * math.prod(kernel) >= _LEAST_DEPTH or channels % _STEP > 0)
+    suits = channels * math.prod(kernel) >= _LEAST_DEPTH or channels % _STEP > 0
+    return suits and jobs.is_worthwhile(space, node)
 
 
 def _reads_rows_in_place(layer: Node) -> bool:

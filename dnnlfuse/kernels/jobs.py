@@ -10,10 +10,11 @@ from dnnlfuse.graph.traits import products_in, window_of
 from dnnlfuse.graph.window import Window
 from dnnlfuse.kernels.images import window_sizes
 from dnnlfuse.kernels.layout import Layout
+from dnnlfuse.kernels.workspace import Workspace
 
 FLOAT_ROW_BYTES = 4 * (256 + 16)
 MOST_ROWS = 132
-# Below this, a layer is over before our threads have started.
+# Below this, there is too little to gain.
 FEWEST_PRODUCTS = 400_000
 
 # More jobs balance better, but each reads its own weights and gathers its own rows.
@@ -45,7 +46,10 @@ class Jobs(NamedTuple):
         return cls(blocks, ranges, math.ceil(rows / blocks))
 
 
-def is_worthwhile(layer: Node) -> bool:
+def is_worthwhile(space: Workspace, layer: Node) -> bool:
+    """A small last layer follows the larger ones before it: oneDNN takes longer to start than to run it."""
+    if layer.op == "fc" and space.steps and space.steps[-1].engine == "native":
+        return True
     return (layer.op == "fc" or layer.output.rank == 4) and products_in(layer) >= FEWEST_PRODUCTS
 
 
