@@ -65,7 +65,7 @@ def watch(what: str, total: int, progress: Iterator[int]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
     parser.add_argument("--calls", type=int, default=100_000)
     parser.add_argument("--shapes", type=int, default=2_000, help="at most 2,000")
     parser.add_argument("--loads", type=int, default=500)
