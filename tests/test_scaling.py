@@ -31,7 +31,7 @@ def test_a_chain_may_be_deeper_than_the_recursion_limit(tmp_path):
     assert_matches_reference(dnnlfuse.load(tmp_path / "deep.dnnlfuse"), feeds)
 
 
-@pytest.mark.parametrize("parts", [1000, 1024, 1025])
+@pytest.mark.parametrize("parts", [512, 513, 1025])
 def test_a_concatenation_may_have_more_parts_than_onednn_has_arguments(net, parts):
     x, y = net.input(2, 3), net.input(2, 1, name="last")
     assert_matches_reference(net.load(sym.Concat(*[x] * (parts - 1), y, dim=1)), net.feeds)

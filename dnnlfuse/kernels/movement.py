@@ -17,8 +17,8 @@ from dnnlfuse.onednn import operations
 from dnnlfuse.onednn.abi import Arg
 from dnnlfuse.selectors import Chain
 
-# From about 1,024 parts on, oneDNN plans a concatenation, and then mistakes its later sources.
-_MAX_PARTS = 1000
+# oneDNN plans a longer concatenation, and then takes its later sources for other kinds of argument.
+_MAX_PARTS = 512
 
 
 def is_view(node: Node) -> bool:
