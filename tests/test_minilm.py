@@ -66,6 +66,15 @@ def test_the_quantized_file_gives_the_same_embeddings(model):
     assert len(int8_layers(small, feeds)) == 4 * LAYERS
 
 
+def without_ties(array):
+    """Each value moves onto its code. The extremes stay, and so the scale does."""
+    low, high = min(array.min(), 0), max(array.max(), 0)
+    step = (high - low) / 255
+    on_codes = np.rint(array / step) * step
+    inner = np.where((low < on_codes) & (on_codes < high), on_codes, 0)
+    return np.where((array == low) | (array == high), array, inner).astype(np.float32)
+
+
 def test_each_layer_of_the_quantized_file_gives_the_same_answer():
     """One code that rounds the other way moves many more in later layers. So each gets the oracle's input."""
     proto, feeds = onnx.load(minilm_file(quantized=True)), tokenized(sentences()[:4])
@@ -80,11 +89,10 @@ def test_each_layer_of_the_quantized_file_gives_the_same_answer():
         node.input[:] = [f"fed {name}" if name in borders else name for name in node.input]
     for name, array in zip(borders, expected[1:], strict=True):
         proto.graph.input.append(onnx.helper.make_tensor_value_info(f"fed {name}", 1, array.shape))
-        feeds[f"fed {name}"] = array
-    for found, wanted in zip(dnnlfuse.load(proto).run(feeds), expected, strict=True):
+        feeds[f"fed {name}"] = without_ties(array) if name in quantized else array
+    for found, wanted in zip(dnnlfuse.load(proto).run(feeds), run_unoptimized(proto, feeds), strict=True):
         by_token = np.linalg.norm(found - wanted, axis=2) / np.linalg.norm(wanted, axis=2)
-        assert np.mean(by_token < 1e-5) > 0.9  # The others each have a code that lay halfway.
-        assert by_token.max() < 0.02
+        assert by_token.max() < 1e-5
 
 
 def test_quantized_here_it_keeps_the_embeddings_of_other_sentences(model):
