@@ -61,10 +61,9 @@ def _beats_onednn(space: Workspace, node: Node) -> bool:
 
 
 def _reads_rows_in_place(layer: Node) -> bool:
-    if layer.operands[1].shape[1] % _STEP or layer.op == "fc":
-        return layer.operands[1].shape[1] % _STEP == 0
-    window = window_of(layer)
-    return {*window.kernel, *window.strides} == {1} and not window.is_padded
+    if layer.operands[1].shape[1] % _STEP:
+        return False
+    return layer.op == "fc" or ((window := window_of(layer)).is_pointwise and set(window.strides) == {1})
 
 
 def _in_runs(weight: Value, native: Native) -> Read:
