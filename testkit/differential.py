@@ -1,8 +1,9 @@
 """One random graph, fused, against the same graph on REFERENCE."""
 
+import functools
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -10,29 +11,49 @@ import numpy as np
 import dnnlfuse
 from dnnlfuse.graph import Node
 from dnnlfuse.kernels.reference import evaluate
-from dnnlfuse.onednn import leak
+from dnnlfuse.onednn import cpu, leak
 from dnnlfuse.runtime import plans
 from testkit.checks import Feeds, plan_of
 from testkit.native import eager_native_kernels
 from testkit.random_graphs import RandomGraph
+from testkit.varied_graphs import VariedGraph
 
-TOLERANCE = 1e-4
-_ROUNDING = 1e-6
+
+class _Format(NamedTuple):
+    name: str
+    tolerance: float
+    rounding: float
+
+
+_FLOAT32 = _Format("rounding", tolerance=1e-4, rounding=1e-6)
+_BF16 = _Format("bf16's rounding", tolerance=0.02, rounding=2**-9)
 _NOISY_RUNS = 12
+# Kernels divide their work by these. The length is prime, as is each other divisor of a seed.
+_THREADS = (1, 3, 7, 32, *[2] * 9)
 
 
 def check(seed: int) -> bool:
     """Raise AssertionError for a wrong answer. Return whether the graph needed the allowance for rounding.
 
-    The seed also chooses the precision, the graph's size, whether small layers go to our C kernels, and
-    whether the process counts as one that has used up its allowance of oneDNN's leaking kernels.
+    The seed also chooses the precision, the graph's kind and size, the threads, whether small layers go to
+    our C kernels, and whether the process counts as one that has used up its allowance of oneDNN's leaking
+    kernels. A float graph is checked in bf16 too, where the CPU has it.
     """
-    graph = RandomGraph(seed, large=seed % 5 == 0)
-    feeds, originals = graph.net.feeds, {name: feed.copy() for name, feed in graph.net.feeds.items()}
+    graph = (VariedGraph if seed % 11 < 4 else RandomGraph)(seed, large=seed % 5 == 0)
+    feeds, threads = graph.net.feeds, _THREADS[seed % len(_THREADS)]
     used = mock.patch.object(leak, "compilations", leak.MOST_COMPILATIONS if seed % 7 == 0 else 0)
     with used, eager_native_kernels() if seed % 3 == 0 else nullcontext():
-        model = graph.quantized() if seed % 2 else graph.net.load(*graph.outputs)
-        first, second = model.run(feeds), model.run(feeds)
+        if seed % 2:
+            return _compare(graph.quantized(threads), feeds, _FLOAT32)
+        load = functools.partial(graph.net.load, *graph.outputs, threads=threads)
+        in_float32 = _compare(load(), feeds, _FLOAT32)
+        in_bf16 = cpu.has_bf16() and _compare(load(precision="bf16"), feeds, _BF16)
+        return in_float32 or in_bf16
+
+
+def _compare(model: dnnlfuse.Model, feeds: Feeds, format: _Format) -> bool:
+    originals = {name: feed.copy() for name, feed in feeds.items()}
+    first, second = model.run(feeds), model.run(feeds)
     assert not [step for step in plan_of(model, feeds)["steps"] if "ref" in step["impl"]], "a ref kernel"
     assert all(np.array_equal(feeds[name], originals[name]) for name in feeds), "a feed was overwritten"
     assert not _errors(second, first).any(), "the second call differs from the first"
@@ -40,10 +61,10 @@ def check(seed: int) -> bool:
     reference = model.optimize_for("REFERENCE")
     expected = reference.run(feeds)
     errors = _errors(first, expected)
-    if (errors <= TOLERANCE).all():
+    if (errors <= format.tolerance).all():
         return False
-    allowed = TOLERANCE + 2 * _sensitivity(reference, feeds, expected)
-    assert (errors <= allowed).all(), f"the outputs are off by {errors}, and rounding explains {allowed}"
+    allowed = format.tolerance + 2 * _sensitivity(reference, feeds, expected, format.rounding)
+    assert (errors <= allowed).all(), f"the outputs are off by {errors}, and {format.name} explains {allowed}"
     return True
 
 
@@ -54,12 +75,14 @@ def _errors(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> np.n
     return np.nan_to_num(errors, nan=np.inf)
 
 
-def _sensitivity(reference: dnnlfuse.Model, feeds: Feeds, expected: Sequence[np.ndarray]) -> np.ndarray:
+def _sensitivity(
+    reference: dnnlfuse.Model, feeds: Feeds, expected: Sequence[np.ndarray], rounding: float
+) -> np.ndarray:
     """How far the reference's own answers move with errors of rounding's size, as at a tie between codes."""
     rng = np.random.default_rng(0)
 
     def shaken(array: np.ndarray) -> np.ndarray:
-        return array + (rng.uniform(-1, 1, array.shape) * _ROUNDING * np.abs(array).max()).astype(array.dtype)
+        return array + (rng.uniform(-1, 1, array.shape) * rounding * np.abs(array).max()).astype(array.dtype)
 
     def noisy(node: Node, inputs: Sequence[Any]) -> Any:
         pairs = zip(node.inputs, inputs, strict=True)

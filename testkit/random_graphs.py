@@ -26,17 +26,38 @@ class Typed(NamedTuple):
     shape: tuple[int, ...]
 
 
+Moves = dict[Callable[[Typed], Typed], int]
+"""Each way to add a node, with its relative frequency."""
+
+
 class RandomGraph:
     def __init__(self, seed: int, large: bool = False) -> None:
         self._random = random.Random(seed)
         self.net = Net(seed)
         self._weights: dict[tuple[int, ...], Symbol] = {}
-        spatial = [self._random.randint(1, 9) for _ in range(self._random.choice([0, 1, 2, 2, 2, 2, 2, 3]))]
         self._channels = _WIDE_CHANNELS if large else _CHANNELS
-        spatial = [side + 6 for side in spatial[:2]] if large else spatial
-        shape = (self._random.choice([1, 1, 2, 3]), self._random.choice(self._channels), *spatial)
+        shape, moves = self._input_shape(large), self._moves()
         self._values = [Typed(self.net.input(*shape), shape)]
-        moves: dict[Callable[[Typed], Typed], int] = {
+        for move in self._random.choices(list(moves), list(moves.values()), k=self._random.randint(2, 16)):
+            source = self._values[-1] if self._random.random() < 0.75 else self._random.choice(self._values)
+            self._values.append(move(source))
+        inner = self._random.choices(self._values, k=self._random.choice([0, 0, 1, 2]))
+        self.outputs = [value.symbol for value in (self._values[-1], *inner)]
+
+    def quantized(self, threads: int | None = None) -> dnnlfuse.Model:
+        """With seeded options, calibrated on its own feeds."""
+        mode = self._random.choice(["mse", "mse", "naive", "entropy", "none"])
+        dtype = self._random.choice(["auto", "auto", "int8"])
+        model = self.net.load(*self.outputs, threads=threads)
+        return dnnlfuse.quantize_net(model, dtype, calib_data=self.net.feeds, calib_mode=mode)
+
+    def _input_shape(self, large: bool) -> tuple[int, ...]:
+        spatial = [self._random.randint(1, 9) for _ in range(self._random.choice([0, 1, 2, 2, 2, 2, 2, 3]))]
+        spatial = [side + 6 for side in spatial[:2]] if large else spatial
+        return (self._random.choice([1, 1, 2, 3]), self._random.choice(self._channels), *spatial)
+
+    def _moves(self) -> Moves:
+        return {
             self._conv: 8,
             self._fc: 2,
             self._eltwise: 6,
@@ -49,18 +70,6 @@ class RandomGraph:
             self._move: 2,
             self._softmax: 1,
         }
-        for move in self._random.choices(list(moves), list(moves.values()), k=self._random.randint(2, 16)):
-            source = self._values[-1] if self._random.random() < 0.75 else self._random.choice(self._values)
-            self._values.append(move(source))
-        inner = self._random.choices(self._values, k=self._random.choice([0, 0, 1, 2]))
-        self.outputs = [value.symbol for value in (self._values[-1], *inner)]
-
-    def quantized(self) -> dnnlfuse.Model:
-        """With seeded options, calibrated on its own feeds."""
-        mode = self._random.choice(["mse", "mse", "naive", "entropy", "none"])
-        dtype = self._random.choice(["auto", "auto", "int8"])
-        model = self.net.load(*self.outputs)
-        return dnnlfuse.quantize_net(model, dtype, calib_data=self.net.feeds, calib_mode=mode)
 
     def _conv(self, x: Typed) -> Typed:
         pick, (batch, channels, *size) = self._random.choice, x.shape
