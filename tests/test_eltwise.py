@@ -1,5 +1,7 @@
 """Every row of the eltwise table, in every spelling."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -50,6 +52,14 @@ def test_reference_matches_mxnet(net, row):
     except import_mxnet().MXNetError:
         pytest.skip("this function is newer than MXNet 1.9")
     assert_close(net.load(y, backend="REFERENCE").run(net.feeds), expected, 1e-5)
+
+
+def test_gelu_alone_keeps_its_negative_tail(net):
+    """To the tolerance of ONNX's own cases."""
+    x = np.linspace(-6, 0, 601, dtype=np.float32)
+    expected = [value * math.erfc(-value / math.sqrt(2)) / 2 for value in x.tolist()]
+    model = net.load(sym.LeakyReLU(net.input(601), act_type="gelu"))
+    np.testing.assert_allclose(model(x), expected, rtol=1e-3, atol=1e-7)
 
 
 def test_a_function_that_onednn_lacks_runs_unfused(net):

@@ -11,9 +11,9 @@ from dnnlfuse.kernels.proposal import Pack, Proposal, Read
 from dnnlfuse.kernels.rescaling import linear
 from dnnlfuse.kernels.steps import precision_of
 from dnnlfuse.kernels.workspace import Workspace
-from dnnlfuse.onednn import operations
+from dnnlfuse.onednn import cpu, operations
 from dnnlfuse.onednn.abi import Arg
-from dnnlfuse.onednn.attributes import PostOp
+from dnnlfuse.onednn.attributes import EltwisePostOp, PostOp
 from dnnlfuse.selectors import Chain
 
 
@@ -49,9 +49,18 @@ def eltwise(space: Workspace, chain: Chain) -> Iterator[Proposal]:
             real = linear(fixed.scale, -fixed.scale * fixed.zero_point)
             yield _binary("binary_mul", chain, [_as_stored(space, read), one], [real, *stages])
         if len(stages) == 1 and not chain.links:
-            yield Proposal(operations.eltwise(stages[0], layout.descriptor), {Arg.SRC: read}, layout)
+            yield Proposal(_single_function(stages[0], layout), {Arg.SRC: read}, layout)
         else:
             yield _binary("binary_mul", chain, [read, one], stages)
+
+
+def _single_function(stage: EltwisePostOp, layout: Layout) -> operations.Found:
+    found = operations.eltwise(stage, layout.descriptor)
+    # In the negative tail, oneDNN's GELU for AVX-512 has four times the error of that for AVX2.
+    if stage.algorithm == "eltwise_gelu_erf" and cpu.has(cpu.Isa.AVX512_CORE):
+        while found and "avx2" not in found.name:
+            found = found if found.advance() else None
+    return found
 
 
 def _as_stored(space: Workspace, read: Read) -> Read:
