@@ -23,9 +23,9 @@ from dnnlfuse.onednn.attributes import Attributes
 from dnnlfuse.onednn.memory import Descriptor
 from dnnlfuse.onednn.primitive import Implementation
 from dnnlfuse.passes.fold_affine import Affine
+from dnnlfuse.selectors.support import runs_in_bf16
 
-_BF16_LAYERS = ("conv", "fc")
-_BF16_READERS = {*_BF16_LAYERS, "max_pool", "avg_pool", "add"}
+_BF16_READERS = {"conv", "fc", "max_pool", "avg_pool", "add"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Layer:
                 yield cls(x, weight, bias, UINT8, scales, space.tensor(x).quantization)
             per_filter = build("reshape", scales, shape=(-1,) + (1,) * (weight.rank - 1))
             weight = build("mul", build("cast", weight, dtype="float32"), per_filter)
-        elif space.target.bf16 and node.op in _BF16_LAYERS:
+        elif space.target.bf16 and runs_in_bf16(node):
             yield cls(x, weight, bias, BFLOAT16)
         yield cls(x, weight, bias, FLOAT32)
 

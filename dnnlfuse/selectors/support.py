@@ -165,6 +165,14 @@ class Support:
         return YES
 
 
+def runs_in_bf16(layer: Node) -> bool:
+    """With one input channel in a group, 3.13 gets the same convolutions wrong as in int8."""
+    if layer.op != "conv":
+        return layer.op == "fc"
+    window = window_of(layer)
+    return layer.operands[1].shape[1] > 1 or not (len(window.kernel) > 2 or window.can_miss_data)
+
+
 def _has_operand(link: Node) -> bool:
     return link.op not in ELTWISE and link.op != "quantize"
 
