@@ -117,6 +117,15 @@ def test_matmul_of_views(sketch, seed, c_kernels):
     assert engine == "onednn" or (engine == "native" and c_kernels)
 
 
+@pytest.mark.parametrize(("depth", "copies"), [(2047, 0), (2048, 1)])
+def test_many_threads_keep_a_batch_of_deep_transposed_products_apart(sketch, depth, copies, monkeypatch):
+    monkeypatch.setenv(NATIVE_VARIABLE, "0")
+    left = sketch("transpose", sketch.input(2, depth, 16), axes=(0, 2, 1))
+    model = sketch.model(sketch("matmul", left, sketch.input(2, depth, 8)), threads=8)
+    assert_matches_reference(model, sketch.feeds)
+    assert [step["op"] for step in plan_of(model, sketch.feeds)["steps"]].count("reorder") == copies
+
+
 @pytest.mark.parametrize("cell", GATES)
 @pytest.mark.parametrize("direction", DIRECTIONS)
 @pytest.mark.parametrize(

@@ -16,12 +16,18 @@ from dnnlfuse.onednn import operations
 from dnnlfuse.onednn.abi import Arg
 from dnnlfuse.selectors import Chain
 
+# From this depth on, oneDNN 3.2 may divide the sums of a transposed left side among threads. It then mixes up
+# the matrices of a batch.
+_DEPTH_THAT_THREADS_SHARE = 2048
+
 
 def matmul(space: Workspace, chain: Chain) -> Iterator[Proposal]:
     if any(link.op == "prelu" for link in chain.links):
         return
     operands, plain = chain.head.operands, Layout.plain(chain.output.type)
     strided = [Read(value, as_it_lies(space, value)) for value in operands]
+    if strided[0].layout.strides[-1] > 1 and operands[0].shape[-1] >= _DEPTH_THAT_THREADS_SHARE:
+        strided[0] = Read.plain(operands[0])
     seen = functools.partial(_without_unit_axes, chain.output.shape)
     for (left, right), result in [
         (strided, layout_for_reader(space, chain) or plain),
