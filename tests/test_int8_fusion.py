@@ -135,3 +135,12 @@ def test_threads_cannot_overwrite_each_others_copy_of_a_strided_input(net, chann
     model = quantized(net, net.conv(net.input(2, channels, 8, 8), channels, 24, kernel=(1, 1), stride=(2, 2)))
     is_safe = channels % 16 == 0 or cpu.features().avx512
     assert outline(model, net.feeds)[-1] == ("conv", "int8" if is_safe else "f32")
+
+
+@pytest.mark.parametrize("rows", [27, 33, 36, 48, 64])
+def test_the_amx_kernel_that_writes_past_three_tiles_is_passed_over(net, rows):
+    """A zero point that is measured at each call leads oneDNN 3.2 to it."""
+    model = quantized(net, net.fc(net.input(rows, 64), 64, 12), calib_mode="none")
+    layer = compute_steps(model, net.feeds)[-1]
+    assert layer["precision"] == "int8"
+    assert layer["impl"] != "jit_1x1:avx512_core_amx" or rows == 64

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import mmap
 from collections.abc import Sequence
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from dnnlfuse.onednn import abi
 from dnnlfuse.onednn.handles import Handle, engine
-from dnnlfuse.onednn.library import library
+from dnnlfuse.onednn.library import call, library
 
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
@@ -64,6 +65,13 @@ class Descriptor(Handle):
         descriptor = cls()
         descriptor.create(f"memory_desc_{how}", *arguments)
         return descriptor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        rank, dims = ctypes.c_int(), ctypes.POINTER(abi.Dims)()
+        call("memory_desc_query", self, abi.Query.RANK, ctypes.byref(rank))
+        call("memory_desc_query", self, abi.Query.DIMS, ctypes.byref(dims))
+        return tuple(dims.contents[: rank.value])
 
     @property
     def size(self) -> int:
