@@ -67,11 +67,16 @@ def test_inner_outputs_are_float32_and_bf16_is_not_saved(net, tmp_path):
 
 @needs_bf16
 @pytest.mark.parametrize(
-    ("channels", "size", "pad", "precision"),
-    [(1, (1, 5, 9), 1, "f32"), (1, (5, 9), 3, "f32"), (1, (5, 9), 1, "bf16"), (8, (1, 5, 9), 1, "bf16")],
+    ("shape", "kernel", "pad", "precision"),
+    [
+        ((1, 1, 1, 5, 9), (3, 3, 3), 1, "f32"),
+        ((3, 21, 2, 2, 20), (1, 1, 1), 0, "f32"),
+        ((1, 1, 5, 9), (3, 3), 3, "f32"),
+        ((1, 1, 5, 9), (3, 3), 1, "bf16"),
+    ],
 )
-def test_one_channel_stays_in_f32_where_onednn_can_misread_its_padding(net, channels, size, pad, precision):
-    y = net.conv(net.input(1, channels, *size), channels, 3, kernel=(3,) * len(size), pad=(pad,) * len(size))
+def test_convolutions_that_onednn_can_get_wrong_stay_in_f32(net, shape, kernel, pad, precision):
+    y = net.conv(net.input(*shape), shape[1], 3, kernel=kernel, pad=(pad,) * len(kernel))
     model = net.load(y, precision="bf16")
     assert [step["precision"] for step in compute_steps(model, net.feeds)] == [precision]
     assert_near_reference(model, net.feeds)

@@ -166,11 +166,11 @@ class Support:
 
 
 def runs_in_bf16(layer: Node) -> bool:
-    """With one input channel in a group, 3.13 gets the same convolutions wrong as in int8."""
+    """Some release of oneDNN gets 3-D convolutions wrong, and those with padding as wide as the kernel."""
     if layer.op != "conv":
         return layer.op == "fc"
     window = window_of(layer)
-    return layer.operands[1].shape[1] > 1 or not (len(window.kernel) > 2 or window.can_miss_data)
+    return len(window.kernel) <= 2 and not window.can_miss_data
 
 
 def _has_operand(link: Node) -> bool:
