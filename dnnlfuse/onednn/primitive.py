@@ -10,6 +10,7 @@ from dnnlfuse.onednn import abi
 from dnnlfuse.onednn.handles import Handle, Stream, engine
 from dnnlfuse.onednn.library import call, check, library
 from dnnlfuse.onednn.memory import Descriptor, Memory
+from dnnlfuse.onednn.signals import fears_signals
 
 
 class Implementation(Handle):
@@ -65,6 +66,7 @@ class Primitive(Handle):
     def __init__(self, implementation: Implementation) -> None:
         super().__init__()
         self._engine = engine()
+        self.fears_signals = fears_signals(implementation.name)
         self.create("primitive_create", implementation)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import inspect
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from dnnlfuse.onednn.handles import Stream
 from dnnlfuse.onednn.library import check, library
 from dnnlfuse.onednn.memory import Memory, aligned_bytes
 from dnnlfuse.onednn.primitive import Invocation
+from dnnlfuse.onednn.signals import without_signals
 from dnnlfuse.onednn.threads import ThreadCount
 from dnnlfuse.runtime.schedule import Schedule
 
@@ -69,9 +71,9 @@ class Context:
         if not (native := self._target.native):
             return self.step_calls
         joined: list[Call] = []
-        for is_numpy, group in itertools.groupby(self.step_calls, lambda call: call[0] is _call_numpy):
+        for is_python, group in itertools.groupby(self.step_calls, lambda call: inspect.isfunction(call[0])):
             calls = list(group)
-            joined += calls if is_numpy else [(native.function("run_calls"), (call_list(calls),))]
+            joined += calls if is_python else [(native.function("run_calls"), (call_list(calls),))]
         return joined
 
     def _bind(self, call: PrimitiveCall | NativeCall | NumpyCall) -> Call:
@@ -83,7 +85,10 @@ class Context:
             return call.function, (sizes, self._addresses(call.tensors), self._target.threads)
         memories = {argument: self._memory(operand) for argument, operand in call.operands.items()}
         self._invocations.append(Invocation(call.primitive, self._stream, memories))
-        return library().dnnl_primitive_execute, self._invocations[-1].arguments
+        execute, arguments = library().dnnl_primitive_execute, self._invocations[-1].arguments
+        return (
+            (without_signals, (execute, *arguments)) if call.primitive.fears_signals else (execute, arguments)
+        )
 
     def _addresses(self, tensors: Sequence[Tensor | None]) -> Any:
         table = (ctypes.c_void_p * len(tensors))()

@@ -109,6 +109,31 @@ def test_really_running_out_of_memory():
     assert "ran out of memory" in run_python("-c", OUT_OF_MEMORY)
 
 
+AMID_SIGNALS = """
+import signal, sys, numpy as np
+from dnnlfuse import sym
+from testkit.nets import Net
+
+net, received = Net(), []
+product = sym.batch_dot(net.input(2, 5, 3000), net.input(2, 3000, 40, name="other"))
+narrow = net.conv(net.input(2, 60, 100, 1, name="image"), 60, 21, kernel=(7, 7), stride=(2, 2), num_group=3)
+model = net.load(product, narrow, threads=int(sys.argv[1]))
+expected = model.run(net.feeds)
+signal.signal(signal.SIGALRM, lambda *_: received.append(1))
+signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+while len(received) < 200:
+    assert all(map(np.array_equal, model.run(net.feeds), expected))
+signal.setitimer(signal.ITIMER_REAL, 0)
+print(signal.pthread_sigmask(signal.SIG_BLOCK, []))
+"""
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_signals_arrive_and_harm_no_kernel(threads):
+    """These layers reach oneDNN's GEMM, the one on AVX2 and the other on AVX-512."""
+    assert run_python("-c", AMID_SIGNALS, threads) == "set()"
+
+
 def test_a_save_that_stops_half_way_leaves_the_old_file(tmp_path, monkeypatch):
     def half(graph, serialize=saved.serialize):
         yield from itertools.islice(serialize(graph), 3)
