@@ -3,7 +3,7 @@ import pytest
 
 import dnnlfuse
 from dnnlfuse import sym
-from dnnlfuse.onednn import cpu
+from dnnlfuse.onednn import cpu, leak
 from testkit.checks import assert_matches_reference, compute_steps, plan_of, relative_error
 
 needs_bf16 = pytest.mark.skipif(not cpu.has_bf16(), reason="this CPU has no bf16 instructions")
@@ -79,4 +79,14 @@ def test_convolutions_that_onednn_can_get_wrong_stay_in_f32(net, shape, kernel, 
     y = net.conv(net.input(*shape), shape[1], 3, kernel=kernel, pad=(pad,) * len(kernel))
     model = net.load(y, precision="bf16")
     assert [step["precision"] for step in compute_steps(model, net.feeds)] == [precision]
+    assert_near_reference(model, net.feeds)
+
+
+@needs_bf16
+@pytest.mark.parametrize("channels", [3, 17])
+def test_an_odd_last_channel_is_right_on_the_older_kernels(net, monkeypatch, channels):
+    monkeypatch.setattr(leak, "compilations", leak.MOST_COMPILATIONS)
+    y = net.conv(net.input(1, channels, 7, 30), channels, 3, kernel=(1, 1))
+    model = net.load(y, precision="bf16")
+    assert [step["precision"] for step in compute_steps(model, net.feeds)] == ["bf16"]
     assert_near_reference(model, net.feeds)

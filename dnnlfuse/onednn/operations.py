@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import ctypes
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from dnnlfuse.onednn import abi
 from dnnlfuse.onednn.attributes import Attributes, EltwisePostOp
+from dnnlfuse.onednn.faults import is_faulty
 from dnnlfuse.onednn.handles import engine
 from dnnlfuse.onednn.leak import within_allowance
 from dnnlfuse.onednn.memory import Descriptor
 from dnnlfuse.onednn.primitive import Implementation
 
 Found = Implementation | None
-
-_THREE_AMX_TILES = [3 * pixels for pixels in range(9, 17)]
 
 
 @dataclass(frozen=True)
@@ -69,16 +67,11 @@ def convolution(
     algorithm = abi.ALGORITHMS[f"{operation}_direct"]
     found = _forward(operation, algorithm, source, weights, bias, result, *sliding.dims(), attributes)
     while found := found and within_allowance(found, attributes.has_eltwise, may_switch=not transposed):
-        if not _overruns(found, result):
+        if not is_faulty(found.name, result):
             return found
         if not found.advance():
             break
     return None
-
-
-def _overruns(found: Implementation, result: Descriptor) -> bool:
-    """Where an image makes three tiles, 3.2's 1 x 1 kernel for AMX writes a fourth beyond its end."""
-    return found.name == "jit_1x1:avx512_core_amx" and math.prod(result.shape[2:]) in _THREE_AMX_TILES
 
 
 def inner_product(
