@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,13 @@ class Sliding:
     dilations: Sequence[int]
     pads_before: Sequence[int]
     pads_after: Sequence[int]
+
+    @property
+    def padded_rows(self) -> int:
+        """How many rows of the result read padding, at the top or at the bottom."""
+        if len(self.strides) < 2:
+            return 0
+        return math.ceil(max(self.pads_before[-2], self.pads_after[-2]) / self.strides[-2])
 
     def dims(self) -> list[Any]:
         gaps = [dilation - 1 for dilation in self.dilations]
@@ -67,7 +75,7 @@ def convolution(
     algorithm = abi.ALGORITHMS[f"{operation}_direct"]
     found = _forward(operation, algorithm, source, weights, bias, result, *sliding.dims(), attributes)
     while found := found and within_allowance(found, attributes.has_eltwise, may_switch=not transposed):
-        if not is_faulty(found.name, result):
+        if not is_faulty(found.name, math.prod(result.shape[2:]), sliding.padded_rows):
             return found
         if not found.advance():
             break
