@@ -146,8 +146,15 @@ def test_the_amx_kernel_that_writes_past_three_tiles_is_passed_over(net, rows):
     assert layer["impl"] != "jit_1x1:avx512_core_amx" or rows == 64
 
 
-@pytest.mark.parametrize(("side", "size"), [(9, (13, 14)), (9, (33, 8)), (11, (8, 8)), (5, (13, 14))])
+@pytest.mark.parametrize(("side", "size"), [(9, (13, 14)), (9, (33, 8)), (11, (8, 8)), (5, (13, 1))])
 def test_a_tall_kernel_corrects_each_padded_row_for_the_zero_point(net, side, size):
     """oneDNN's older kernel for AMX does not."""
     y = net.conv(net.input(1, 64, *size), 64, 8, kernel=(side, 3))
     assert outline(quantized(net, y, quantize_mode="full"), net.feeds)[-1] == ("conv", "int8")
+
+
+@pytest.mark.parametrize("channels", [2, 6, 48])
+def test_each_padded_group_is_corrected_for_the_zero_point(net, channels):
+    """oneDNN 3.13's first choice for AVX-512 or AMX does not."""
+    y = net.conv(net.input(1, channels, 7, 6), channels, 96, num_group=2)
+    quantized(net, y, quantize_mode="full")

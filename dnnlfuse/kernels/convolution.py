@@ -13,14 +13,15 @@ from dnnlfuse.kernels.post_ops import PostOps
 from dnnlfuse.kernels.proposal import Proposal
 from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.onednn import operations
+from dnnlfuse.onednn.sliding import Sliding
 from dnnlfuse.selectors import Chain
 
 # With so few channels, the blocked kernels read a plain image directly.
 _IMAGE_CHANNELS = 3
 
 
-def sliding_of(window: Window) -> operations.Sliding:
-    return operations.Sliding(window.strides, window.dilations, window.before, window.reach)
+def sliding_of(window: Window) -> Sliding:
+    return Sliding(window.strides, window.dilations, window.before, window.reach)
 
 
 def convolution(space: Workspace, chain: Chain) -> Iterator[Proposal]:

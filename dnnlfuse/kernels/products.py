@@ -12,6 +12,7 @@ from dnnlfuse.kernels.post_ops import PostOps
 from dnnlfuse.kernels.proposal import Proposal
 from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.onednn import cpu, operations
+from dnnlfuse.onednn.sliding import POINTWISE
 from dnnlfuse.selectors import Chain
 
 
@@ -59,7 +60,7 @@ def _as_convolution(space: Workspace, chain: Chain, layer: Layer) -> Iterator[Pr
             given.weight_descriptor,
             given.bias_descriptor,
             image(post_ops.result).descriptor,
-            operations.POINTWISE,
+            POINTWISE,
             given.attributes,
         )
         yield given.proposal(found)

@@ -14,6 +14,7 @@ from dnnlfuse.kernels.workspace import Workspace
 from dnnlfuse.onednn import operations
 from dnnlfuse.onednn.abi import Arg
 from dnnlfuse.onednn.attributes import Attributes
+from dnnlfuse.onednn.sliding import POINTWISE
 from dnnlfuse.selectors import Chain
 
 # oneDNN's max and min start from the largest finite number, so they are wrong for a line of infinities.
@@ -58,6 +59,4 @@ def _over_middle_axis(function: str, outer: int, along: int, inner: int) -> oper
         Layout.channels_last(TensorType((outer, inner, size, 1))).descriptor for size in (along, 1)
     )
     attributes = Attributes([linear(along)] if function == "sum" else [])
-    return operations.pooling(
-        "pooling_avg_exclude_padding", column, pixel, (along, 1), operations.POINTWISE, attributes
-    )
+    return operations.pooling("pooling_avg_exclude_padding", column, pixel, (along, 1), POINTWISE, attributes)

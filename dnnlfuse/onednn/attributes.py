@@ -66,6 +66,7 @@ class Attributes(Handle):
     def __init__(self, post_ops: Sequence[PostOp] = (), masks: Mapping[int, int] | None = None) -> None:
         super().__init__()
         self.create("primitive_attr_create")
+        self.has_source_zero_point = abi.Arg.ZERO_POINTS + abi.Arg.SRC in (masks or {})
         self.has_eltwise = any(isinstance(post_op, EltwisePostOp) for post_op in post_ops)
         # With oneDNN's own scratchpad, a primitive is unsafe outside the thread that made it.
         call("primitive_attr_set_scratchpad_mode", self, abi.USER_SCRATCHPAD)

@@ -1,15 +1,28 @@
-"""Convolution kernels that oneDNN 3.2 may choose, though they are wrong. Its next choice stands in."""
+"""Wrong convolution kernels that some release of oneDNN chooses. Its next choice stands in."""
 
 from __future__ import annotations
 
+import math
+
+from dnnlfuse.onednn.attributes import Attributes
+from dnnlfuse.onednn.memory import Descriptor
+from dnnlfuse.onednn.sliding import Sliding
+
 _THREE_AMX_TILES = [3 * pixels for pixels in range(9, 17)]
-_MOST_PADDED_ROWS = 2
 
 
-def is_faulty(kernel: str, pixels: int, padded_rows: int) -> bool:
-    """`pixels` counts those of one image of the result."""
-    if kernel == "jit_1x1:avx512_core_amx":  # It writes a fourth tile, beyond the image's end.
-        return pixels in _THREE_AMX_TILES
-    if kernel == "jit:avx512_core_amx":  # It loses its place among the rows' corrections for a zero point.
-        return padded_rows > _MOST_PADDED_ROWS
-    return kernel.startswith("jit_bf16_1x1:")  # An odd last channel overwrites its weights in their register.
+def is_faulty(
+    kernel: str, weights: Descriptor, result: Descriptor, sliding: Sliding, attributes: Attributes
+) -> bool:
+    family, _, instructions = kernel.partition(":")
+    match family, instructions.endswith("amx"):
+        case "jit_bf16_1x1", _:  # 3.2 loads an odd last channel into the register that holds its weights.
+            return True
+        case "jit_1x1", True:  # 3.2 writes a fourth tile, beyond the image's end.
+            return math.prod(result.shape[2:]) in _THREE_AMX_TILES
+        case "jit", True:  # 3.2 loses its place among the padded rows' corrections for a zero point.
+            return attributes.has_source_zero_point and sliding.padded_rows > 1
+        case "brg_conv_fwd", _:  # 3.13 gets that correction wrong in groups.
+            is_grouped = len(weights.shape) > len(result.shape)
+            return attributes.has_source_zero_point and is_grouped
+    return False

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from dnnlfuse.onednn import abi
@@ -15,32 +13,9 @@ from dnnlfuse.onednn.handles import engine
 from dnnlfuse.onednn.leak import within_allowance
 from dnnlfuse.onednn.memory import Descriptor
 from dnnlfuse.onednn.primitive import Implementation
+from dnnlfuse.onednn.sliding import Sliding
 
 Found = Implementation | None
-
-
-@dataclass(frozen=True)
-class Sliding:
-    """How a window moves. A dilation of 1 is dense, as everywhere but in oneDNN."""
-
-    strides: Sequence[int]
-    dilations: Sequence[int]
-    pads_before: Sequence[int]
-    pads_after: Sequence[int]
-
-    @property
-    def padded_rows(self) -> int:
-        """How many rows of the result read padding, at the top or at the bottom."""
-        if len(self.strides) < 2:
-            return 0
-        return math.ceil(max(self.pads_before[-2], self.pads_after[-2]) / self.strides[-2])
-
-    def dims(self) -> list[Any]:
-        gaps = [dilation - 1 for dilation in self.dilations]
-        return [abi.Dims(*values) for values in (self.strides, gaps, self.pads_before, self.pads_after)]
-
-
-POINTWISE = Sliding((1, 1), (1, 1), (0, 0), (0, 0))
 
 
 def _forward(operation: str, *arguments: Any) -> Found:
@@ -75,7 +50,7 @@ def convolution(
     algorithm = abi.ALGORITHMS[f"{operation}_direct"]
     found = _forward(operation, algorithm, source, weights, bias, result, *sliding.dims(), attributes)
     while found := found and within_allowance(found, attributes.has_eltwise, may_switch=not transposed):
-        if not is_faulty(found.name, math.prod(result.shape[2:]), sliding.padded_rows):
+        if not is_faulty(found.name, weights, result, sliding, attributes):
             return found
         if not found.advance():
             break
