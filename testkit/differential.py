@@ -14,6 +14,8 @@ from dnnlfuse.kernels.reference import evaluate
 from dnnlfuse.onednn import cpu, leak
 from dnnlfuse.runtime import plans
 from testkit.checks import Feeds, plan_of
+from testkit.fences import fenced_buffers
+from testkit.large_layers import LargeLayer
 from testkit.native import eager_native_kernels
 from testkit.random_graphs import RandomGraph
 from testkit.varied_graphs import VariedGraph
@@ -39,16 +41,26 @@ def check(seed: int) -> bool:
     our C kernels, and whether the process counts as one that has used up its allowance of oneDNN's leaking
     kernels. A float graph is checked in bf16 too, where the CPU has it.
     """
-    graph = (VariedGraph if seed % 11 < 4 else RandomGraph)(seed, large=seed % 5 == 0)
+    graph = _graph(seed)
     feeds, threads = graph.net.feeds, _THREADS[seed % len(_THREADS)]
-    used = mock.patch.object(leak, "compilations", leak.MOST_COMPILATIONS if seed % 7 == 0 else 0)
-    with used, eager_native_kernels() if seed % 3 == 0 else nullcontext():
+    with (
+        mock.patch.object(leak, "compilations", leak.MOST_COMPILATIONS if seed % 7 == 0 else 0),
+        eager_native_kernels() if seed % 3 == 0 else nullcontext(),
+        # The other graphs test the arena, which fences replace.
+        fenced_buffers() if isinstance(graph, LargeLayer) else nullcontext(),
+    ):
         if seed % 2:
             return _compare(graph.quantized(threads), feeds, _FLOAT32)
         load = functools.partial(graph.net.load, *graph.outputs, threads=threads)
         in_float32 = _compare(load(), feeds, _FLOAT32)
         in_bf16 = cpu.has_bf16() and _compare(load(precision="bf16"), feeds, _BF16)
         return in_float32 or in_bf16
+
+
+def _graph(seed: int) -> RandomGraph | LargeLayer:
+    if seed % 11 < 2:
+        return LargeLayer(seed)
+    return (VariedGraph if seed % 11 < 5 else RandomGraph)(seed, large=seed % 5 == 0)
 
 
 def _compare(model: dnnlfuse.Model, feeds: Feeds, format: _Format) -> bool:
