@@ -158,3 +158,13 @@ def test_each_padded_group_is_corrected_for_the_zero_point(net, channels):
     """oneDNN 3.13's first choice for AVX-512 or AMX does not."""
     y = net.conv(net.input(1, channels, 7, 6), channels, 96, num_group=2)
     quantized(net, y, quantize_mode="full")
+
+
+@pytest.mark.parametrize(
+    ("channels", "side", "stride"), [(96, 2, 2), (48, 4, 4), (96, 4, 2), (16, 8, 8), (64, 2, 2)]
+)
+def test_patches_are_right_whatever_their_channels(net, channels, side, stride):
+    """ConvNeXt's downsampling, which oneDNN 3.2's first choice for AMX gets wrong."""
+    geometry = {"kernel": (side, side), "stride": (stride, stride), "pad": (0, 0)}
+    y = net.conv(net.input(1, channels, 16, 24), channels, 16, **geometry)
+    assert outline(quantized(net, y, quantize_mode="full"), net.feeds)[-1] == ("conv", "int8")

@@ -8,6 +8,7 @@ from dnnlfuse.onednn.attributes import Attributes
 from dnnlfuse.onednn.memory import Descriptor
 from dnnlfuse.onednn.sliding import Sliding
 
+_AMX_ROW = 64
 _THREE_AMX_TILES = [3 * pixels for pixels in range(9, 17)]
 
 
@@ -22,7 +23,10 @@ def is_faulty(
             return math.prod(result.shape[2:]) in _THREE_AMX_TILES
         case "jit", True:  # 3.2 loses its place among the padded rows' corrections for a zero point.
             return attributes.has_source_zero_point and sliding.padded_rows > 1
-        case "brg_conv_fwd", _:  # 3.13 gets that correction wrong in groups.
+        case "brgconv", True:  # 3.2 folds a stride into the channels, but not into their padded weights.
+            channels, width = weights.shape[1 - len(result.shape)], weights.shape[-1]
+            return math.gcd(width, sliding.strides[-1]) > 1 and channels % _AMX_ROW != 0
+        case "brg_conv_fwd", _:  # 3.13 gets the correction for a zero point wrong in groups.
             is_grouped = len(weights.shape) > len(result.shape)
             return attributes.has_source_zero_point and is_grouped
     return False
