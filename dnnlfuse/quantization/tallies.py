@@ -55,7 +55,7 @@ class Magnitudes:
 
     def add(self, arrays: Sequence[Array], position: int) -> None:
         (x,) = arrays
-        others = tuple(np.delete(np.arange(x.ndim), self._axis))
+        others = tuple(np.delete(np.arange(x.ndim), self._axis).tolist())
         self.largest = np.maximum(self.largest, np.maximum(x.max(axis=others), -x.min(axis=others)))
 
     def merge(self, other: Magnitudes) -> None:

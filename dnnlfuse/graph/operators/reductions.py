@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -133,7 +133,8 @@ def _arg_reduce_type(
 @operator(_arg_reduce_type)
 def arg_reduce(x: Array, *, function: str, axis: int | None = None, keep: bool = False) -> Array:
     """The position of the first `max` or `min` along `axis`, or else in the flattened tensor."""
-    return np.asarray((np.argmax if function == "max" else np.argmin)(x, axis, keepdims=keep))
+    position: Callable[..., Any] = np.argmax if function == "max" else np.argmin
+    return np.asarray(position(x, axis, keepdims=keep))
 
 
 def _cumsum_type(x: TensorType, *, axis: int) -> TensorType:
