@@ -30,7 +30,7 @@ class _Format(NamedTuple):
 _FLOAT32 = _Format("rounding", tolerance=1e-4, rounding=1e-6)
 _BF16 = _Format("bf16's rounding", tolerance=0.02, rounding=2**-9)
 _NOISY_RUNS = 12
-# Kernels divide their work by these. The length is prime, as is each other divisor of a seed.
+# Kernels divide their work by these. With 13 entries, the pick is independent of a seed's other choices.
 _THREADS = (1, 3, 7, 32, *[2] * 9)
 
 
