@@ -9,10 +9,13 @@ import re
 import resource
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
+_THREADS = Path("/proc/self/task")
+_CPUS = Path("/sys/devices/system/cpu")
 _SHARE_OF_TIME_RELEASING = 0.01
 
 _next_release = 0.0
@@ -44,6 +47,16 @@ def usable_cpus(allowed: int | None = None) -> int:
     return max(1, min([allowed, *(round(int(match[1]) / int(match[2])) for match in matches if match)]))
 
 
+def one_cpu_per_core() -> list[int]:
+    """Among those that any of the process's threads may run on. OpenMP may have bound each to its own."""
+    allowed = set(os.sched_getaffinity(0))
+    for thread in _THREADS.glob("*"):
+        with suppress(OSError):  # It has ended.
+            allowed |= os.sched_getaffinity(int(thread.name))
+    cores = {_text(_CPUS / f"cpu{cpu}/topology/thread_siblings_list") or cpu: cpu for cpu in sorted(allowed)}
+    return list(cores.values())
+
+
 def _cgroup_limits() -> Iterator[int]:
     texts = (_text(f / "memory.max") or _text(f / "memory.limit_in_bytes") for f in _cgroups("memory"))
     return (int(text) for text in texts if text.isdecimal())
@@ -53,9 +66,18 @@ def _cgroups(controller: str) -> Iterator[Path]:
     """The folders of the process's own group and of those above it, in versions 1 and 2."""
     for line in _text(_MEMBERSHIP).splitlines():
         _, controllers, group = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            own = PurePosixPath(group.lstrip("/"))
-            yield from (_CGROUPS / controllers / folder for folder in (own, *own.parents))
+        own = PurePosixPath(group.lstrip("/"))
+        for root in _hierarchies(controller, controllers):
+            yield from (root / folder for folder in (own, *own.parents))
+
+
+def _hierarchies(controller: str, listed: str) -> list[Path]:
+    """Version 1 names a folder after some or all of its controllers, in any order."""
+    if not listed:
+        return [_CGROUPS]
+    if controller not in listed.split(","):
+        return []
+    return [folder for folder in _CGROUPS.glob("*") if controller in folder.name.split(",")]
 
 
 def _text(path: Path) -> str:

@@ -1,7 +1,10 @@
-"""The errors that dnnlfuse raises on purpose."""
+"""The errors that dnnlfuse raises on purpose, and its warnings."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+import inspect
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 _NAMES_SHOWN = 8
 
@@ -20,6 +23,23 @@ class UnsupportedError(Error):
 
 class InputError(Error, ValueError):
     """A feed or an argument is wrong."""
+
+
+@contextmanager
+def within_memory(work: str, way_out: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        cause = f": {error}" if str(error) else ""
+        raise InputError(f"{work} ran out of memory{cause}. {way_out}.") from error
+
+
+def warn(message: str) -> None:
+    """Points at the program's own line, which lies a varying number of frames away."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("dnnlfuse", "mxnet"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def some_of(names: Sequence[str]) -> str:

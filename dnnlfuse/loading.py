@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dnnlfuse.backends import Backend
-from dnnlfuse.errors import InputError
+from dnnlfuse.errors import InputError, warn, within_memory
 from dnnlfuse.formats import onnx_extra, saved
 from dnnlfuse.formats.archives import is_archive
 from dnnlfuse.formats.files import as_path
@@ -75,8 +74,8 @@ def load(
         check_finite=bool(check_finite),
     )
     if precision == "bf16" and settings.backend.name != "REFERENCE" and not cpu.has_bf16():
-        warnings.warn("this CPU has no bf16 instructions, so the model runs in f32", stacklevel=2)
-    with no_fork():
+        warn("this CPU has no bf16 instructions, so the model runs in f32")
+    with no_fork(), within_memory("loading", "Allow the process more memory"):
         return Model(_read_graph(path, params, _output_names(outputs)), settings)
 
 

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import dnnlfuse
 from dnnlfuse import sym
@@ -70,3 +72,11 @@ def run_python(*arguments: str, seconds: float = 60, **environment: str) -> str:
             raise
     assert process.returncode == 0
     return printed.strip()
+
+
+def compiled(source: str, path: Path) -> Path:
+    """A shared library from C, to stand in for one that is not installed."""
+    if not shutil.which("gcc"):
+        pytest.skip("there is no gcc")
+    subprocess.run(["gcc", "-shared", "-fPIC", "-x", "c", "-", "-o", path], input=source.encode(), check=True)
+    return path

@@ -34,6 +34,7 @@ def refused_without_allocating(culprit):
         {"membership": "0::/pod/job", "pod/job/memory.max": "max", "pod/memory.max": MIB},
         {"membership": "5:cpu:/\n4:memory:/docker/hidden", "memory/memory.limit_in_bytes": MIB},
         {"membership": "4:cpu,memory:/job", "cpu,memory/job/memory.limit_in_bytes": MIB},
+        {"membership": "4:memory,cpu:/job", "cpu,memory/job/memory.limit_in_bytes": MIB},
     ],
 )
 def test_the_limit_of_a_container_counts(cgroups, files):

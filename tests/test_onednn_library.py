@@ -1,5 +1,6 @@
 import ctypes
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 
 import dnnlfuse
 from dnnlfuse.onednn import library
+from testkit.serving import classifier, compiled, images
 
 uncached_library = library.library.__wrapped__
 
@@ -43,3 +45,22 @@ def test_a_missing_libgomp_gives_the_remedy(monkeypatch):
 def test_a_failed_call_raises():
     with pytest.raises(dnnlfuse.Error, match="dnnl_post_ops_create failed with status 2"):
         library.call("post_ops_create", None)
+
+
+@pytest.mark.parametrize(("code", "name"), [(512, "SYCL"), (0, "none"), (2048, "number 2048")])
+def test_a_runtime_that_cannot_be_driven_is_refused_by_name(monkeypatch, tmp_path, code, name):
+    source = f"""
+        static struct {{ int major, minor, patch; char *hash; unsigned cpu; }} v = {{3, 13, 0, "", {code}}};
+        void *dnnl_version(void) {{ return &v; }}
+    """
+    monkeypatch.setenv(library.LIBRARY_VARIABLE, str(compiled(source, tmp_path / "libdnnl.so.3")))
+    with pytest.raises(dnnlfuse.UnsupportedError, match=f"runtime of .* is {name}, .*onednn-cpu-gomp"):
+        uncached_library()
+
+
+@pytest.mark.parametrize("machine", ["aarch64", "ppc64le", "i686"])
+def test_another_architecture_is_refused_by_name(monkeypatch, machine):
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    with pytest.raises(dnnlfuse.UnsupportedError, match=f"{machine}.*x86-64.*REFERENCE"):
+        uncached_library()
+    assert classifier(8, backend="REFERENCE")(images(1, 4, 4)).shape == (1, 10)

@@ -2,15 +2,21 @@
 
 import itertools
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import dnnlfuse
-from dnnlfuse import sym
+from dnnlfuse import capacity, sym
 from dnnlfuse.diagnostics import bench, benchmark, info, profile, profiling
 from dnnlfuse.diagnostics.workload import Workload
+from dnnlfuse.native import peak
+from dnnlfuse.native.library import native
 from dnnlfuse.runtime import slicing, timing
+from testkit.checkpoints import write_files
 from testkit.onnx_nets import OnnxNet
 
 MEASURES = {"milliseconds", "share_of_time", "share_of_peak", "operations"}
@@ -29,7 +35,7 @@ def step_of(report, node):
 @pytest.fixture
 def a_millisecond_a_step(monkeypatch):
     monkeypatch.setattr(timing, "perf_counter", itertools.count(step=1e-3).__next__)
-    monkeypatch.setattr(profiling, "_peak_operations", lambda threads: {"f32": 1e9})
+    monkeypatch.setattr(profiling, "peak_operations", lambda threads: {"f32": 1e9})
 
 
 @pytest.mark.parametrize(
@@ -50,6 +56,57 @@ def test_share_of_peak_is_operations_over_time_and_peak(net, a_millisecond_a_ste
     conv = step_of(profile(small_net(net), net.feeds, calls=3).to_dict(), "conv")
     assert conv["milliseconds"] == pytest.approx(1)
     assert conv["share_of_peak"] == pytest.approx(CONV_OPERATIONS / 1e-3 / 1e9)
+
+
+@pytest.fixture
+def fresh_peak(monkeypatch):
+    """Measures as a new process would."""
+    if not native():
+        pytest.skip("the C kernels were not built")
+
+    def measure(threads):
+        monkeypatch.setattr(peak, "_best_of_a_core", 0.0)
+        return peak.peak_operations(threads)["f32"]
+
+    return measure
+
+
+def test_one_good_burst_gives_the_peak_and_a_bad_moment_does_not_lower_it(fresh_peak, monkeypatch):
+    def bursts_take(seconds):
+        monkeypatch.setattr(peak, "perf_counter", (t for each in seconds for t in (0, each)).__next__)
+
+    bursts_take(itertools.repeat(1))
+    calm = fresh_peak(1)
+    bursts_take(itertools.chain([9] * 100, [1], itertools.repeat(2)))
+    assert fresh_peak(1) == calm
+    bursts_take(itertools.repeat(2))
+    assert peak.peak_operations(1)["f32"] == calm
+
+
+def test_the_peak_holds_beside_busy_processes(fresh_peak):
+    """A team of threads, timed as one, shows a half or less there."""
+    cpus = os.sched_getaffinity(0)
+    alone = fresh_peak(len(cpus))
+    spin = "import os, sys\nos.sched_setaffinity(0, {int(sys.argv[1])})\nprint(flush=True)\nwhile True: pass"
+    busy = [subprocess.Popen([sys.executable, "-c", spin, str(cpu)], stdout=subprocess.PIPE) for cpu in cpus]
+    try:
+        assert all(process.stdout.readline() for process in busy)
+        beside = fresh_peak(len(cpus))
+    finally:
+        for process in busy:
+            process.kill()
+            process.communicate()
+    assert beside > 0.65 * alone
+    assert os.sched_getaffinity(0) == cpus
+
+
+def test_threads_that_share_a_core_add_nothing_to_the_peak(fresh_peak, monkeypatch, tmp_path):
+    siblings = {f"cpu{cpu}/topology/thread_siblings_list": b"%d\n" % (cpu % 3) for cpu in range(6)}
+    write_files(tmp_path, siblings)
+    monkeypatch.setattr(capacity, "_CPUS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)))
+    monkeypatch.setattr(peak, "perf_counter", itertools.count().__next__)
+    assert [fresh_peak(threads) / fresh_peak(1) for threads in (2, 3, 6, 64)] == [2, 3, 3, 3]
 
 
 def test_without_the_c_kernels_there_are_times_but_no_peak(net, monkeypatch):

@@ -42,7 +42,7 @@ def bench(
     return Benchmark(
         shapes={name: list(shape) for name, shape in workload.shapes.items()},
         backend=model.backend,
-        threads=model._settings.threads,
+        threads=model._program.threads,
         calls=len(times),
         first_call_milliseconds=first,
         milliseconds={**latency, "mean": mean},

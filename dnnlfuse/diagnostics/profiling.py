@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -21,8 +20,6 @@ _Calls = Sequence[Sequence[Span]]
 """The spans of each measured call."""
 
 _MOST_CALLS = 200
-
-_peak_operations = functools.cache(peak_operations)
 
 
 def profile(
@@ -45,11 +42,11 @@ def profile(
         clocked.run(workload.arrays)
         return perf_counter() - start, spans.copy()
 
+    _peaks(model)  # Before the calls as well as after them, in case one of the two moments is bad.
     warm_up(call, seconds, calls)
     by_duration = sorted((call() for _ in rounds(seconds, calls, _MOST_CALLS)), key=lambda found: found[0])
     duration, typical = by_duration[len(by_duration) // 2]
-    settings = model._settings
-    peaks = _peak_operations(settings.threads) if settings.native and model.backend != "REFERENCE" else {}
+    peaks = _peaks(model)
     by_position = _grouped([found for _, found in by_duration], lambda span: span.position)
     total = sum(map(_seconds, by_position.values()))
     records = []
@@ -61,7 +58,13 @@ def profile(
                 step_record(inner[0][0].step) | _measures(inner, total, peaks)
                 for inner in _grouped(own, lambda span: id(span.step)).values()
             ]
-    return Profile(records, workload.shapes, settings.threads, len(by_duration), duration, peaks, typical)
+    threads = model._program.threads
+    return Profile(records, workload.shapes, threads, len(by_duration), duration, peaks, typical)
+
+
+def _peaks(model: Model) -> dict[str, float]:
+    has_kernels = model._settings.native and model.backend != "REFERENCE"
+    return peak_operations(model._program.threads) if has_kernels else {}
 
 
 def _grouped(calls: _Calls, key: Callable[[Span], _Key]) -> dict[_Key, _Calls]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from dnnlfuse.errors import InputError, UnsupportedError
+from dnnlfuse.errors import InputError, UnsupportedError, warn
 from dnnlfuse.model import Model
 from dnnlfuse.mxnet import _blank_int8_block
 from dnnlfuse.mxnet.arrays import device_of, is_dense_on_cpu, new_array, view
 from dnnlfuse.mxnet.gluon import flattened
-from dnnlfuse.mxnet.library import mx, warn
+from dnnlfuse.mxnet.library import mx
 from dnnlfuse.mxnet.tracing import Interface
 
 _Block: Any = mx.gluon.Block

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import inspect
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -24,11 +22,3 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         return wrapper(original, *args, **kwargs)
 
     setattr(owner, name, wrapped)
-
-
-def warn(message: str) -> None:
-    """Points at the program's own line, which lies a varying number of frames away."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("dnnlfuse", "mxnet"):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)

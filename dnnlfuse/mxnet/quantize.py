@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from dnnlfuse import quantization
-from dnnlfuse.errors import InputError, UnsupportedError
+from dnnlfuse.errors import InputError, UnsupportedError, warn
 from dnnlfuse.mxnet import gluon
 from dnnlfuse.mxnet.int8_block import Int8Block
-from dnnlfuse.mxnet.library import IS_VERSION_1, mx, warn, wrap
+from dnnlfuse.mxnet.library import IS_VERSION_1, mx, wrap
 from dnnlfuse.mxnet.tracing import trace
 
 

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dnnlfuse.errors import Error
+from dnnlfuse.errors import Error, warn
 from dnnlfuse.graph import Array
 from dnnlfuse.model import Model
 from dnnlfuse.mxnet.arrays import NDArray, is_dense_on_cpu, view
 from dnnlfuse.mxnet.changes import Snapshot
-from dnnlfuse.mxnet.library import warn
 from dnnlfuse.mxnet.translation import LiveSymbol, check_outputs
 
 # To build a model costs many calls. If this many in a row are outdated after so few, MXNet takes a turn.

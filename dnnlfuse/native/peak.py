@@ -1,29 +1,53 @@
-"""The most arithmetic that this machine can do."""
+"""The most arithmetic that this machine can do.
+
+A team is as slow as its unluckiest thread, for as long as a neighbour is busy or two of its threads share a
+core. So one core is timed alone, in bursts far shorter than a time slice, and the best burst counts.
+"""
 
 from __future__ import annotations
 
 import ctypes
-import time
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from time import perf_counter
 
-from dnnlfuse.native.library import native
+from dnnlfuse.capacity import one_cpu_per_core
+from dnnlfuse.native.library import Native, native
 from dnnlfuse.onednn import cpu
 
-_STEPS = 500_000
-_TRIES = 60
+_STEPS = 100_000  # About 0.2 ms.
+_BURSTS, _VISITS = 16, 16
+
+_best_of_a_core = 0.0
 
 
 def peak_operations(threads: int) -> dict[str, float]:
     """A second, for each precision; a multiplication with its addition counts as two.
 
-    float32's is measured, and the others follow from how many products their instructions hold.
-    Without the C kernels, the result is empty.
+    Each call measures again, and the best so far stands. float32's is measured, and the others follow from
+    how many products their instructions hold. Without the C kernels, the result is empty.
     """
+    global _best_of_a_core
     if not (kernels := native()):
         return {}
-    seconds = []
-    for _ in range(_TRIES):
-        start = time.perf_counter()
-        kernels.function("multiply_in_registers")(ctypes.c_int64(_STEPS), threads)
-        seconds.append(time.perf_counter() - start)
-    f32 = 2 * threads * _STEPS * kernels.rows * kernels.panel / min(seconds)
+    cpus = one_cpu_per_core()
+    with ThreadPoolExecutor(1) as other_thread:  # The caller's affinity is not ours to change.
+        seconds = other_thread.submit(_shortest_burst, kernels, cpus).result()
+    _best_of_a_core = max(_best_of_a_core, 2 * _STEPS * kernels.rows * kernels.panel / seconds)
+    f32 = _best_of_a_core * min(threads, len(cpus))
     return {"f32": f32, "bf16": 2 * f32, "int8": (4 if cpu.features().vnni else 2) * f32}
+
+
+def _shortest_burst(kernels: Native, cpus: Sequence[int]) -> float:
+    """On cores from all over the machine, which need not be equally fast or equally busy."""
+    multiply, steps, seconds = kernels.function("multiply_in_registers"), ctypes.c_int64(_STEPS), []
+    for visit in range(_VISITS):
+        with suppress(OSError):  # A sandbox may forbid it.
+            os.sched_setaffinity(0, {cpus[visit * len(cpus) // _VISITS]})
+        for _ in range(_BURSTS):
+            start = perf_counter()
+            multiply(steps)
+            seconds.append(perf_counter() - start)
+    return min(seconds)

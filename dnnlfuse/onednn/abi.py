@@ -63,6 +63,7 @@ ALGORITHMS: Final = {
 
 
 RNN_DIRECTIONS: Final = {"forward": 1, "reverse": 2, "bidirectional": 3}
+CPU_RUNTIMES: Final = {0: "none", 1: "sequential", 2: "OpenMP", 4: "TBB", 8: "threadpool", 512: "SYCL"}
 
 
 class Status(IntEnum):
@@ -119,7 +120,13 @@ class Argument(ctypes.Structure):
 
 
 class Version(ctypes.Structure):
-    _fields_ = (("major", ctypes.c_int), ("minor", ctypes.c_int), ("patch", ctypes.c_int))
+    _fields_ = (
+        ("major", ctypes.c_int),
+        ("minor", ctypes.c_int),
+        ("patch", ctypes.c_int),
+        ("hash", ctypes.c_char_p),
+        ("cpu_runtime", ctypes.c_uint),
+    )
 
 
 Dims = ctypes.c_int64 * MAX_RANK
@@ -182,8 +189,8 @@ CHECKED: Final[dict[str, tuple[Any, ...]]] = {
 }
 
 # Functions that return a value: name to (result, arguments).
+VERSION: Final = {"dnnl_version": (ctypes.POINTER(Version), ())}
 PLAIN: Final[dict[str, tuple[Any, tuple[Any, ...]]]] = {
-    "dnnl_version": (ctypes.POINTER(Version), ()),
     "dnnl_get_effective_cpu_isa": (_I, ()),
     "dnnl_memory_desc_equal": (_I, (_P, _P)),
     "dnnl_memory_desc_get_size": (ctypes.c_size_t, (_P,)),

@@ -5,19 +5,22 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import platform
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dnnlfuse.errors import Error, UnsupportedError
-from dnnlfuse.onednn import abi
-from dnnlfuse.onednn.openmp import bounded_spinning
+from dnnlfuse.errors import Error, UnsupportedError, warn
+from dnnlfuse.onednn import abi, openmp
+from dnnlfuse.onednn.spinning import bounded_spinning
 
 LIBRARY_VARIABLE = "DNNLFUSE_LIBDNNL"
 _WHEEL = "onednn-cpu-gomp"
 _FILE_NAME = "libdnnl.so.3"
 _WAYS_OUT = (
-    f"or set {LIBRARY_VARIABLE} to the path of any libdnnl 3.x, or use backend='REFERENCE', which needs none"
+    f"or set {LIBRARY_VARIABLE} to the path of a libdnnl 3.x built for OpenMP, "
+    "or use backend='REFERENCE', which needs none"
 )
 _REMEDIES = {
     "libgomp": "Install GNU OpenMP (`apt-get install libgomp1` or `dnf install libgomp`)",
@@ -29,10 +32,19 @@ _REMEDIES = {
 @functools.cache
 def library() -> ctypes.CDLL:
     """The loaded library, with every function that we call declared."""
+    # Elsewhere, oneDNN's codes for instruction sets mean other things, and its faults are unknown to us.
+    if (machine := platform.machine()) != "x86_64":
+        raise UnsupportedError(
+            f"this machine is {machine}, and dnnlfuse's kernels need x86-64. "
+            "Use backend='REFERENCE', which runs anywhere."
+        )
     path = library_path()
     loaded = _open(path)
     try:
-        _declare(loaded)
+        _declare(loaded, abi.VERSION)
+        _connect_runtime(loaded, path)
+        checked = {f"dnnl_{name}": (ctypes.c_int, arguments) for name, arguments in abi.CHECKED.items()}
+        _declare(loaded, checked | abi.PLAIN)
     except AttributeError as error:
         raise UnsupportedError(
             f"{path} is not oneDNN 3.x ({error}). Run `pip install {_WHEEL}`, {_WAYS_OUT}."
@@ -97,8 +109,21 @@ def _open(path: Path) -> ctypes.CDLL:
         raise UnsupportedError(f"{path} did not load: {error}. {remedy}, {_WAYS_OUT}.") from error
 
 
-def _declare(loaded: ctypes.CDLL) -> None:
-    checked = {f"dnnl_{name}": (ctypes.c_int, arguments) for name, arguments in abi.CHECKED.items()}
-    for name, (result, arguments) in (checked | abi.PLAIN).items():
+def _connect_runtime(loaded: ctypes.CDLL, path: Path) -> None:
+    code = loaded.dnnl_version().contents.cpu_runtime
+    match name := abi.CPU_RUNTIMES.get(code, f"number {code}"):
+        case "OpenMP":
+            openmp.adopt(loaded, path)
+        case "sequential" | "TBB" | "threadpool":
+            warn(f"the CPU runtime of {path} is {name}, not OpenMP, so its kernels do not follow threads=")
+        case _:  # SYCL, for one, returns before a kernel has run.
+            raise UnsupportedError(
+                f"the CPU runtime of {path} is {name}, which dnnlfuse cannot drive. "
+                f"Run `pip uninstall onednn` and `pip install --force-reinstall {_WHEEL}`, {_WAYS_OUT}."
+            )
+
+
+def _declare(loaded: ctypes.CDLL, functions: Mapping[str, tuple[Any, tuple[Any, ...]]]) -> None:
+    for name, (result, arguments) in functions.items():
         function = getattr(loaded, name)
         function.restype, function.argtypes = result, arguments

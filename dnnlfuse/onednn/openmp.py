@@ -1,106 +1,145 @@
-"""Making OpenMP's worker threads good neighbours, and safe to fork from.
+"""The OpenMP runtime that the kernels really call, and keeping it usable in a forked child.
 
-A thread that waits for another spins before it sleeps. Spinning is by far the faster on an idle machine.
-Beside a busy process, though, the spinner holds the very core that the other thread needs, and a call takes
-up to a hundred times as long. So threads spin freely only until the process finds itself preempted.
+GNU's runtime keeps a pool of workers for each calling thread. A child inherits the pool without its workers,
+and would wait for them for ever. So the pool is stopped before each fork, whichever library had started it.
 """
 
 from __future__ import annotations
 
 import ctypes
 import os
-import resource
 import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
-from dnnlfuse.onednn.forks import once
+from dnnlfuse.errors import UnsupportedError
 
-_SPIN_VARIABLE = "GOMP_SPINCOUNT"
-_SPINS = "20000"
+_GNU_FILE_NAME = "libgomp.so.1"
+_LLVM_ENTRY = "__kmpc_fork_call"
 _SOFT_PAUSE = 1
+_FORKED_WITHOUT_EXEC = 0x40
 
-_SECONDS_BETWEEN_LOOKS = 0.02
-# Even an idle machine preempts now and then, in bursts.
-_PREEMPTIONS_A_SECOND = 80
-_BURST = 12
-_SECONDS_OF_RESTRAINT = 0.5
+_global_scope = ctypes.CDLL(None)
+_Semaphore = ctypes.c_int64 * 4
 
 
-@once  # Before `bounded_spinning`, in any thread, sets the variable itself.
-def _user_has_chosen() -> bool:
-    return _SPIN_VARIABLE in os.environ or "OMP_WAIT_POLICY" in os.environ
+class _SymbolInfo(ctypes.Structure):
+    _fields_ = (
+        ("file", ctypes.c_char_p),
+        ("base", ctypes.c_void_p),
+        ("name", ctypes.c_char_p),
+        ("address", ctypes.c_void_p),
+    )
 
 
-@contextmanager
-def bounded_spinning() -> Iterator[None]:
-    """libgomp reads this as it loads, and never again. Its default is fifteen times as long."""
-    if _user_has_chosen():
-        yield
-        return
-    os.environ[_SPIN_VARIABLE] = _SPINS
-    try:
-        yield
-    finally:
-        os.environ.pop(_SPIN_VARIABLE, None)
+class Runtime:
+    """Its settings belong to the calling thread."""
+
+    def __init__(self, scope: ctypes.CDLL) -> None:
+        self._scope = scope
+        home = _home_of(scope.omp_get_thread_num)
+        self.path, self.base = os.fsdecode(home.file), int(home.base)
+        self.is_gnu = self._own(_LLVM_ENTRY) is None
+        self.parallel = self._own("GOMP_parallel")
+        self._pause = self._own("omp_pause_resource_all")
+        self.get_threads, self.set_threads = self._quick("get_max_threads"), self._quick("set_num_threads")
+        self.get_dynamic, self.set_dynamic = self._quick("get_dynamic"), self._quick("set_dynamic")
+        self.active_levels = self._quick("get_max_active_levels")
+        self.in_parallel, self.count_cpus = self._quick("in_parallel"), self._quick("get_num_procs")
+
+    @classmethod
+    def within(cls, scope: ctypes.CDLL) -> Runtime | None:
+        with suppress(AttributeError):
+            return cls(scope)
+        return None
+
+    def count_team(self) -> int:
+        """How many threads a parallel region gets now. Each of them raises a semaphore."""
+        semaphore, count = _Semaphore(), ctypes.c_int()
+        _global_scope.sem_init(semaphore, 0, 0)
+        self.parallel(_global_scope.sem_post, semaphore, 0, 0)
+        _global_scope.sem_getvalue(semaphore, ctypes.byref(count))
+        return count.value
+
+    def stop_pool(self) -> bool:
+        """Whether it could. The workers start again on demand. libgomp has this from GCC 9 on."""
+        return not self.has_lost_pool() and self._pause is not None and self._pause(_SOFT_PAUSE) == 0
+
+    def has_lost_pool(self) -> bool:
+        """Whether the calling thread came through a fork with a pool that nobody had stopped."""
+        return self.base in _lost_pools and threading.get_native_id() == os.getpid()
+
+    def _own(self, name: str) -> Any:
+        """None rather than the function of another runtime."""
+        function = getattr(self._scope, name, None)
+        return function if function and _home_of(function).base == self.base else None
+
+    def _quick(self, name: str) -> Any:
+        """It keeps the GIL, which would take far longer to win back than the function does to run."""
+        return ctypes.cast(getattr(self._scope, f"omp_{name}"), ctypes.PYFUNCTYPE(ctypes.c_int))
 
 
-class Workers:
-    """libgomp cuts its spinning short while it manages more threads than there are CPUs, and has no other
-    switch for that. So restraint consists of holding a team of sleeping threads.
-    """
-
-    def __init__(self, library: ctypes.CDLL) -> None:
-        self._pause = getattr(library, "omp_pause_resource_all", lambda _: 0)
-        self._parallel = None if _user_has_chosen() else getattr(library, "GOMP_parallel", None)
-        self._start_afresh()
-        os.register_at_fork(before=self._stop, after_in_child=self._start_afresh)
-
-    def _start_afresh(self) -> None:
-        self._holder: threading.Thread | None = None
-        self._release = threading.Event()
-        self._looked, self._preemptions, self._crowded_until = time.monotonic(), _preemptions(), 0.0
-        self._excess = 0.0
-
-    def adapt(self) -> None:
-        """Call before each piece of work. It almost always returns at once."""
-        now = time.monotonic()
-        if (seconds := now - self._looked) < _SECONDS_BETWEEN_LOOKS or not self._parallel:
-            return
-        before, self._preemptions, self._looked = self._preemptions, _preemptions(), now
-        excess = self._excess + self._preemptions - before - _PREEMPTIONS_A_SECOND * seconds
-        self._excess = min(max(excess, 0), _BURST)
-        if excess > _BURST:
-            self._crowded_until = now + max(_SECONDS_OF_RESTRAINT, 4 * seconds)
-            if not (self._holder and self._holder.is_alive()):
-                self._restrain()
-
-    def _restrain(self) -> None:
-        release = threading.Event()
-        holder = threading.Thread(
-            target=self._hold_a_team, args=(release,), name="dnnlfuse restraint", daemon=True
+def adopt(library: ctypes.CDLL, path: Path) -> None:
+    """Note the runtime of a library that has just loaded: the global scope's goes before its own."""
+    global adopted
+    own, foreign = Runtime.within(library), Runtime.within(_global_scope)
+    # Where the foreign one cannot start this library's teams, it still numbers their threads, all as 0.
+    if own and foreign and not (foreign.parallel and (not foreign.is_gnu or _calls_gnu(own, path))):
+        raise UnsupportedError(
+            f"{path} would mix two OpenMP runtimes, {foreign.path} and {own.path}, and give wrong answers. "
+            "Name the second in LD_PRELOAD, or use backend='REFERENCE'."
         )
-        with suppress(RuntimeError):  # No more threads can start, which is no reason to fail the call.
-            holder.start()
-            self._holder, self._release = holder, release
-
-    def _hold_a_team(self, release: threading.Event) -> None:
-        assert self._parallel
-        nothing = ctypes.CDLL(None).getpid
-        self._parallel(nothing, None, len(os.sched_getaffinity(0)) + 1, 0)
-        while (seconds := self._crowded_until - time.monotonic()) > 0 and not release.wait(seconds):
-            pass
-        self._pause(_SOFT_PAUSE)
-
-    def _stop(self) -> None:
-        """A child would wait for ever on workers that it did not inherit. They start again on demand."""
-        holder, release = self._holder, self._release
-        if holder:
-            release.set()
-            holder.join()
-        self._pause(_SOFT_PAUSE)
+    if not (adopted := foreign or own):
+        raise UnsupportedError(
+            f"{path} hides its OpenMP runtime, so its threads cannot be counted. "
+            "Use a build that links one dynamically, or backend='REFERENCE'."
+        )
 
 
-def _preemptions() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
+def _calls_gnu(own: Runtime, path: Path) -> bool:
+    """LLVM's runtime also serves code that GCC compiled."""
+    return own.is_gnu or _LLVM_ENTRY.encode() not in path.read_bytes()
+
+
+def _home_of(function: Any) -> _SymbolInfo:
+    info = _SymbolInfo()
+    _global_scope.dladdr(function, ctypes.byref(info))
+    return info
+
+
+def _gnu_runtimes() -> list[Runtime]:
+    """Those already loaded that our kernels call, or may come to. LLVM's sees to forks itself."""
+    found = [adopted, Runtime.within(_global_scope)]
+    with suppress(OSError):
+        found.append(Runtime.within(ctypes.CDLL(_GNU_FILE_NAME, mode=os.RTLD_NOLOAD)))
+    return list({runtime.base: runtime for runtime in found if runtime and runtime.is_gnu}.values())
+
+
+def _is_inherited(runtime: Runtime) -> bool:
+    """Whether it was already loaded in the process that this one was forked from."""
+    with suppress(OSError):
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+        if flags & _FORKED_WITHOUT_EXEC:
+            mappings = Path(f"/proc/{os.getppid()}/maps").read_bytes().splitlines()
+            return any(line.startswith(b"%x-" % runtime.base) and b"gomp" in line for line in mappings)
+    return False
+
+
+def _before_fork() -> None:
+    _forking.unstopped = {runtime.base for runtime in _gnu_runtimes() if not runtime.stop_pool()}
+
+
+def _in_child() -> None:
+    global _lost_pools
+    _lost_pools = _forking.unstopped
+
+
+adopted: Runtime | None = None
+"""That of libdnnl, once that is loaded, and if it was built for OpenMP."""
+
+_forking = threading.local()
+# If this module is first imported after a fork, the hook below was not there to stop anything.
+_lost_pools = {runtime.base for runtime in _gnu_runtimes() if _is_inherited(runtime)}
+
+os.register_at_fork(before=_before_fork, after_in_child=_in_child)

@@ -11,7 +11,8 @@ import re
 import signal
 from typing import Any
 
-from dnnlfuse.onednn.library import library, version
+from dnnlfuse.onednn import openmp
+from dnnlfuse.onednn.library import version
 
 # A recurrent layer that is built from GEMMs calls itself `ref`.
 _USES_GEMM = re.compile(r"(?<!br)gemm|^ref")
@@ -32,8 +33,8 @@ def without_signals(function: Any, *arguments: Any) -> int:
     before = _SignalSet()
     _libc.pthread_sigmask(signal.SIG_BLOCK, None, before)
     try:
-        if on_each_thread := getattr(library(), "GOMP_parallel", None):
-            on_each_thread(_libc.sigblock, _HELD_BACK, 0, 0)
+        if runtime := openmp.adopted:
+            runtime.parallel(_libc.sigblock, _HELD_BACK, 0, 0)
         else:
             _libc.sigblock(_HELD_BACK)
         return int(function(*arguments))

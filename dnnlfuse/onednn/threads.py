@@ -1,14 +1,19 @@
-"""The OpenMP thread count that oneDNN's kernels are built and run with."""
+"""The OpenMP thread count that oneDNN's kernels are built and run with.
+
+oneDNN divides a kernel's work as it builds it, and leaves undone the share of any thread that does not come.
+"""
 
 from __future__ import annotations
 
+import functools
 import os
 
 from dnnlfuse.capacity import usable_cpus
 from dnnlfuse.errors import UnsupportedError
-from dnnlfuse.onednn.forks import once
+from dnnlfuse.onednn import openmp
+from dnnlfuse.onednn.forks import no_fork, once
 from dnnlfuse.onednn.library import library
-from dnnlfuse.onednn.openmp import Workers
+from dnnlfuse.onednn.spinning import Workers
 
 
 def default_thread_count() -> int:
@@ -24,37 +29,83 @@ def _cpus_before_binding() -> int | None:
     if os.environ.keys().isdisjoint(("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")):
         return None
     try:
-        return int(library().omp_get_num_procs())
-    except (UnsupportedError, AttributeError):  # There is no oneDNN, or it has no OpenMP.
+        runtime = _runtime()
+    except UnsupportedError:  # There is no oneDNN.
         return None
+    return int(runtime.count_cpus()) if runtime else None
+
+
+def team_size(wanted: int) -> int:
+    """How many of these threads the calling thread will really get. Any library may change that."""
+    if wanted == 1 or not (runtime := _runtime()):
+        return wanted
+    if runtime.in_parallel() or not runtime.active_levels() or runtime.has_lost_pool():
+        return 1
+    return _granted(runtime, wanted)
+
+
+def cause_of_short_team() -> str:
+    """Why `team_size` is less than was wanted, with the way out."""
+    runtime = _runtime()
+    assert runtime
+    if runtime.has_lost_pool():
+        return (
+            f"this process was forked while {runtime.path} may have had workers, and would wait for them. "
+            "Import dnnlfuse before the fork, with a libgomp of GCC 9 or later, or call it from a new thread"
+        )
+    if runtime.in_parallel():
+        return "the call comes from inside an OpenMP parallel region. Make it from another thread"
+    if not runtime.active_levels():
+        return "OMP_MAX_ACTIVE_LEVELS, or omp_set_max_active_levels, forbids parallel regions. Raise it to 1"
+    return f"{runtime.path} starts no more. Raise or unset its limit, such as OMP_THREAD_LIMIT"
+
+
+@functools.cache
+def _granted(runtime: openmp.Runtime, wanted: int) -> int:
+    """Counted, since each runtime has limits of its own besides the standard's."""
+    with no_fork(), ThreadCount(wanted):
+        return runtime.count_team()
+
+
+@once
+def _runtime() -> openmp.Runtime | None:
+    library()
+    return openmp.adopted
 
 
 @once
 def _workers() -> Workers:
-    return Workers(library())
+    return Workers(_runtime())
 
 
 class ThreadCount:
-    """Sets the calling thread's OpenMP count for a while.
+    """Fixes the size of the calling thread's teams for a while, at a count from `team_size`.
 
-    The ambient count cannot be trusted (importing MXNet halves it) and is not ours to keep changed.
+    The ambient settings cannot be trusted (importing MXNet halves the count, and a dynamic team follows the
+    machine's load) and are not ours to keep changed.
     """
 
     def __init__(self, count: int) -> None:
         self._count = self._ambient = count
-        self._adapt = _workers().adapt
-        # Looked up through libdnnl, these belong to the OpenMP runtime that it really uses.
-        # A build without OpenMP has neither, and manages its own threads.
-        self._get = getattr(library(), "omp_get_max_threads", lambda: count)
-        self._set = getattr(library(), "omp_set_num_threads", lambda _: None)
+        self._was_dynamic = False
+        self._runtime, self._adapt = _runtime(), _workers().adapt
 
     def __enter__(self) -> None:
+        if not (runtime := self._runtime):
+            return
         if self._count > 1:
             self._adapt()
-        self._ambient = self._get()
+            self._was_dynamic = runtime.get_dynamic()
+            if self._was_dynamic:
+                runtime.set_dynamic(False)
+        self._ambient = runtime.get_threads()
         if self._ambient != self._count:
-            self._set(self._count)
+            runtime.set_threads(self._count)
 
     def __exit__(self, *_: object) -> None:
+        if not (runtime := self._runtime):
+            return
         if self._ambient != self._count:
-            self._set(self._ambient)
+            runtime.set_threads(self._ambient)
+        if self._was_dynamic:
+            runtime.set_dynamic(True)

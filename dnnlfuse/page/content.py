@@ -39,7 +39,7 @@ def content(
         if box.kind != "output"
         for node in box.nodes
     }
-    threads = model._settings.threads
+    threads = model._program.threads
     facts = [f"{name} {list(shape)}" for name, shape in sizes.items()]
     facts += [model.backend, f"{threads} thread{'s' * (threads != 1)}"]
     return {

@@ -8,7 +8,7 @@ from contextlib import closing
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
-from dnnlfuse.errors import InputError
+from dnnlfuse.errors import InputError, within_memory
 from dnnlfuse.graph import Graph, TensorType
 from dnnlfuse.loading import load
 from dnnlfuse.model import Model
@@ -95,7 +95,10 @@ def quantize_net(
     check_counts(num_calib_batches=num_calib_batches, num_calib_examples=num_calib_examples)
     if not str(device or ctx or "cpu").startswith("cpu"):
         raise InputError(f"dnnlfuse runs on the CPU only, not on {device or ctx}")
-    with closing(calib_data if isinstance(calib_data, Batches) else LocalBatches(calib_data)) as batches:
+    with (
+        within_memory("quantizing", "Allow the process more memory, or use smaller batches"),
+        closing(calib_data if isinstance(calib_data, Batches) else LocalBatches(calib_data)) as batches,
+    ):
         if calib_data is not None:
             batches.fill(graph, num_calib_batches, num_calib_examples)
             if not batches.pieces:

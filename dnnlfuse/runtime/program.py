@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from dnnlfuse.backends import Backend
 from dnnlfuse.capacity import release_free_memory
-from dnnlfuse.errors import Error, InputError, UnsupportedError
+from dnnlfuse.errors import Error, InputError, UnsupportedError, warn, within_memory
 from dnnlfuse.graph import Array, Graph, Shape, TensorType
 from dnnlfuse.graph.builder import COMPLAINTS
 from dnnlfuse.graph.declared import specialize_as_declared
@@ -17,7 +18,7 @@ from dnnlfuse.kernels.target import Target
 from dnnlfuse.kernels.weights import WeightStore
 from dnnlfuse.native.library import is_switched_on, native
 from dnnlfuse.onednn import cpu
-from dnnlfuse.onednn.threads import default_thread_count
+from dnnlfuse.onednn.threads import cause_of_short_team, default_thread_count, team_size
 from dnnlfuse.runtime.finite import CheckedEnds, CheckedLayers
 from dnnlfuse.runtime.footprint import check_footprint, check_results
 from dnnlfuse.runtime.optimize import optimize
@@ -53,13 +54,22 @@ class Program:
         self.graph, self.settings = graph, settings
         self.planned: list[Shape] = []
         """The input shapes of the newest plan."""
+        self._uses_openmp = settings.backend.name != "REFERENCE"
         # The planner does not refer back: a cycle would keep native memory until the collector runs.
-        self.plan_for = PlanCache(_Planner(graph, settings, self.planned).for_shapes, MAX_PLANS).get
+        self._plans = PlanCache(_Planner(graph, settings, self.planned).for_shapes, MAX_PLANS).get
+
+    @property
+    def threads(self) -> int:
+        """How many a call from this thread gets."""
+        return team_size(self.settings.threads) if self._uses_openmp else self.settings.threads
+
+    def plan_for(self, *shapes: Shape) -> Plan:
+        return self._plans(self.threads, *shapes)
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
         """`feeds` are C-ordered, and of the inputs' element types."""
         try:
-            return self.plan_for(*[feed.shape for feed in feeds]).run(feeds)
+            return self._plans(self.threads, *[feed.shape for feed in feeds]).run(feeds)
         except MemoryError as error:
             raise InputError(f"the call ran out of memory: {error}. Feed smaller arrays.") from error
 
@@ -71,41 +81,50 @@ class _Planner:
         self._graph, self._settings, self._planned = graph, settings, planned
         self._weights = WeightStore()
         self._allowance = Allowance.of(max(IDLE_BYTES, IDLE_BYTES // 4 * settings.threads))
+        self._has_warned = False
 
-    def for_shapes(self, *shapes: Shape) -> Plan:
+    def for_shapes(self, threads: int, *shapes: Shape) -> Plan:
+        self._mention_short_team(threads)
         graph, packed = self._graph, self._weights.bytes_made
         types = [TensorType(shape, item.dtype) for item, shape in zip(graph.inputs, shapes, strict=True)]
-        plan = self._staged(specialize_as_declared(graph, types))
+        with within_memory("planning", "A plan holds a packed copy of the weights, so allow more memory"):
+            plan = self._staged(threads, specialize_as_declared(graph, types))
         self._planned[:] = shapes
         if self._weights.bytes_made - packed > _BYTES_WORTH_RELEASING:
             release_free_memory()  # Packing weights leaves as much again behind.
         return CheckedEnds(graph, plan) if self._settings.check_finite else plan
 
-    def _staged(self, typed: Graph) -> Plan:
-        if stages := Stages.of(typed):
-            return StagedPlan(stages, self._staged)
-        if not self._settings.check_finite:
-            return self._whole(typed)
-        check_footprint(typed)
-        return CheckedLayers(typed, self._whole(typed))
+    def _mention_short_team(self, threads: int) -> None:
+        wanted = self._settings.threads
+        if threads < wanted and not self._has_warned:
+            self._has_warned = True
+            warn(f"the model runs on {threads} of its {wanted} threads: {cause_of_short_team()}.")
 
-    def _whole(self, typed: Graph) -> Plan:
+    def _staged(self, threads: int, typed: Graph) -> Plan:
+        if stages := Stages.of(typed):
+            return StagedPlan(stages, functools.partial(self._staged, threads))
+        if not self._settings.check_finite:
+            return self._whole(threads, typed)
+        check_footprint(typed)
+        return CheckedLayers(typed, self._whole(threads, typed))
+
+    def _whole(self, threads: int, typed: Graph) -> Plan:
         if self._settings.backend.name == "REFERENCE":
             check_footprint(typed)
             return InterpretedPlan(typed)
         check_results(typed)
         try:
-            return self._compiled(typed)
+            return self._compiled(threads, typed)
         except Error:
             raise
-        except (*COMPLAINTS, MemoryError, ctypes.ArgumentError) as error:
+        except (*COMPLAINTS, ctypes.ArgumentError) as error:
             given = ", ".join(str(item.value.type) for item in typed.inputs)
             raise UnsupportedError(
                 f"no plan can be made for inputs ({given}): {error!r}. "
                 "If the model's file is sound, backend='REFERENCE' may run it."
             ) from error
 
-    def _compiled(self, typed: Graph) -> Plan:
+    def _compiled(self, threads: int, typed: Graph) -> Plan:
         settings = self._settings
         optimized, refusals = optimize(typed, settings.backend)
         kernels = native() if settings.native and settings.backend.fuses else None
@@ -116,4 +135,4 @@ class _Planner:
             target = Target(threads, kernels, bf16)
             return CompiledPlan(graph, settings.backend, self._weights, target, refusals, self._allowance)
 
-        return in_slices(optimized, settings.threads, compile, self._allowance)
+        return in_slices(optimized, threads, compile, self._allowance)

@@ -109,6 +109,37 @@ def test_really_running_out_of_memory():
     assert "ran out of memory" in run_python("-c", OUT_OF_MEMORY)
 
 
+WHILE_PACKING = """
+import resource, sys, numpy as np, dnnlfuse
+from testkit.nets import Net
+from testkit.serving import classifier, images
+
+classifier(8, threads=1)(images(1, 8, 8))
+net = Net()
+y = net.input(1, 1024)
+for _ in range(12):
+    y = net.fc(y, 1024, 1024)
+model = net.load(y, threads=1)
+work = {
+    "call": lambda: model.run(net.feeds),
+    "explain": lambda: model.explain(net.shapes),
+    "load": lambda: [net.load(y) for _ in range(4)],
+    "quantize": lambda: dnnlfuse.quantize_net(model, data_shapes=net.shapes),
+}
+mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (mapped + (8 << 20), resource.getrlimit(resource.RLIMIT_AS)[1]))
+try:
+    work[sys.argv[1]]()
+except dnnlfuse.InputError as error:
+    print(error)
+"""
+
+
+@pytest.mark.parametrize("work", ["call", "explain", "load", "quantize"])
+def test_running_out_of_memory_for_the_weights(work):
+    assert "ran out of memory" in run_python("-c", WHILE_PACKING, work)
+
+
 AMID_SIGNALS = """
 import signal, sys, numpy as np
 from dnnlfuse import sym

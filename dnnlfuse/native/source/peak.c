@@ -1,20 +1,17 @@
-/* Nothing but multiplications, to measure how many the machine can do. */
+/* Nothing but multiplications, to measure how many one core can do. */
 
 #include "product.h"
 
-/* Each thread does `steps` times MOST_ROWS * PANEL of them. */
-KERNEL multiply_in_registers(int64_t steps, int threads) {
-#pragma omp parallel num_threads(threads)
-    {
-        static const float ZEROS[PANEL];
-        Sums sums;
-        clear(MOST_ROWS, sums);
-        for (int64_t step = 0; step < steps; step++) {
-            const float *opaque = ZEROS;
-            __asm__("" : "+r"(opaque) : "r"(step));
-            accumulate(MOST_ROWS, sums, opaque, 1, opaque);
-        }
-        UNROLLED for (int row = 0; row < MOST_ROWS; row++) __asm__ volatile("" : : "v"(sums[row][0]), "v"(sums[row][1]));
+/* Does `steps` times MOST_ROWS * PANEL of them. */
+KERNEL multiply_in_registers(int64_t steps) {
+    static const float ZEROS[PANEL];
+    Sums sums;
+    clear(MOST_ROWS, sums);
+    for (int64_t step = 0; step < steps; step++) {
+        const float *opaque = ZEROS;
+        __asm__("" : "+r"(opaque) : "r"(step));
+        accumulate(MOST_ROWS, sums, opaque, 1, opaque);
     }
+    UNROLLED for (int row = 0; row < MOST_ROWS; row++) __asm__ volatile("" : : "v"(sums[row][0]), "v"(sums[row][1]));
     return 0;
 }

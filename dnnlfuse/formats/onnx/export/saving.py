@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
 
-from dnnlfuse.errors import UnsupportedError
+from dnnlfuse.errors import UnsupportedError, warn
 from dnnlfuse.formats.onnx.export.assembly import assemble, write_file
 from dnnlfuse.formats.onnx.export.free_sizes import SizesNeeded
 from dnnlfuse.formats.onnx.export.writer import Names, Writer, element_type
@@ -37,7 +36,7 @@ def save(graph: Graph, path: Path, given: Mapping[str, Shape], seen: Mapping[str
         example = {name: proposal.shape for name, proposal in proposals.items()}
         raise UnsupportedError(f"{reason}. Give them to save, as in shapes={example}.")
     _write(typed, proposals, path, fixed=True)
-    warnings.warn(f"{reason}, so {path} takes only the shapes {known}", stacklevel=3)
+    warn(f"{reason}, so {path} takes only the shapes {known}")
 
 
 def _is_fixed(item: Input) -> bool:
