@@ -1,28 +1,33 @@
 """Recognising activations that are spelled out in arithmetic.
 
 GELU alone has dozens of spellings, so none is listed. Wherever a few element-wise nodes compute a function
-of one tensor, that function is sampled, and compared with the activations that it could be.
+of one tensor, that function is multiplied out, and its terms are compared with each activation's.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
-from dnnlfuse.graph import Array, Editor, Graph, Node, Value
+from dnnlfuse.graph import Editor, Graph, Node, Value
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.graph import origins_of
-from dnnlfuse.graph.operators import primitive
+from dnnlfuse.graph.values import FLOAT32
+from dnnlfuse.passes.algebra import ARITHMETIC, ONE, Formula, ScaledCurve, Term, X, curve_of, formula_of
 
 _MOST_NODES = 12
-_ARITHMETIC = ("add", "sub", "mul", "div", "maximum", "minimum")
-# Dense where activations bend, and then far enough out to notice any clamp.
-_MAGNITUDES = np.concatenate([np.arange(1, 257) / 32, np.geomspace(8.5, 1e30, 64)])
-_SAMPLES = np.concatenate([[0], _MAGNITUDES, -_MAGNITUDES])
-# Constants that were written to five digits pass. GELU's two forms differ by 200 times as much.
-_TOLERANCE = 2e-6
+# Inside a curve, constants that were written to five digits pass. Neither slack moves a result by more than
+# a few millionths.
+_INNER_TOLERANCE = 1e-5
+_HEIGHT_TOLERANCE = 2e-6
+
+_GELU_ERF = {X: 1 / math.sqrt(2)}
+_GELU_LOGISTIC = {X: math.sqrt(8 / math.pi), Term(3): 0.044715 * math.sqrt(8 / math.pi)}
+_SOFTPLUS = {Term(0, curve_of("soft_relu", {X: 1.0})): 1.0}
+
+_Activation = tuple[str, dict[str, float]]
 
 
 def recognise_activations(graph: Graph) -> Graph:
@@ -31,7 +36,7 @@ def recognise_activations(graph: Graph) -> Graph:
     for node in editor.walk():
         if spelling := _spelling_that_ends_at(graph, node, position):
             x, nodes = spelling
-            if activation := _identify(x, nodes):
+            if (formula := formula_of(x, nodes)) and (activation := _identify(formula)):
                 editor.origins = origins_of(nodes)
                 editor.replace(node.output, editor(activation[0], x, **activation[1]))
     return editor.finish()
@@ -62,38 +67,50 @@ def _spelling_that_ends_at(
             break
         nodes.append(max(producers, key=position.__getitem__))
         needed = needed - {nodes[-1].output} | set(nodes[-1].operands)
-        if len(needed) == 1 and any(node.op in _ARITHMETIC for node in nodes):
+        if len(needed) == 1 and any(node.op in ARITHMETIC for node in nodes):
             return needed.pop(), nodes[::-1]
     return None
 
 
 def _is_elementwise(node: Node) -> bool:
     same_types = all(value.type == node.output.type for value in node.operands)
-    return same_types and node.output.dtype.kind == "f" and (node.op in ELTWISE or node.op in _ARITHMETIC)
+    return same_types and node.output.dtype == FLOAT32 and (node.op in ELTWISE or node.op in ARITHMETIC)
 
 
-def _identify(x: Value, nodes: list[Node]) -> tuple[str, dict[str, float]] | None:
-    def function(points: Array) -> Array:
-        arrays = {x: points}
-        for node in nodes:
-            [arrays[node.output]] = primitive(node.op).run(
-                [arrays[value] for value in node.operands], node.attrs
-            )
-        return arrays[nodes[-1].output]
-
-    with np.errstate(all="ignore"):
-        found = function(_SAMPLES)
-        gates = function(np.array([-1, 1]) / 16) * (-16, 16)
-        for name, parameters in _candidates(*gates):
-            expected = ELTWISE[name].reference(_SAMPLES, **parameters)
-            if (np.abs(found - expected) <= _TOLERANCE * np.maximum(1, np.abs(expected))).all():
-                return name, parameters
+def _identify(formula: Formula) -> _Activation | None:
+    """Each activation is x times a gate that rises from 0 to 1."""
+    if any(term.power != 1 for term in formula):
+        return None
+    gate = ScaledCurve.of({Term(0, term.curve): factor for term, factor in formula.items()})
+    if gate is None:
+        return None
+    name, argument = gate.curve.name, dict(gate.curve.argument)
+    is_mish = name == "tanh" and argument == _SOFTPLUS
+    if not _rises_from_0_to_1(gate, 0 if is_mish else gate.curve.lowest):
+        return None
+    if is_mish:
+        return "mish", {}
+    if name == "tanh":  # (1 + tanh(u)) / 2 is logistic(2u).
+        name, argument = "logistic", {term: 2 * factor for term, factor in argument.items()}
+    if name == "erf" and _is_close(argument, _GELU_ERF):
+        return "gelu_erf", {}
+    if name == "logistic" and _is_close(argument, _GELU_LOGISTIC):
+        return "gelu_tanh", {}
+    if name == "logistic" and argument.keys() == {X}:
+        return "swish", {"alpha": argument[X]}
+    if name == "clip" and argument.keys() - {ONE} == {X}:
+        return "hard_swish", {"alpha": gate.factor * argument[X], "beta": gate.at(argument.get(ONE, 0))}
     return None
 
 
-def _candidates(below: float, above: float) -> Iterator[tuple[str, dict[str, float]]]:
-    """Each is x times a gate. The gate's values at -1/16 and 1/16 settle any parameters."""
-    yield from ((name, {}) for name in ("gelu_erf", "gelu_tanh", "mish"))
-    if 0 < above < 1:
-        yield "swish", {"alpha": float(np.float32(16 * math.log(above / (1 - above))))}
-        yield "hard_swish", {"alpha": float(8 * (above - below)), "beta": float(above + below) / 2}
+def _rises_from_0_to_1(gate: ScaledCurve, lowest: float) -> bool:
+    """The 0 is exact: a large x would magnify anything else."""
+    reaches_1 = abs(gate.at(gate.curve.highest) - 1) <= _HEIGHT_TOLERANCE
+    with np.errstate(over="ignore"):
+        return reaches_1 and bool(np.float32(gate.factor * lowest) == np.float32(-gate.offset))
+
+
+def _is_close(found: Formula, wanted: Formula) -> bool:
+    return found.keys() == wanted.keys() and all(
+        math.isclose(found[term], factor, rel_tol=_INNER_TOLERANCE) for term, factor in wanted.items()
+    )
