@@ -55,6 +55,7 @@ def every_kernel(threads: int) -> tuple[dnnlfuse.Model, dict[str, np.ndarray]]:
         net("Mul", rows, net.input(40, 512)),
         net("ReduceMean", rows, axes=(1,)),
         net("Resize", image, None, [1.0, 1.0, 2.0, 2.0], mode="linear"),
+        net("Resize", image, None, [1.0, 1.0, 2.0, 2.0], mode="cubic"),
         net("Concat", rows, rows, axis=1),
     ]
     return dnnlfuse.load(net.proto(*outputs), threads=threads), net.feeds

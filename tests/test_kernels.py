@@ -165,7 +165,7 @@ def test_resizing(sketch, mode, inputs, outputs, channels):
         "corners": linear_taps(np.linspace(0, inputs - 1, outputs), inputs),
     }[mode]
     steps = checked(sketch, resampled(sketch, image(sketch, 2, channels, inputs, inputs), {2: taps, 3: taps}))
-    assert {engine for _, engine, _ in steps} == {"onednn"}
+    assert {engine for _, engine, _ in steps} <= {"onednn", "native"}
 
 
 @pytest.mark.parametrize("affine", [0, 1, 2])

@@ -48,6 +48,7 @@ NATIVE_KERNELS: dict[str, Sequence[NativeKernel]] = {
     "fc": [direct.direct, direct_int8.direct_int8],
     "matmul": [native_matmul.matmul],
     "batch_norm": [depthwise.batch_norm],
+    "resample": [resampling.resample_axis],
 }
 
 KERNELS: dict[str, Kernel] = {
@@ -99,7 +100,8 @@ def _add_primitive(space: Workspace, support: Support, chain: Chain) -> bool:
         return True
     if movement.add_assembled(space, head):
         return True
-    for kernel in () if space.target.bf16 and not is_int8(head) else NATIVE_KERNELS.get(head.op, ()):
+    prefers_bf16 = space.target.bf16 and not is_int8(head) and head.op != "resample"
+    for kernel in () if prefers_bf16 else NATIVE_KERNELS.get(head.op, ()):
         if offer := next(kernel(space, chain), None):
             space.accept_native(offer, chain.nodes)
             return True

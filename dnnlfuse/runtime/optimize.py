@@ -12,7 +12,7 @@ from dnnlfuse.passes.deconvolution import deconvolve_by_phases
 from dnnlfuse.passes.half import widen_half
 from dnnlfuse.passes.integer_products import narrow_integer_products, use_layers_for_quantized_products
 from dnnlfuse.passes.product_scales import scale_after_products
-from dnnlfuse.passes.resampling import resample_by_products
+from dnnlfuse.passes.resampling import resample_axis_by_axis
 from dnnlfuse.passes.siblings import merge_siblings
 from dnnlfuse.passes.strides import skip_discarded_pixels
 from dnnlfuse.passes.windows import pool_before_pointwise
@@ -30,7 +30,7 @@ def optimize(graph: Graph, backend: Backend) -> tuple[Graph, list[Refusal]]:
         "oneDNN has no float16 kernel, so it computes in float32 and is rounded to float16 at the outputs"
     )
     refusals += [Refusal(node, reason) for node in widened if node.op in PRODUCTS]
-    graph = resample_by_products(selected)
+    graph = resample_axis_by_axis(selected)
     if backend.fuses:
         graph = merge_siblings(scale_after_products(canonicalize(graph, backend)), backend)
         graph = skip_discarded_pixels(pool_before_pointwise(graph))

@@ -1,8 +1,12 @@
 """Resize and Upsample, against ONNX Runtime."""
 
+import math
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
+import dnnlfuse
 from testkit.onnx_nets import OnnxNet
 
 ALIGNMENTS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
@@ -71,3 +75,54 @@ def test_opset_11_passes_empty_tensors():
             coordinate_transformation_mode="tf_half_pixel_for_nn",
         )
     )
+
+
+HALF = Fraction(1, 2)
+EXACT_POSITIONS = {
+    "half_pixel": lambda i, old, new: (i + HALF) * old / new - HALF,
+    "half_pixel_symmetric": lambda i, old, new: (i + HALF) * old / new - HALF,
+    "pytorch_half_pixel": lambda i, old, new: (i + HALF) * old / new - HALF,
+    "tf_half_pixel_for_nn": lambda i, old, new: (i + HALF) * old / new,
+    "asymmetric": lambda i, old, new: Fraction(i * old, new),
+    "align_corners": lambda i, old, new: Fraction(i * (old - 1), new - 1),
+    "tf_crop_and_resize": lambda i, old, new: (Fraction(1, 10) + Fraction(6 * i, 10 * (new - 1))) * (old - 1),
+}
+EXACT_ROUNDINGS = {
+    "round_prefer_floor": lambda at: math.ceil(at - HALF),
+    "round_prefer_ceil": lambda at: math.floor(at + HALF),
+    "floor": math.floor,
+    "ceil": math.ceil,
+}
+
+
+@pytest.mark.parametrize("alignment", EXACT_POSITIONS)
+@pytest.mark.parametrize("rounding", EXACT_ROUNDINGS)
+def test_ties_are_decided_exactly(alignment, rounding):
+    net, attrs = OnnxNet(19), {"coordinate_transformation_mode": alignment, "nearest_mode": rounding}
+    pairs = [(20, 26), (14, 18), (6, 37), (21, 9), (26, 22), (11, 31), (2, 41), (14, 46), (28, 34), (26, 44)]
+    inputs = [net.fed(np.arange(old, dtype=np.float32).reshape(1, 1, old)) for old, _ in pairs]
+    region = [0, 0, 0.1, 1, 1, 0.7]
+    outputs = [net("Resize", x, region, None, [1, 1, new], **attrs) for x, (_, new) in zip(inputs, pairs, strict=True)]
+    for found, (old, new) in zip(dnnlfuse.load(net.proto(*outputs)).run(net.feeds), pairs, strict=True):
+        wanted = [EXACT_ROUNDINGS[rounding](EXACT_POSITIONS[alignment](i, old, new)) for i in range(new)]
+        np.testing.assert_array_equal(found.ravel(), np.clip(wanted, 0, old - 1))
+
+
+def test_a_scale_decides_ties_as_the_size_that_it_gives():
+    net = OnnxNet(19)
+    x = net.fed(np.arange(20, dtype=np.float32).reshape(1, 1, 20))
+    net.check(net("Resize", x, None, [1, 1, 1.3]), net("Resize", x, None, None, [1, 1, 26]))
+
+
+@pytest.mark.parametrize("odd", [np.inf, np.nan])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("alignment", ["align_corners", "asymmetric", "half_pixel"])
+def test_an_infinity_spreads_no_further_than_the_filter(alignment, mode, odd):
+    net = OnnxNet(19)
+    x = net.input(1, 3, 16, 16)
+    net.feeds[x][0, 1, 7, 9] = odd
+    y = net("Resize", x, None, None, [1, 3, 32, 32], mode=mode, coordinate_transformation_mode=alignment)
+    model = dnnlfuse.load(net.proto(y))
+    [found], [expected] = model.run(net.feeds), model.optimize_for("REFERENCE").run(net.feeds)
+    assert 0 < np.count_nonzero(~np.isfinite(found)) <= 81
+    np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,51 +20,82 @@ if TYPE_CHECKING:
     from dnnlfuse.graph.builder import Builder
 
 CROP = "tf_crop_and_resize"
+_HALF = Fraction(1, 2)
+
+
+@dataclass(frozen=True)
+class _Positions:
+    """Where each output lies among the inputs. Fractions, so that no rounding error decides a tie."""
+
+    first: Fraction
+    step: Fraction
+    count: int
+
+    def __add__(self, shift: Fraction) -> _Positions:
+        return _Positions(self.first + shift, self.step, self.count)
+
+    def floor(self) -> Array:
+        return self._split()[0]
+
+    def ceil(self) -> Array:
+        return -_Positions(-self.first, -self.step, self.count).floor()
+
+    def real(self) -> Array:
+        return np.add(*self._split())
+
+    def _split(self) -> tuple[Array, Array]:
+        """The whole and the fractional parts."""
+        unit = math.lcm(self.first.denominator, self.step.denominator)
+        units = int(self.first * unit) + int(self.step * unit) * output_indices(self.count).astype(object)
+        return (units // unit).astype(np.float64), (units % unit / unit).astype(np.float64)
 
 
 @dataclass(frozen=True)
 class _Axis:
     inputs: int
     outputs: int
-    scale: float
+    scale: Fraction
     """Not always outputs / inputs, since sizes are rounded."""
-    start: float
-    end: float
+    start: Fraction = Fraction(0)
+    end: Fraction = Fraction(1)
     """The part to crop, as fractions of the axis."""
 
-    def centres(self, index: Array) -> Array:
-        return (index + 0.5) / self.scale - 0.5
+    def edges(self) -> _Positions:
+        return _Positions(Fraction(0), 1 / self.scale, self.outputs)
 
-    def corners(self, index: Array) -> Array:
-        return np.asarray(index * (self.inputs - 1) / max(self.outputs - 1, 1))
+    def centres(self) -> _Positions:
+        return self.edges() + (_HALF / self.scale - _HALF)
 
-    def cropped(self, index: Array) -> Array:
-        if self.outputs == 1:
-            return np.full_like(index, (self.start + self.end) / 2 * (self.inputs - 1))
-        return self.start * (self.inputs - 1) + self.corners(index * (self.end - self.start))
+    def corners(self) -> _Positions:
+        span = (self.end - self.start) * (self.inputs - 1)
+        return _Positions(self.start * (self.inputs - 1), span / max(self.outputs - 1, 1), self.outputs)
+
+    def cropped(self) -> _Positions:
+        """A single output is the middle of the part."""
+        corners = self.corners()
+        return corners + corners.step / 2 if self.outputs == 1 else corners
 
 
-# Where each output lies among the inputs.
-ALIGNMENTS: dict[str, Callable[[_Axis, Array], Array]] = {
+ALIGNMENTS: dict[str, Callable[[_Axis], _Positions]] = {
     "half_pixel": _Axis.centres,
-    "half_pixel_symmetric": lambda axis, i: axis.centres(i) + (axis.inputs - axis.outputs / axis.scale) / 2,
-    "pytorch_half_pixel": lambda axis, i: axis.centres(i) if axis.outputs > 1 else i,
+    "half_pixel_symmetric": lambda axis: axis.centres() + (axis.inputs - axis.outputs / axis.scale) / 2,
+    "pytorch_half_pixel": lambda axis: axis.centres() if axis.outputs > 1 else axis.edges(),
     "align_corners": _Axis.corners,
-    "asymmetric": lambda axis, i: i / axis.scale,
-    "tf_half_pixel_for_nn": lambda axis, i: (i + 0.5) / axis.scale,
+    "asymmetric": _Axis.edges,
+    "tf_half_pixel_for_nn": lambda axis: axis.centres() + _HALF,
     CROP: _Axis.cropped,
 }
 
-ROUNDINGS: dict[str, Callable[[_Axis, Array], Array]] = {
-    "round_prefer_floor": lambda axis, at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda axis, at: np.floor(at + 0.5),
-    "floor": lambda axis, at: np.floor(at),
-    "ceil": lambda axis, at: np.ceil(at),
-    "ceil_if_shrinking": lambda axis, at: np.ceil(at) if axis.scale < 1 else np.floor(at),
+ROUNDINGS: dict[str, Callable[[_Axis, _Positions], Array]] = {
+    "round_prefer_floor": lambda axis, at: (at + -_HALF).ceil(),
+    "round_prefer_ceil": lambda axis, at: (at + _HALF).floor(),
+    "floor": lambda axis, at: at.floor(),
+    "ceil": lambda axis, at: at.ceil(),
+    "ceil_if_shrinking": lambda axis, at: at.ceil() if axis.scale < 1 else at.floor(),
 }
 
 # The one scale that all axes share, given each one's own.
-FITS: dict[str, Callable[[list[float]], float] | None] = {
+FITS: dict[str, Callable[[list[Fraction]], Fraction] | None] = {
     "stretch": None,
     "not_larger": min,
     "not_smaller": max,
@@ -91,14 +123,9 @@ def interpolate(
     changed = {
         at: axis
         for at, axis in zip(chosen, found, strict=True)
-        if axis != _Axis(axis.inputs, axis.inputs, 1, 0, 1)
+        if axis != _Axis(axis.inputs, axis.inputs, Fraction(1))
     }
-    # ONNX Runtime settles in float32 on which side of a border a pixel lies.
-    dtype = np.float32 if rounding or alignment == CROP else np.float64
-    positions = {
-        at: ALIGNMENTS[alignment](axis, output_indices(axis.outputs).astype(dtype))
-        for at, axis in changed.items()
-    }
+    positions = {at: ALIGNMENTS[alignment](axis) for at, axis in changed.items()}
     if rounding:
         taps = {
             at: nearest_taps(ROUNDINGS[rounding](axis, positions[at]), axis.inputs)
@@ -106,11 +133,11 @@ def interpolate(
         }
         result = resampled(build, x, taps)
     else:
-        taps = {at: _weighted_taps(axis, positions[at], **weighting) for at, axis in changed.items()}
+        taps = {at: _weighted_taps(axis, positions[at].real(), **weighting) for at, axis in changed.items()}
         result = _in_type_of(build, resampled(build, build("as_float", x, dtype="float64"), taps), x)
-    for at, axis in changed.items():
-        inside = (positions[at] >= 0) & (positions[at] <= axis.inputs - 1)
-        if alignment == CROP and not inside.all():
+    for at, axis in changed.items() if alignment == CROP else ():
+        inside = (positions[at].floor() >= 0) & (positions[at].ceil() <= axis.inputs - 1)
+        if not inside.all():
             mask = build("along_axis", build.constant(inside), x, axis=at)
             result = build("where", mask, result, build("number_like", x, value=outside))
     return result
@@ -128,16 +155,25 @@ def _axes(
     if not all(0 < each < math.inf for each in [*shape, *(scales or ()), *(sizes or ())]):
         raise ValueError("expected some data, and positive scales or sizes")
     region = region or [0.0] * len(shape) + [1.0] * len(shape)
-    if len(region) != 2 * len(shape):
-        raise ValueError(f"expected a region of {2 * len(shape)} numbers")
-    scales = scales or [new / old for new, old in zip(sizes or (), shape, strict=True)]
-    if not sizes:
+    if len(region) != 2 * len(shape) or not np.isfinite(region).all():
+        raise ValueError(f"expected a region of {2 * len(shape)} finite numbers")
+    if scales:
+        ratios = list(map(_intended, scales))
         sizes = [int(np.float32(scale) * np.float32(old)) for scale, old in zip(scales, shape, strict=True)]
-    elif shared := FITS[fit]:
-        scales = [shared(scales)] * len(shape)
-        sizes = [int(scales[0] * old + 0.5) for old in shape]
-    columns = zip(shape, sizes, scales, region[: len(shape)], region[len(shape) :], strict=True)
+    else:
+        ratios = [Fraction(int(new), old) for new, old in zip(sizes or (), shape, strict=True)]
+        if shared := FITS[fit]:
+            ratios = [shared(ratios)] * len(shape)
+        sizes = [int(ratio * old + _HALF) for ratio, old in zip(ratios, shape, strict=True)]
+    corners = list(map(_intended, region))
+    columns = zip(shape, sizes, ratios, corners[: len(shape)], corners[len(shape) :], strict=True)
     return [_Axis(*column) for column in columns]
+
+
+def _intended(number: float) -> Fraction:
+    """The simple fraction that a float32 stands for, as 1.29999995 does for 13/10."""
+    simple = (Fraction(number).limit_denominator(largest) for largest in (10, 100, 1000))
+    return next((each for each in simple if np.float32(float(each)) == np.float32(number)), Fraction(number))
 
 
 def _weighted_taps(
@@ -149,7 +185,7 @@ def _weighted_taps(
     exclude_outside: bool = False,
 ) -> Taps:
     """`cubic` is the coefficient of Keys' filter; without it the filter is linear."""
-    squeeze = min(axis.scale, 1) if antialias else 1
+    squeeze = min(float(axis.scale), 1) if antialias else 1
     radius = math.ceil((1 if cubic is None else 2) / squeeze)
     indices = np.floor(positions).astype(np.int64)[:, None] + np.arange(1 - radius, 1 + radius)
     distance = np.abs(indices - positions[:, None]) * squeeze

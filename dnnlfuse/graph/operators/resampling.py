@@ -22,13 +22,6 @@ class Taps(NamedTuple):
     indices: Array
     weights: Array | None = None
 
-    def matrix(self, inputs: int) -> Array:
-        """The (outputs, inputs) that does the same."""
-        matrix = np.zeros((len(self.indices), inputs))
-        rows = np.arange(len(matrix))[:, None]
-        np.add.at(matrix, (rows, self.indices), 1 if self.weights is None else self.weights)
-        return matrix
-
 
 def nearest_taps(positions: Array, inputs: int) -> Taps:
     """`positions` are rounded down."""
