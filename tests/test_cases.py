@@ -29,6 +29,13 @@ def test_float(folder, backend):
     assert_close(list(feeds.values()), originals, tolerance=0)
 
 
+@pytest.mark.parametrize("backend", ["ONEDNN", "REFERENCE"])
+@pytest.mark.parametrize("folder", shared_folders("faults/wrong"))
+def test_rare_forms(folder, backend):
+    path, feeds, expected = read_case(folder)
+    assert_close(dnnlfuse.load(path, backend=backend).run(feeds), expected)
+
+
 def is_marked_int8(folder):
     return json.loads((folder / "case.json").read_text())["int8"]
 

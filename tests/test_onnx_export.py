@@ -279,3 +279,15 @@ def test_onnx_shape_arithmetic_stays_symbolic(path):
     )
     model.save(path)
     assert_exported(model, path, net.feeds, {"x0": normal(3, 2, 10, 6)})
+
+
+@pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER"])
+@pytest.mark.parametrize(("kernel", "stride"), [(1, 4), (2, 5), (2, 3), (3, 2)])
+def test_same_padding_with_a_stride_that_skips_pixels(mode, kernel, stride, path):
+    net = OnnxNet()
+    weight = net.random(2, 3, kernel, kernel)
+    y = net("Conv", net.input(1, 3, 20, 19), weight, strides=[stride] * 2, auto_pad=mode)
+    model = dnnlfuse.load(net.proto(y))
+    model.run(net.feeds)
+    model.save(path)
+    assert_exported(model, path, net.feeds)

@@ -52,7 +52,7 @@ LOOK_ALIKES = [
     lambda x: x * sym.sigmoid(sym.round(x * 64) / 64),
     lambda x: x * sym.sigmoid(x + sym.relu(0.01 - sym.abs(x - 1.015)) * 50),
     lambda x: x * (sym.sigmoid(x) + 1e-7),
-    lambda x: x * sym.sigmoid(x) * 1.001,
+    lambda x: x * (sym.sigmoid(x) * 1.001),
     lambda x: x * sym.sigmoid(x * x * x),
     lambda x: x * sym.tanh(sym.Activation(2 * x, act_type="softrelu")),
     lambda x: x * sym.clip(x + 3, a_min=1, a_max=6) / 6,

@@ -51,7 +51,10 @@ def _mode(taps: Taps, inputs: int) -> str | None:
     if taps.indices.shape != linear.indices.shape:
         return None
     # At a border or on a pixel, the same sum can be written with other taps.
-    errors = [_weight_of(taps, index) - _weight_of(linear, index) for index in np.hstack([taps.indices, linear.indices]).T]
+    errors = [
+        _weight_of(taps, index) - _weight_of(linear, index)
+        for index in np.hstack([taps.indices, linear.indices]).T
+    ]
     return "linear" if np.abs(errors).max() <= 1e-5 else None
 
 

@@ -130,3 +130,18 @@ def test_pooling_without_a_convention_rounds_down_in_files_of_any_age(tmp_path):
     (path := tmp_path / "old-symbol.json").write_text(text)
     feeds = {"x": normal(1, 2, 5, 5)}
     assert_close(dnnlfuse.load(path, {}).run(feeds), run_unfused(text, {}, feeds))
+
+
+@pytest.mark.parametrize("pool_type", ["max", "avg", "sum"])
+@pytest.mark.parametrize(
+    "window",
+    [
+        {"kernel": (3, 3), "pad": (1, 1)},
+        {"kernel": (3, 2), "stride": (2, 3), "pad": (1, 0), "pooling_convention": "full"},
+        {"kernel": (3, 3), "stride": (2, 2), "pooling_convention": "full"},
+        {"kernel": (2, 2), "pad": (1, 1), "global_pool": True},
+    ],
+    ids=str,
+)
+def test_the_first_pooling_pads_with_zeros_and_divides_by_the_kernel(pool_type, window):
+    check_operator("Pooling_v1", normal(2, 3, 8, 7) - 2, pool_type=pool_type, **window)

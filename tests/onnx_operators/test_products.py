@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+import dnnlfuse
 from testkit.onnx_nets import OnnxNet
 
 GEOMETRIES = [
@@ -87,3 +88,12 @@ def test_integer_products_are_exact():
         ),
         tolerance=0,
     )
+
+
+@pytest.mark.parametrize(("alpha", "beta"), [(0.5, 1.0), (1.5, 0.25), (2.0, -3.0)])
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_an_integer_gemm_is_scaled_in_real_numbers(dtype, alpha, beta):
+    net = OnnxNet()
+    a, b, c = (net.rng.integers(-9, 9, shape, dtype) for shape in ((3, 4), (4, 5), (5,)))
+    [found] = dnnlfuse.load(net.proto(net("Gemm", net.fed(a), b, c, alpha=alpha, beta=beta))).run(net.feeds)
+    np.testing.assert_array_equal(found, (alpha * (a @ b) + beta * c).astype(dtype), strict=True)

@@ -102,7 +102,10 @@ def test_ties_are_decided_exactly(alignment, rounding):
     pairs = [(20, 26), (14, 18), (6, 37), (21, 9), (26, 22), (11, 31), (2, 41), (14, 46), (28, 34), (26, 44)]
     inputs = [net.fed(np.arange(old, dtype=np.float32).reshape(1, 1, old)) for old, _ in pairs]
     region = [0, 0, 0.1, 1, 1, 0.7]
-    outputs = [net("Resize", x, region, None, [1, 1, new], **attrs) for x, (_, new) in zip(inputs, pairs, strict=True)]
+    outputs = [
+        net("Resize", x, region, None, [1, 1, new], **attrs)
+        for x, (_, new) in zip(inputs, pairs, strict=True)
+    ]
     for found, (old, new) in zip(dnnlfuse.load(net.proto(*outputs)).run(net.feeds), pairs, strict=True):
         wanted = [EXACT_ROUNDINGS[rounding](EXACT_POSITIONS[alignment](i, old, new)) for i in range(new)]
         np.testing.assert_array_equal(found.ravel(), np.clip(wanted, 0, old - 1))

@@ -16,6 +16,7 @@ from dnnlfuse.formats.onnx.attributes import Attributes
 from dnnlfuse.formats.onnx.control import CONTROL
 from dnnlfuse.formats.onnx.model_file import ModelFile
 from dnnlfuse.formats.onnx.operators import TRANSLATORS
+from dnnlfuse.formats.onnx.operators.legacy import translator_for
 from dnnlfuse.formats.onnx.ordering import in_running_order, name_of
 from dnnlfuse.formats.onnx.tensors import array_of
 from dnnlfuse.formats.translation import faults_in, placeholder, registered_call
@@ -119,7 +120,7 @@ class Scope:
                 self.build, attrs, inputs, lambda *keys: self._bodies(map(attrs.graph, keys))
             )
         elif op in TRANSLATORS:
-            results = TRANSLATORS[op](self.build, attrs, inputs)
+            results = translator_for(op, attrs)(self.build, attrs, inputs)
         elif function := functions.standard_function(node, attrs.opset, lambda: self._types_of(node)):
             return self._call(function, node, inputs)
         else:

@@ -52,6 +52,16 @@ def at_least(build: Builder, x: Value, *, rank: int) -> Value:
 
 
 @composite
+def starting_at_axis(build: Builder, x: Value, model: Value, *, axis: int) -> Value:
+    """`x`, shaped to broadcast against `model` with its first axis at `axis`, unless it has every axis."""
+    if x.rank == model.rank or x.type.size == 1:
+        return x
+    if (behind := model.rank - positive_axis(axis, model.rank) - x.rank) < 0:
+        raise ValueError(f"{x.rank} axes from axis {axis} on do not fit into {model.rank}")
+    return reshaped(build, x, x.shape + (1,) * behind)
+
+
+@composite
 def swap_axes(build: Builder, x: Value, *, axes: Shape) -> Value:
     first, second = (positive_axis(axis, x.rank) for axis in axes)
     order = list(range(x.rank))

@@ -83,3 +83,16 @@ def quantize_like_zero_point(
     """To codes of the zero point's own type."""
     wide = build("cast", zero_point, dtype="int32")
     return build("quantize", x, scale, wide, dtype=zero_point.dtype.name, axis=axis)
+
+
+@composite
+def scaled_product_of_codes(
+    build: Builder, codes: Value, scale: Value, zero_point: Value, right: Value
+) -> Value:
+    """A matrix product. Several scales broadcast against the result, so a vector has one for each column."""
+    if zero_point.type.size != 1:
+        raise ValueError("expected one zero point for its first operand")
+    if scale.type.size == 1:
+        return build("matmul_with_vectors", build("dequantize", codes, scale, zero_point), right)
+    steps = build("dequantize", codes, build.constant(1, scale.dtype), zero_point)
+    return build("mul", build("matmul_with_vectors", steps, right), scale)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -79,18 +80,22 @@ def fully_connected(
     return build("fc", build("flatten", data) if attrs.flag("flatten", True) else data, weight, bias)
 
 
-@translates("Pooling Pooling_v1 _npx_pooling")
+def _pooling_window(attrs: Attributes) -> dict[str, Any]:
+    """Empty for global pooling."""
+    if attrs.flag("global_pool"):
+        attrs.ignore("kernel", "stride", "pad", "pooling_convention")
+        return {}
+    round_up = attrs.choice("pooling_convention", {"valid": False, "full": True}, "valid")
+    return {"kernel": attrs.integers("kernel"), "round_up": round_up, **sliding(attrs)}
+
+
+@translates("Pooling _npx_pooling")
 def pooling(build: Builder, attrs: Attributes, data: Value) -> Value:
     attrs.ignore("p_value", "count_include_pad", "output_size")
     op = attrs.choice("pool_type", _POOLS, "max")
-    window: dict[str, Any] = {}
-    if attrs.flag("global_pool"):
-        attrs.ignore("kernel", "stride", "pad", "pooling_convention")
-    else:
-        round_up = attrs.choice("pooling_convention", {"valid": False, "full": True}, "valid")
-        window = {"kernel": attrs.integers("kernel"), "round_up": round_up, **sliding(attrs)}
-        if op == "avg_pool":
-            window["count_pads"] = attrs.flag("count_include_pad", True)
+    window = _pooling_window(attrs)
+    if window and op == "avg_pool":
+        window["count_pads"] = attrs.flag("count_include_pad", True)
     power = attrs.integer("p_value") if attrs.text("pool_type", "max") == "lp" else 1
     if power < 1:
         raise ValueError(f"p_value={power} is not positive")
@@ -102,6 +107,20 @@ def pooling(build: Builder, attrs: Attributes, data: Value) -> Value:
         return build("signed_root", total, degree=power)
 
     return in_layout(build, attrs, layer, data)
+
+
+@translates("Pooling_v1")
+def pooling_v1(build: Builder, attrs: Attributes, data: Value) -> Value:
+    """It pads with zeros, even for a maximum, and always divides an average by the whole kernel."""
+    op = attrs.choice("pool_type", {name: _POOLS[name] for name in ("max", "avg", "sum")}, "max")
+    window = _pooling_window(attrs)
+    if op == "max_pool" and any(map(any, window.get("pads", ()))):
+        data = build("pad", data, pads=((0, 0), (0, 0), *window.pop("pads")))
+    if op != "avg_pool" or not window:
+        return build(op, data, **window)
+    if not window["round_up"]:
+        return build(op, data, count_pads=True, **window)
+    return build("div_scalar", build("sum_pool", data, **window), scalar=math.prod(window["kernel"]))
 
 
 @translates("BatchNorm BatchNorm_v1 CuDNNBatchNorm _contrib_SyncBatchNorm _npx_batch_norm")

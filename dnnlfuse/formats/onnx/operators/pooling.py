@@ -10,14 +10,14 @@ from dnnlfuse.formats.onnx.operators.registry import translates
 from dnnlfuse.graph import Builder, Value
 
 
-def _window(attrs: Attributes) -> dict[str, Any]:
+def pooling_window(attrs: Attributes) -> dict[str, Any]:
     round_up = "within_data" if attrs.flag("ceil_mode") else False
     return {"kernel": attrs.integers("kernel_shape"), "round_up": round_up, **sliding(attrs)}
 
 
 @translates("MaxPool")
 def max_pool(build: Builder, attrs: Attributes, x: Value) -> list[Value]:
-    window, column_major = _window(attrs), attrs.flag("storage_order")
+    window, column_major = pooling_window(attrs), attrs.flag("storage_order")
     results = [build("max_pool", x, **window)]
     if attrs.outputs > 1:
         results.append(build("max_pool_positions", x, column_major=column_major, **window))
@@ -33,12 +33,12 @@ def max_unpool(
 
 @translates("AveragePool")
 def average_pool(build: Builder, attrs: Attributes, x: Value) -> Value:
-    return build("avg_pool", x, count_pads=attrs.flag("count_include_pad"), **_window(attrs))
+    return build("avg_pool", x, count_pads=attrs.flag("count_include_pad"), **pooling_window(attrs))
 
 
 @translates("LpPool")
 def lp_pool(build: Builder, attrs: Attributes, x: Value) -> Value:
-    return _norm_of_windows(build, attrs, x, _window(attrs))
+    return _norm_of_windows(build, attrs, x, pooling_window(attrs))
 
 
 @translates("GlobalMaxPool")

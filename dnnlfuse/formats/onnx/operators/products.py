@@ -60,7 +60,16 @@ def gemm(build: Builder, attrs: Attributes, a: Value, b: Value, c: Value | None 
     attrs.ignore("broadcast")
     alpha, beta = attrs.number("alpha", 1.0), attrs.number("beta", 1.0)
     a = build("transpose_matrices", a) if attrs.flag("transA") else a
-    product = scaled(build, build("fc", a, b) if attrs.flag("transB") else matmul(build, attrs, a, b), alpha)
+    product = build("fc", a, b) if attrs.flag("transB") else matmul(build, attrs, a, b)
+    if alpha.is_integer() and beta.is_integer():
+        return _weighted_sum(build, product, alpha, c, beta)
+    # Integers are scaled as real numbers, and the sum is cut back to an integer.
+    real, c = build("as_float", product, dtype="float64"), c and build("as_float", c, dtype="float64")
+    return build("cast_like", _weighted_sum(build, real, alpha, c, beta), product)
+
+
+def _weighted_sum(build: Builder, product: Value, alpha: float, c: Value | None, beta: float) -> Value:
+    product = scaled(build, product, alpha)
     return build("add", product, scaled(build, c, beta)) if c and beta else product
 
 

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import math
+from collections.abc import Callable, Sequence
+
 from dnnlfuse.formats.onnx.attributes import Attributes
+from dnnlfuse.formats.onnx.operators.pooling import pooling_window
 from dnnlfuse.formats.onnx.operators.products import conv, gemm, matmul
 from dnnlfuse.formats.onnx.operators.registry import TRANSLATORS, Translate, translates
 from dnnlfuse.graph import Builder, Value
@@ -106,7 +111,7 @@ def _of_two(op: str) -> Translate:
     return translate
 
 
-def _of_one(op: str) -> Translate:
+def _of_one(in_float: Callable[[Builder, Attributes, Sequence[Value]], Sequence[Value]]) -> Translate:
     def translate(
         build: Builder,
         attrs: Attributes,
@@ -120,11 +125,29 @@ def _of_one(op: str) -> Translate:
             raise ValueError("it needs the result's scale")
         if attrs.flag("channels_last"):
             raise NotImplementedError("channels_last is not supported")
-        attrs.opset = attrs.integer("opset", 13)
-        result, *_ = TRANSLATORS[op](build, attrs, [_real(build, x, x_scale, x_zero_point)])
+        [result] = in_float(build, attrs, [_real(build, x, x_scale, x_zero_point)])
         return _codes(build, result, y_scale, y_zero_point or _zero_like(build, x))
 
     return translate
+
+
+def _softmax(build: Builder, attrs: Attributes, inputs: Sequence[Value]) -> Sequence[Value]:
+    """`opset` says how to read an axis. The default is the last in any opset."""
+    attrs.ignore("opset")
+    attrs.opset = attrs.integer("opset", 13) if "axis" in attrs else 13
+    return TRANSLATORS["Softmax"](build, attrs, inputs)
+
+
+def _average_pool(build: Builder, attrs: Attributes, inputs: Sequence[Value]) -> Sequence[Value]:
+    """Unlike AveragePool, it counts what a rounded-up window covers beyond the padding."""
+    if not (attrs.flag("ceil_mode") and attrs.flag("count_include_pad")):
+        return TRANSLATORS["AveragePool"](build, attrs, inputs)
+    window = pooling_window(attrs)
+    return [build("div_scalar", build("sum_pool", *inputs, **window), scalar=math.prod(window["kernel"]))]
+
+
+def _plain(op: str, build: Builder, attrs: Attributes, inputs: Sequence[Value]) -> Sequence[Value]:
+    return TRANSLATORS[op](build, attrs, inputs)
 
 
 def _zero_like(build: Builder, codes: Value) -> Value:
@@ -134,8 +157,10 @@ def _zero_like(build: Builder, codes: Value) -> Value:
 translates("QLinearMatMul")(_of_two("matmul_with_vectors"))
 for _op in ("Add", "Mul"):
     translates(f"com.microsoft:QLinear{_op}")(_of_two(_op.lower()))
-for _op in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax"):
-    translates(f"com.microsoft:QLinear{_op}")(_of_one(_op))
+for _op in ("GlobalAveragePool", "LeakyRelu", "Sigmoid"):
+    translates(f"com.microsoft:QLinear{_op}")(_of_one(functools.partial(_plain, _op)))
+translates("com.microsoft:QLinearAveragePool")(_of_one(_average_pool))
+translates("com.microsoft:QLinearSoftmax")(_of_one(_softmax))
 
 
 @translates("com.microsoft:QLinearConcat")
@@ -209,8 +234,8 @@ def matmul_integer_to_float(
     b_zero_point: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    a, b = _real(build, a, a_scale, a_zero_point, _ROWS), _real(build, b, b_scale, b_zero_point, _COLUMNS)
-    product = matmul(build, attrs, a, b)
+    b = _real(build, b, b_scale, b_zero_point, _COLUMNS)
+    product = build("scaled_product_of_codes", a, a_scale, _widened(build, a_zero_point), b)
     return build("add", product, bias) if bias else product
 
 

@@ -16,6 +16,12 @@ def flat_pads(pads: Pads) -> list[int]:
     return [pad[side] for side in (0, 1) for pad in pads]
 
 
+def _suits_auto_pad(weight: Value, strides: Shape, dilations: Shape) -> bool:
+    """Runtimes refuse it with dilation. Where a stride skips pixels, ONNX Runtime's padding goes negative."""
+    axes = zip(strides, weight.shape[2:], strict=False)
+    return max(dilations, default=1) == 1 and all(stride <= 2 or stride <= side + 1 for stride, side in axes)
+
+
 def conv_attributes(
     x: Value,
     weight: Value,
@@ -25,7 +31,9 @@ def conv_attributes(
     dilations: Shape = (),
     pads: Pads | str = (),
 ) -> dict[str, Any]:
-    if isinstance(pads, str) and max(dilations, default=1) > 1:  # Runtimes refuse auto_pad with dilation.
+    if isinstance(pads, str) and weight.constant and set(weight.shape[2:]) == {1}:
+        pads = ()
+    if isinstance(pads, str) and not _suits_auto_pad(weight, strides, dilations):
         window = Window.over(x.shape[2:], weight.shape[2:], strides, dilations, pads)
         pads = list(zip(window.before, window.after, strict=True))
     padding = {"auto_pad": pads.upper()} if isinstance(pads, str) else {"pads": flat_pads(pads)}
