@@ -19,6 +19,7 @@ from dnnlfuse.formats.folders import File, in_archive, in_folder, on_disk, only
 from dnnlfuse.formats.mxnet import checkpoint
 from dnnlfuse.formats.mxnet.symbol_file import SymbolFile, parse_symbol
 from dnnlfuse.formats.mxnet.translate import translate
+from dnnlfuse.formats.mxnet.weight_types import typed_for
 from dnnlfuse.formats.mxnet.weights import Params, read_weights
 from dnnlfuse.graph import Graph
 from dnnlfuse.graph.cut import cut
@@ -116,13 +117,15 @@ def _model_file(path: Path) -> File:
 
 
 def _only_model(files: list[File], owner: object) -> File:
-    models = checkpoint.symbols_among(files) + [file for file in files if file.name.endswith(_SUFFIXES)]
+    models = checkpoint.symbols_among(files) + [
+        file for file in files if file.name.lower().endswith(_SUFFIXES)
+    ]
     what = f"symbol file, {' or '.join(_SUFFIXES)} file"
     return only(models, owner, what, "name the one to load, unpacking it first if it is in an archive")
 
 
 def _from_file(file: File, params: Params | File | None, outputs: list[str] | None) -> Graph:
-    if file.name.endswith(saved.SUFFIX) or file.content.startswith(saved.MAGIC):
+    if file.name.lower().endswith(saved.SUFFIX) or file.content.startswith(saved.MAGIC):
         return _self_contained(saved.deserialize(file.content, str(file)), params, outputs)
     if onnx_extra.is_onnx(file.name, file.content):
         return _from_onnx(file, params, outputs)
@@ -136,7 +139,9 @@ def _from_file(file: File, params: Params | File | None, outputs: list[str] | No
 
 def _from_symbol(symbol: SymbolFile, params: Params | File | None, outputs: list[str] | None) -> Graph:
     weights = read_weights(params)
-    return replace(translate(symbol, weights.arrays, outputs), weights_note=weights.note_on(symbol))
+    return replace(
+        translate(symbol, typed_for(symbol, weights.arrays), outputs), weights_note=weights.note_on(symbol)
+    )
 
 
 def _from_onnx(source: Any, params: Params | File | None, outputs: list[str] | None) -> Graph:

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from dnnlfuse.cli.array_files import read_arrays
 from dnnlfuse.cli.console import tell
+from dnnlfuse.cli.feed_files import Contents, Source, read_source, unused_arrays
 from dnnlfuse.errors import InputError, some_of
 from dnnlfuse.formats.files import as_path
 from dnnlfuse.graph import Array, Shape
@@ -20,47 +20,28 @@ from dnnlfuse.runtime.feeds import in_input_order
 
 _T = TypeVar("_T")
 
-_UNNAMED = re.compile(r"arr_\d+")  # What numpy.savez calls the arrays that it is given by position.
 _SIZES = re.compile(r"[(\[]?\s*(\d{1,18}(\s*[,x ]\s*\d{1,18})*,?)?\s*[)\]]?")
 
 
-def named_path(model: Model, text: str) -> tuple[str | None, Path]:
+def named_path(model: Model, text: str) -> Source:
     """Of `NAME=PATH` or `PATH`. Both a name and a path may hold `=`."""
     names = [name for name in model.input_names if text.startswith(f"{name}=")]
     if "=" not in text or (not names and os.path.exists(text)):  # noqa: PTH110 - Path's raises if too long.
-        return None, as_path(text)
+        return Source(None, as_path(text))
     name = max(names, key=len, default=text.partition("=")[0])
-    return name, as_path(text[len(name) + 1 :])
-
-
-def read_feeds(
-    model: Model, files: Iterable[tuple[str | None, Path]], skip_others: bool = False
-) -> dict[str, Array]:
-    """With `skip_others`, an `.npz` file may hold arrays for which there is no input, such as labels."""
-    entries: list[tuple[str | None, Array]] = []
-    for name, path in files:
-        found = read_arrays(path)
-        if not isinstance(found, dict):
-            entries.append((name, found))
-        elif name is not None:
-            if name not in found and len(found) > 1:
-                raise InputError(f"{path} has no array {name!r}; it holds {some_of([*found])}")
-            entries.append((name, found[name] if name in found else found.popitem()[1]))
-        elif all(map(_UNNAMED.fullmatch, found)) or len(found) == len(model.input_names) == 1:
-            known = {*model.input_names, *model._graph.overridable}
-            listed = [(key if key in known else None, array) for key, array in found.items()]
-            entries += listed[: len(model.input_names)] if skip_others else listed
-        elif skip_others and found.keys().isdisjoint(model.input_names):
-            raise InputError(
-                f"{path} holds {some_of([*found])}, but the model's inputs are {some_of(model.input_names)}"
-            )
-        else:
-            entries += [entry for entry in found.items() if not skip_others or entry[0] in model.input_names]
-    return _assigned(model, entries, "array")
+    return Source(name, as_path(text[len(name) + 1 :]))
 
 
 def given_feeds(model: Model, texts: Iterable[str]) -> dict[str, Array]:
-    return read_feeds(model, [named_path(model, text) for text in texts])
+    sources = [named_path(model, text) for text in texts]
+    contents = [read_source(model, source, allow_others=False) for source in sources]
+    for path, keys in unused_arrays(sources, contents).items():
+        tell(f"not using {some_of(keys)} of {path}")
+    return feeds_in(model, contents)
+
+
+def feeds_in(model: Model, contents: Iterable[Contents]) -> dict[str, Array]:
+    return _assigned(model, [entry for each in contents for entry in each.entries], "array")
 
 
 def given_shapes(model: Model, texts: Iterable[str], fed: Collection[str] = ()) -> dict[str, Shape]:

@@ -10,12 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from dnnlfuse.cli import array_files, images
-from dnnlfuse.cli.arguments import given_shapes, named_path, read_feeds
+from dnnlfuse.cli.arguments import feeds_in, given_shapes, named_path
 from dnnlfuse.cli.console import tell, with_progress
+from dnnlfuse.cli.feed_files import Contents, Source, read_source, unused_arrays
 from dnnlfuse.errors import InputError, some_of
 from dnnlfuse.graph import Array, Shape, TensorType
 from dnnlfuse.graph.declared import specialize_as_declared
 from dnnlfuse.graph.input_shapes import propose_shapes
+from dnnlfuse.graph.missing_weights import refuse_missing_weights
+from dnnlfuse.graph.shape_advice import advice_on
 from dnnlfuse.model import Model
 from dnnlfuse.runtime.feeds import as_feed, in_input_order
 
@@ -29,6 +32,7 @@ class Calibration:
     def __init__(self, model: Model, options: Namespace) -> None:
         self._model, self._options = model, options
         self._complaints: dict[tuple[Shape, ...], InputError | None] = {}
+        self._mentioned: set[tuple[str, ...]] = set()
         self.first: Batch = {}
         """The first batch, once it has been read."""
 
@@ -48,10 +52,12 @@ class Calibration:
             return
         if flags := self._image_flags():
             raise InputError(f"{flags[0]} is for a folder of images; arrays are used as they are")
+        if self._options.shape:
+            tell("not using --shape: the arrays of --calib have their own")
         if not folders:
             yield from self._of_arrays(sources)
         for file in with_progress(files, "Reading arrays") if folders else ():
-            yield from self._of_arrays([(sources[0][0], file)])
+            yield from self._of_arrays([Source(sources[0].name, file)])
 
     def _image_flags(self) -> list[str]:
         return [f"--{name.replace('_', '-')}" for name in _IMAGE_FLAGS if getattr(self._options, name)]
@@ -73,14 +79,42 @@ class Calibration:
         count = min(len(chosen), self._options.samples or len(chosen))
         return [chosen[index * len(chosen) // count] for index in range(count)]
 
-    def _of_arrays(self, sources: Sequence[tuple[str | None, Path]]) -> Iterator[Batch]:
-        feeds = read_feeds(self._model, sources, skip_others=True)
+    def _of_arrays(self, sources: Sequence[Source]) -> Iterator[Batch]:
+        contents = [read_source(self._model, source, allow_others=True) for source in sources]
+        feeds, unused = feeds_in(self._model, contents), unused_arrays(sources, contents)
         try:
-            arrays = in_input_order(self._model._graph, feeds)
-            for batch in self._cut(arrays):
-                yield self._checked(batch)
+            first = in_input_order(self._model._graph, feeds)
+            further = self._further_batches(first, contents[0]) if len(contents) == 1 else {}
+            used = [key for keys in further for key in keys]
+            for path, keys in unused.items():
+                self._mention("taking", used, f"of {path} as more calibration data")
+                self._mention("not using", [key for key in keys if key not in used], f"of {path}")
+            for arrays in (first, *further.values()):
+                yield from map(self._checked, self._cut(arrays))
         except InputError as error:
             raise InputError(f"{', '.join(str(path) for _, path in sources)}: {error}") from error
+
+    def _further_batches(self, first: list[Array], contents: Contents) -> dict[tuple[str, ...], list[Array]]:
+        """Of `numpy.savez(path, *batches)`: each later run of arrays that fits the model as the first does."""
+        keys, found, start = list(contents.others) if contents.is_a_list else [], {}, 0
+        while len(run := tuple(keys[start : start + len(first)])) == len(first) > 0:
+            arrays = [contents.others[key] for key in run]
+            if [array.ndim for array in arrays] == [array.ndim for array in first] and self._fits(arrays):
+                found[run] = arrays
+            start += len(run) if run in found else 1
+        return found
+
+    def _fits(self, arrays: list[Array]) -> bool:
+        try:
+            return next(self._cut(arrays), None) is not None
+        except InputError:
+            return False
+
+    def _mention(self, action: str, keys: Sequence[str], where: str) -> None:
+        """Once, though every file of a folder may hold the same."""
+        if keys and (action, *keys) not in self._mentioned:
+            self._mentioned.add((action, *keys))
+            tell(f"{action} {some_of(keys)} {where}")
 
     def _cut(self, arrays: list[Array]) -> Iterator[list[Array]]:
         """Along the first axis if the model allows. Arrays may also be one batch, or one sample."""
@@ -93,7 +127,8 @@ class Calibration:
         elif not self._complaint([(1, *shape) for shape in shapes]):
             yield [array[np.newaxis] for array in arrays]
         else:
-            raise complaint
+            types = self._types(shapes)
+            raise InputError(f"{complaint}{advice_on(self._model._graph, types)}")
 
     def _batch_size(self, total: int, samples: Sequence[Shape]) -> int:
         """One that the model takes, as it does the last and shorter batch. 0 if there is none."""
@@ -106,15 +141,17 @@ class Calibration:
         return 0
 
     def _complaint(self, shapes: Sequence[Shape]) -> InputError | None:
-        graph, key = self._model._graph, tuple(shapes)
-        if key not in self._complaints:
-            types = [TensorType(shape, item.dtype) for item, shape in zip(graph.inputs, shapes, strict=True)]
+        if (key := tuple(shapes)) not in self._complaints:
             try:
-                specialize_as_declared(graph, types)
+                specialize_as_declared(self._model._graph, self._types(shapes))
                 self._complaints[key] = None
             except InputError as error:
                 self._complaints[key] = error
         return self._complaints[key]
+
+    def _types(self, shapes: Sequence[Shape]) -> list[TensorType]:
+        inputs = self._model._graph.inputs
+        return [TensorType(shape, item.dtype) for item, shape in zip(inputs, shapes, strict=True)]
 
     def _checked(self, arrays: Sequence[Array]) -> Batch:
         inputs = self._model._graph.inputs
@@ -150,6 +187,7 @@ def _visible_files(folder: Path) -> list[Path]:
 
 def _preprocessing(model: Model, options: Namespace) -> images.Preprocessing:
     if len(model.input_names) != 1:
+        refuse_missing_weights(model._graph, model._graph.inputs)
         raise InputError(
             f"images suit a model with one input, not {some_of(model.input_names)}; use .npz files"
         )

@@ -1,4 +1,4 @@
-"""What both front ends do with a node that they lack: call the user's function, or put off the refusal."""
+"""What both front ends do with the caller's parameters, and with a node that they lack."""
 
 from __future__ import annotations
 
@@ -6,12 +6,28 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from dnnlfuse.errors import UnsupportedError
-from dnnlfuse.graph import Builder, Graph, Value
+import numpy as np
+
+from dnnlfuse.errors import InputError, UnsupportedError
+from dnnlfuse.graph import Array, Builder, Graph, Value
+from dnnlfuse.graph.cut import how_to_cut
 from dnnlfuse.graph.operators.custom import REGISTERED, unregistered
 
 _UNSUPPORTED = "unsupported"
 _NAMES_SHOWN = 3
+
+
+def converted(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
+    """A float may be rounded. Any other change of a value is refused."""
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype, copy=False)
+    if result is not array:
+        before, after = map(np.isfinite, (array, result)) if dtype.kind == "f" else (array, result)
+        if not np.array_equal(before, after):
+            raise InputError(
+                f"parameter {name!r} is {dtype} in the model, which cannot hold the values given"
+            )
+    return result
 
 
 def registered_call(
@@ -36,9 +52,10 @@ def placeholder(
     return build.record(_UNSUPPORTED, inputs, {"reason": reason}, [None] * outputs)
 
 
-def refuse_placeholders(graph: Graph, label: str, way_out: str) -> None:
+def refuse_placeholders(graph: Graph, label: str) -> None:
     """Raise one error that lists every node that is needed and could not be translated."""
     if faults := faults_in(graph):
+        way_out = how_to_cut(graph.nodes, [node for node in graph.nodes if node.op == _UNSUPPORTED])
         raise UnsupportedError(f"{label} cannot run: {faults}. {way_out}")
 
 

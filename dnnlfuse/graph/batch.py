@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from dnnlfuse.graph.builder import fold
+from dnnlfuse.graph.editor import Editor
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.graph import Graph, Node, Output
+from dnnlfuse.graph.operators import primitive
 from dnnlfuse.graph.operators.arithmetic import BINARY
+from dnnlfuse.graph.specialize import specialize
 from dnnlfuse.graph.traits import is_per_tensor
 from dnnlfuse.graph.values import Value
 
@@ -31,6 +35,20 @@ def is_separable(graph: Graph) -> bool:
     if len(sizes) != 1 or sizes == {()} or any(value.constant for _, value in graph.outputs):
         return False
     return all(map(_keeps_samples_apart, graph.nodes))
+
+
+def takes_any_batch(graph: Graph) -> bool:
+    """Whether it is separable but for its quantization, which has no batch size built in."""
+    editor = Editor(graph)
+    for node in editor.walk():
+        if node.op != "dequantize":
+            continue
+        if all(value.constant for value in node.operands):
+            [weight] = fold(primitive(node.op), node.inputs, node.attrs, [node.output.type])
+            editor.replace(node.output, weight)
+        elif rounding := graph.made_by(node.operands[0], "quantize"):
+            editor.replace(node.output, rounding.operands[0])
+    return is_separable(specialize(editor.finish(), [item.value.type for item in graph.inputs]))
 
 
 def _keeps_samples_apart(node: Node) -> bool:

@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from dnnlfuse.capacity import require_memory
 from dnnlfuse.errors import Error, FormatError, InputError, UnsupportedError
+from dnnlfuse.graph.cut import how_to_cut
 from dnnlfuse.graph.graph import Graph, Node, Origin, describe
 from dnnlfuse.graph.operators import OPERATORS, Composite, Operator
+from dnnlfuse.graph.operators.indexing import OutOfRangeError
 from dnnlfuse.graph.operators.registry import ContentsNeeded
 from dnnlfuse.graph.values import MAX_RANK, Array, Constant, TensorType, Value
 from dnnlfuse.graph.working_memory import working_bytes
@@ -51,7 +53,7 @@ class Builder:
         if any(value is not None and value.known_type is None for value in inputs):
             return self.record(op, inputs, attrs, [None] * outputs)
         operator = OPERATORS[op]
-        with blaming(self.origins, inputs):
+        with blaming(self.origins, inputs, self.nodes):
             if isinstance(operator, Composite):
                 try:
                     results = operator.expand(self, *inputs, **attrs)
@@ -118,16 +120,21 @@ def fold(
 
 
 @contextmanager
-def blaming(origins: Sequence[Origin], inputs: Sequence[Value | None]) -> Iterator[None]:
+def blaming(
+    origins: Sequence[Origin], inputs: Sequence[Value | None], earlier: Sequence[Node] = ()
+) -> Iterator[None]:
     """Turn an operator's complaint into an error that names the user's node."""
     try:
         yield
     except Error:
         raise
     except NotImplementedError as error:
-        raise UnsupportedError(
-            f"{describe(origins)}: {error}. Cut the graph before this node with outputs=."
-        ) from error
+        way_out = "Cut the graph before this node with outputs=."
+        if earlier:
+            way_out = how_to_cut(earlier, [Node("", tuple(inputs), (), origins=tuple(origins))])
+        raise UnsupportedError(f"{describe(origins)}: {error}. {way_out}") from error
+    except OutOfRangeError as error:
+        raise InputError(f"{describe(origins)}: {error}.") from error
     except MemoryError as error:
         raise InputError(
             f"{describe(origins)} is too large: {error}. Check its attributes, or feed smaller arrays."

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from dnnlfuse.errors import InputError, did_you_mean
-from dnnlfuse.graph.graph import Graph, Output
+from dnnlfuse.graph.graph import Graph, Node, Output
+
+WAYS_OUT = ("Cut the graph before", "No node comes before")
+"""How each advice of `how_to_cut` starts."""
 
 
 def cut(graph: Graph, names: Sequence[str]) -> Graph:
@@ -23,3 +26,22 @@ def cut(graph: Graph, names: Sequence[str]) -> Graph:
             )
         outputs.append(Output(name, value))
     return replace(graph, outputs=tuple(outputs)).pruned().without_unread_inputs()
+
+
+def how_to_cut(nodes: Sequence[Node], refused: Collection[Node]) -> str:
+    """Names the last of `nodes` that can run before the refused ones."""
+    lost = {origin for node in refused for origin in node.origins}
+    spoilt = {value for node in refused for value in node.outputs}
+    for node in nodes:
+        if not spoilt.isdisjoint(node.operands):
+            spoilt.update(node.outputs)
+    wanted, names = {value for node in refused for value in node.operands} - spoilt, []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(node.outputs):
+            if node.origins and lost.isdisjoint(node.origins):
+                names.append(node.last_name)
+            else:  # A part of a refused source node.
+                wanted.update(node.operands)
+    if not names:
+        return f"{WAYS_OUT[1]} it at which to cut the graph; take it out, and compute it in your program."
+    return f"{WAYS_OUT[0]} it with outputs={list(dict.fromkeys(reversed(names)))}."

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from dnnlfuse.errors import InputError
-from dnnlfuse.graph.batch import is_separable
+from dnnlfuse.graph.batch import takes_any_batch
 from dnnlfuse.graph.graph import Graph, Input
 from dnnlfuse.graph.specialize import specialize
 from dnnlfuse.graph.values import Shape, TensorType
@@ -23,7 +23,7 @@ def specialize_as_declared(graph: Graph, types: Sequence[TensorType]) -> Graph:
         return specialize(graph, types)
     if all(_admits(item, shape, from_axis=1) for item, shape in unlike):
         with suppress(InputError):
-            if is_separable(typed := specialize(graph, types)):
+            if takes_any_batch(typed := specialize(graph, types)):
                 return typed
     item, shape = unlike[0]
     declared = ", ".join("?" if size is None else str(size) for size in item.shape or ())

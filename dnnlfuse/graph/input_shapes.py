@@ -10,6 +10,7 @@ from dnnlfuse.errors import InputError, some_of
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.graph import Graph, Input, Node
+from dnnlfuse.graph.missing_weights import refuse_missing_weights
 from dnnlfuse.graph.specialize import folded
 from dnnlfuse.graph.values import Shape, TensorType, Value
 
@@ -28,10 +29,13 @@ class Proposal(NamedTuple):
     """For each axis, whether the file or a layer's weight dictates its size. Any other size is a choice."""
 
 
-def propose_shapes(graph: Graph, given: Mapping[str, Shape] | None = None) -> dict[str, Proposal]:
+def propose_shapes(
+    graph: Graph, given: Mapping[str, Shape] | None = None, most_steps: int = _MOST_STEPS
+) -> dict[str, Proposal]:
     """For each input: its given shape, or else one of the lowest rank that fits, best with a batch of 1."""
     graph, given = folded(graph), given or {}
-    search = _Search(graph)
+    refuse_missing_weights(graph, [item for item in graph.inputs if item.name not in given])
+    search = _Search(graph, most_steps)
     options = [
         [given[item.name]] if item.name in given else _candidates(graph, item) for item in graph.inputs
     ]
@@ -51,8 +55,8 @@ def propose_shapes(graph: Graph, given: Mapping[str, Shape] | None = None) -> di
 class _Search:
     """Depth first, over the inputs. One that has no shape yet leaves its readers untyped."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph, self._steps = graph, 0
+    def __init__(self, graph: Graph, most_steps: int) -> None:
+        self._graph, self._steps_left = graph, most_steps
         self.complaint: InputError | None = None
 
     def extend(self, chosen: list[Shape], options: Sequence[Sequence[Shape]]) -> list[Shape] | None:
@@ -65,7 +69,7 @@ class _Search:
         # Inputs often have one shape, so those chosen already come first.
         earlier = [shape for shape in chosen if shape in options[len(chosen)]]
         for shape in dict.fromkeys([*earlier, *options[len(chosen)]]):
-            if self._steps > _MOST_STEPS:
+            if self._steps_left < 0:
                 break
             if found := self.extend([*chosen, shape], options):
                 return found
@@ -82,7 +86,7 @@ class _Search:
             self.complaint = error
             return False
         finally:
-            self._steps += 1 + len(build.nodes)
+            self._steps_left -= 1 + len(build.nodes)
         return True
 
 

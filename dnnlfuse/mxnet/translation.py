@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,13 +15,14 @@ from dnnlfuse.errors import UnsupportedError
 from dnnlfuse.formats.mxnet.symbol_file import SymbolFile, parse_symbol
 from dnnlfuse.formats.mxnet.translate import translate
 from dnnlfuse.graph import Array, TensorType
+from dnnlfuse.graph.cut import WAYS_OUT
 from dnnlfuse.model import Model
 from dnnlfuse.mxnet.library import IS_VERSION_1, mx
 from dnnlfuse.mxnet.selection import NAME
 from dnnlfuse.onednn.threads import default_thread_count
 from dnnlfuse.runtime.program import Settings
 
-_ADVICE_FOR_FILES = "Cut the graph before"
+_ADVICE_FOR_FILES = re.compile("|".join(WAYS_OUT))
 
 
 class LiveSymbol:
@@ -50,7 +52,7 @@ class LiveSymbol:
         try:
             graph = translate(replace(self.file, nodes=nodes), parameters)
         except UnsupportedError as error:
-            raise UnsupportedError(str(error).partition(_ADVICE_FOR_FILES)[0].strip()) from error
+            raise UnsupportedError(_ADVICE_FOR_FILES.split(str(error))[0].strip()) from error
         order = list(inputs)
         graph = replace(graph, inputs=tuple(sorted(graph.inputs, key=lambda item: order.index(item.name))))
         return Model(graph, Settings(Backend.named(NAME), default_thread_count()))

@@ -5,10 +5,12 @@ from __future__ import annotations
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from dnnlfuse.errors import InputError
 from dnnlfuse.graph import Graph, TensorType
 from dnnlfuse.quantization.pieces import Cutter, Piece
 from dnnlfuse.quantization.survey import Survey
@@ -42,13 +44,15 @@ class LocalBatches(Batches):
 
     def __init__(self, data: Any) -> None:
         self._data = data
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115  (see close)
+        with _in_temporary_folder():  # Unbuffered, so that no write is left to fail in `close`.
+            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
 
     def fill(self, graph: Graph, most_batches: int | None, most_samples: int | None) -> None:
         cutter = Cutter(graph, most_batches, most_samples)
         for batch, feeds in cutter.pieces(self._data):
-            for array in (np.asarray(batch), *feeds):
-                np.save(self._file, array)
+            with _in_temporary_folder():
+                for array in (np.asarray(batch), *feeds):
+                    np.save(self._file, array)
             self.pieces += 1
         self.types, self.samples = cutter.types, cutter.samples
 
@@ -63,3 +67,14 @@ class LocalBatches(Batches):
         for _ in range(pieces):
             batch, *feeds = (np.load(self._file) for _ in range(1 + len(self.types)))
             yield Piece(int(batch), feeds)
+
+
+@contextmanager
+def _in_temporary_folder() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"the calibration data cannot be kept in the temporary folder {tempfile.tempdir or ''}: "
+            f"{error.strerror or 'it is full'}. Set TMPDIR to a folder with room, or give less data."
+        ) from error

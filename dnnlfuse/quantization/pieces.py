@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dnnlfuse.errors import InputError
+from dnnlfuse.errors import InputError, warn
 from dnnlfuse.graph import Array, Graph, TensorType
 from dnnlfuse.graph.batch import separable_batch
 from dnnlfuse.graph.declared import specialize_as_declared
+from dnnlfuse.graph.missing_weights import refuse_missing_weights
+from dnnlfuse.graph.shape_advice import advice_on
 from dnnlfuse.runtime.feeds import as_feed, in_input_order
 
 # Calibration keeps every layer's result at once, so a batch is cut into pieces whose results fit in this.
@@ -32,6 +35,7 @@ class Cutter:
         self.types: list[TensorType] = []
         """Of the first piece."""
         self.samples = 0
+        self._has_mentioned = False
 
     def pieces(self, data: Any, first_batch: int = 0) -> Iterator[Piece]:
         batches = itertools.islice(self._as_batches(data), self._most_batches)
@@ -65,12 +69,26 @@ class Cutter:
         if isinstance(batch, Mapping):
             given = in_input_order(self._graph, batch)
         elif isinstance(batch, tuple) or (isinstance(batch, list) and any(map(_is_array, batch[:1]))):
-            given = list(batch[: len(inputs)])  # The rest are labels.
+            given = list(batch[: len(inputs)])
+            self._mention_unused(given, batch[len(inputs) :])
         else:
             given = [batch]
         if len(given) < len(inputs):
+            refuse_missing_weights(self._graph, inputs[len(given) :])
             raise InputError(f"it has no array for input {inputs[len(given)].name!r}")
         return list(map(as_feed, inputs, given))
+
+    def _mention_unused(self, used: Sequence[Any], unused: Sequence[Any]) -> None:
+        """They are labels, as a rule. One that is shaped like an input may have been meant as more data."""
+        if not unused or self._has_mentioned:
+            return
+        self._has_mentioned = True
+        note = f"a calibration batch has {len(used) + len(unused)} items, and the model takes {len(used)}"
+        samples = {tuple(array.shape[1:]) for array in used if _is_array(array)} - {()}
+        if any(tuple(array.shape[1:]) in samples for array in unused if _is_array(array)):
+            warn(f"{note}. The rest are not used; if they are batches too, make each an item of calib_data.")
+        else:
+            logging.getLogger("dnnlfuse").info("%s. The rest are taken for labels, and not used.", note)
 
     def _cut(self, feeds: list[Array]) -> Iterator[list[Array]]:
         for item, feed in zip(self._graph.inputs, feeds, strict=True):
@@ -100,7 +118,7 @@ class Cutter:
                     f"{item.name!r} {type.shape}"
                     for item, type in zip(self._graph.inputs, types, strict=True)
                 )
-                raise InputError(f"with {given}, {error}") from error
+                raise InputError(f"with {given}, {error}{advice_on(self._graph, types)}") from error
             batch = separable_batch(typed)
             total = sum(node.output.type.nbytes for node in typed.nodes) if batch > 1 else 0
             self._piece_rows[types] = max(1, _PIECE_BYTES * batch // max(total, 1)) if batch > 1 else 0

@@ -53,14 +53,17 @@ class Placer:
 
     def candidates(self) -> list[Node]:
         """Every layer that has an int8 form."""
-        return [
-            node
-            for node in self.graph.nodes
-            if node.op in CHANNEL_AXES
-            and not self.is_excluded(node)
-            and all(value.constant and np.isfinite(value.array()).all() for value in node.operands[1:])
-            and self._support.runs_in_int8(node)
-        ]
+        return [node for node in self.graph.nodes if node.op in CHANNEL_AXES and not self.objection(node)]
+
+    def objection(self, layer: Node) -> str | None:
+        """Why it has none."""
+        if self.is_excluded(layer):
+            return "it is excluded"
+        if not all(value.constant for value in layer.operands[1:]):
+            return "its weights are fed or computed, not stored"
+        if not all(np.isfinite(value.array()).all() for value in layer.operands[1:]):
+            return "its weights hold NaN or Inf"
+        return self._support.runs_in_int8(layer).objection
 
     def worthwhile(self, layers: list[Node]) -> list[Node]:
         """Those that int8 speeds up, and the cheap ones that lie between them."""

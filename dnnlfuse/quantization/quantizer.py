@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dnnlfuse.errors import some_of, warn
 from dnnlfuse.graph import Graph, Node, Origin, TensorType
+from dnnlfuse.graph.traits import CHANNEL_AXES
 from dnnlfuse.model import Model
 from dnnlfuse.quantization import calibration, feedback
 from dnnlfuse.quantization.collector import collect_ranges
@@ -35,6 +38,8 @@ def quantize(graph: Graph, types: Sequence[TensorType], observer: Observer, opti
     original = Model(graph, observer.settings)
     returned = [] if options.max_error is None else _layers_to_float(recipe, original, observer, options)
     int8 = [layer for layer in recipe.weights if layer not in returned]
+    if not int8:
+        warn(f"no layer was quantized, so the model still computes in float: {_why_none(recipe, returned)}.")
     quantized = recipe.graph_with(int8)
     errors = feedback.output_errors(observer, original, quantized)
     report = QuantizationReport(
@@ -44,6 +49,19 @@ def quantize(graph: Graph, types: Sequence[TensorType], observer: Observer, opti
     )
     observer.logger.info(report.summary())
     return Model(quantized, observer.settings, report)
+
+
+def _why_none(recipe: Recipe, returned: Collection[Node]) -> str:
+    if returned:
+        return "max_error is met only with every layer in float"
+    causes = defaultdict(list)
+    for node in recipe.placer.graph.nodes:
+        if node.op in CHANNEL_AXES:
+            too_small = "it is too small for int8 to pay, and quantize_mode='full' would take it"
+            causes[recipe.placer.objection(node) or too_small].append(node.name)
+    return "; ".join(f"{some_of(names)}: {cause}" for cause, names in causes.items()) or (
+        "it has no convolution and no product with a stored matrix, outside any branch or loop"
+    )
 
 
 def _place(graph: Graph, observer: Observer, options: Options) -> tuple[Placer, Placement]:

@@ -11,6 +11,7 @@ import numpy as np
 from dnnlfuse.capacity import require_memory
 from dnnlfuse.errors import InputError, did_you_mean, some_of
 from dnnlfuse.graph import Array, Graph, Input, Shape
+from dnnlfuse.graph.missing_weights import refuse_missing_weights
 
 _T = TypeVar("_T")
 
@@ -84,6 +85,7 @@ def _check_names(graph: Graph, given: Mapping[str, Any]) -> None:
             hint = did_you_mean(str(name), names) if names else " A variable with a stored value is no input."
             raise InputError(f"the model has no input {name!r}; its inputs are {_names(graph.inputs)}.{hint}")
     if missing := [item for item in graph.inputs if item.name not in given]:
+        refuse_missing_weights(graph, missing)
         raise InputError(
             f"no value for {_names(missing)}. Every variable that has no stored value is an input: "
             "feed it or, if it is a weight, load the parameter file that holds it with params=."

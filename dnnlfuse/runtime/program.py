@@ -13,6 +13,7 @@ from dnnlfuse.errors import Error, InputError, UnsupportedError, warn, within_me
 from dnnlfuse.graph import Array, Graph, Shape, TensorType
 from dnnlfuse.graph.builder import COMPLAINTS
 from dnnlfuse.graph.declared import specialize_as_declared
+from dnnlfuse.graph.shape_advice import advising
 from dnnlfuse.graph.stages import Stages
 from dnnlfuse.kernels.target import Target
 from dnnlfuse.kernels.weights import WeightStore
@@ -88,7 +89,9 @@ class _Planner:
         graph, packed = self._graph, self._weights.bytes_made
         types = [TensorType(shape, item.dtype) for item, shape in zip(graph.inputs, shapes, strict=True)]
         with within_memory("planning", "A plan holds a packed copy of the weights, so allow more memory"):
-            plan = self._staged(threads, specialize_as_declared(graph, types))
+            with advising(graph, types):
+                typed = specialize_as_declared(graph, types)
+            plan = self._staged(threads, typed)
         self._planned[:] = shapes
         if self._weights.bytes_made - packed > _BYTES_WORTH_RELEASING:
             release_free_memory()  # Packing weights leaves as much again behind.

@@ -3,40 +3,58 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
-from dnnlfuse.errors import FormatError, InputError
+from dnnlfuse.errors import FormatError, InputError, some_of, warn
 from dnnlfuse.formats.folders import File, only
 from dnnlfuse.formats.mxnet.params_file import CONTAINER_MAGIC
 from dnnlfuse.formats.mxnet.symbol_file import parse_symbol
 
 _SYMBOL_SUFFIX = "-symbol.json"
-_PARAMS_NAME = re.compile(r"(?P<prefix>.*?)(?:-(?P<epoch>[0-9]{1,18}))?\.params", re.DOTALL)
+# What browsers and file managers add to the name of a second copy.
+_COPY_MARK = r"(?P<copy> ?\([0-9]+\)| (?:- )?copy(?: [0-9]+| \([0-9]+\))?| \((?:another )?copy\))?"
+_PARAMS_NAME = re.compile(
+    rf"(?P<stem>(?P<prefix>.*?)(?:-(?P<epoch>[0-9]{{1,18}}))?){_COPY_MARK}\.params", re.DOTALL | re.IGNORECASE
+)
+_SYMBOL_NAME = re.compile(rf"(?P<prefix>.*?)(?:(?:-symbol)?{_COPY_MARK}\.json)?", re.DOTALL | re.IGNORECASE)
+
+
+class _Saved(NamedTuple):
+    """A parameter file. Of two with one prefix, the greater is the one to load."""
+
+    epoch: int
+    is_original: bool
+    name: str
+    prefix: str
+    file: File
 
 
 def completions(path: Path) -> list[Path]:
     """The files that `net` or `net-0003` may stand for."""
-    return [Path(f"{path}{suffix}") for suffix in (_SYMBOL_SUFFIX, ".params")]
+    return [
+        Path(f"{path}{suffix}") for suffix in (_SYMBOL_SUFFIX, ".params", _SYMBOL_SUFFIX.upper(), ".PARAMS")
+    ]
 
 
 def is_params(file: File) -> bool:
-    return file.name.endswith((".params", ".npz")) or file.content.startswith(CONTAINER_MAGIC)
+    return file.name.lower().endswith((".params", ".npz")) or file.content.startswith(CONTAINER_MAGIC)
 
 
 def symbols_among(files: Iterable[File]) -> list[File]:
     """Those with the usual name or, failing that, the JSON files that hold a graph."""
     documents = [file for file in files if file.name.lower().endswith(".json")]
-    usual = [file for file in documents if file.name.endswith(_SYMBOL_SUFFIX)]
+    usual = [file for file in documents if file.name.lower().endswith(_SYMBOL_SUFFIX)]
     return usual or list(filter(_holds_a_graph, documents))
 
 
 def symbol_for(params: File) -> File:
     prefix = match["prefix"] if (match := _PARAMS_NAME.fullmatch(params.name)) else None
     neighbours = list(params.neighbours())
-    namesakes = [file for file in neighbours if file.name == f"{prefix}{_SYMBOL_SUFFIX}"]
+    usual = [file for file in neighbours if file.name.lower().endswith(_SYMBOL_SUFFIX)]
+    namesakes = [file for file in usual if _prefix(file) == prefix]
     way_out = "pass the symbol file first, and the parameters as params="
     if not (symbols := namesakes or symbols_among(neighbours)):
         raise InputError(f"{params} holds parameters, and no symbol file lies beside it; {way_out}")
@@ -46,29 +64,46 @@ def symbol_for(params: File) -> File:
 def params_for(symbol: File) -> File | None:
     """The newest epoch of the symbol's own prefix or, failing that, of the one that no symbol claims."""
     neighbours = list(symbol.neighbours())
-    prefixes = {_prefix(file) for file in neighbours if file.name.endswith(".json")} | {_prefix(symbol)}
-    newest = _newest_epochs(neighbours, prefixes)
-    if own := newest.get(_prefix(symbol)):
-        return own
-    if not (unclaimed := [file for prefix, file in newest.items() if prefix not in prefixes]):
-        return None
-    what = f"parameter file that may go with {symbol.name}"
-    return only(unclaimed, symbol.path.parent, what, "choose one with params=, or none with params={}")
+    documents = [symbol, *(file for file in neighbours if file.name.lower().endswith(".json"))]
+    prefixes = set(map(_prefix, documents))
+    saved = sorted(_saved_among(neighbours, prefixes), key=lambda each: each[:3])
+    newest = {each.prefix: each for each in saved}
+    if not (chosen := newest.get(_prefix(symbol))):
+        if not (unclaimed := {each.file: each for each in newest.values() if each.prefix not in prefixes}):
+            return None
+        what = f"parameter file that may go with {symbol.name}"
+        way_out = "choose one with params=, or none with params={}"
+        chosen = unclaimed[only([*unclaimed], symbol.path.parent, what, way_out)]
+    if rivals := _rivals(chosen, saved, neighbours, prefixes):
+        warn(f"{chosen.file} is loaded, and not {some_of(rivals)}, which may be newer; choose with params=.")
+    return chosen.file
 
 
 def _prefix(symbol: File) -> str:
-    return symbol.name.removesuffix(_SYMBOL_SUFFIX).removesuffix(".json")
+    match = _SYMBOL_NAME.fullmatch(symbol.name)
+    assert match
+    return match["prefix"]
 
 
-def _newest_epochs(files: Iterable[File], prefixes: Container[str]) -> dict[str, File]:
-    """By prefix. In `resnet-50.params` the number is no epoch if `resnet-50` is among `prefixes`."""
-    epochs = []
+def _saved_among(files: Iterable[File], prefixes: Collection[str]) -> Iterator[_Saved]:
+    """In `resnet-50.params` the number is no epoch if `resnet-50` is among `prefixes`."""
     for file in files:
-        if (stem := file.name.removesuffix(".params")) in prefixes and stem != file.name:
-            epochs.append((-1, stem, file))
-        elif match := _PARAMS_NAME.fullmatch(file.name):
-            epochs.append((int(match["epoch"] or -1), match["prefix"], file))
-    return {prefix: file for _, prefix, file in sorted(epochs, key=itemgetter(0))}
+        if match := _PARAMS_NAME.fullmatch(file.name):
+            prefix, epoch = (
+                (match["stem"], None) if match["stem"] in prefixes else match.group("prefix", "epoch")
+            )
+            yield _Saved(int(epoch or -1), not match["copy"], file.name, prefix, file)
+
+
+def _rivals(
+    chosen: _Saved, saved: Iterable[_Saved], files: Iterable[File], prefixes: Collection[str]
+) -> list[str]:
+    """Files that are named like the chosen one, and are not plainly older or another model's."""
+    older = {each.name for each in saved if each.prefix == chosen.prefix and 0 <= each.epoch < chosen.epoch}
+    longer = tuple(prefix for prefix in prefixes if len(prefix) > len(chosen.prefix))
+    alike = re.compile(rf"{re.escape(chosen.prefix)}(?=[-_. ]).*\.params", re.DOTALL | re.IGNORECASE)
+    names = (file.name for file in files if alike.match(file.name) and not file.name.startswith(longer))
+    return [name for name in names if name != chosen.name and name not in older]
 
 
 def _holds_a_graph(file: File) -> bool:

@@ -18,10 +18,6 @@ from dnnlfuse.formats.mxnet.symbol_file import Entry, SymbolFile, SymbolNode
 from dnnlfuse.formats.translation import placeholder, refuse_placeholders, registered_call
 from dnnlfuse.graph import Array, Builder, Graph, Input, Origin, Output, Value
 
-_WAY_OUT = (
-    "Cut the graph before such a node with outputs=[name of the node before it]; "
-    "that is also the way to drop a head that exists only for training."
-)
 _WRAPPERS = FUSED | QUANTIZED
 
 
@@ -32,7 +28,7 @@ def translate(symbol: SymbolFile, params: Mapping[str, Array], outputs: Sequence
     results = translation.run(heads)
     named = tuple(_output(symbol.nodes[node], results[node], index) for node, index in heads)
     graph = Graph(tuple(translation.inputs), tuple(translation.build.nodes), named).pruned()
-    refuse_placeholders(graph, symbol.label, _WAY_OUT)
+    refuse_placeholders(graph, symbol.label)
     return graph.without_unread_inputs()
 
 

@@ -58,15 +58,34 @@ class ModelFile:
                 if file.path == self.file.path.parent / relative:
                     return io.BytesIO(file.content)
             raise ValueError(f"its external data {location!r} is not beside it; unpack the archive")
-        # A hub's cache keeps a model and its data as links into one folder of blobs.
-        target, folders = (
-            (model.parent / relative).resolve(),
-            (model.parent.resolve(), model.resolve().parent),
-        )
-        if relative.is_absolute() or ".." in relative.parts or not any(map(target.is_relative_to, folders)):
+        target = (model.parent / relative).resolve()
+        if (
+            relative.is_absolute()
+            or ".." in relative.parts
+            or not _belongs_to(model, model.parent / relative)
+        ):
             raise ValueError(
                 f"its external data {location!r} lies outside the model's folder; move it inside"
             )
         if not target.is_file():
             raise ValueError(f"its external data {location!r} is missing; keep that file beside the model")
         return target.open("rb")
+
+
+def _belongs_to(model: Path, data: Path) -> bool:
+    """Whether the model may read this path. A stranger's link must not lead it to some other file."""
+    folder = model.parent.resolve()
+    if _is_inside(data.resolve(), [folder, model.resolve().parent]):
+        return True
+    # Hugging Face's cache: <cache>/<repository>/snapshots/ holds links to <repository>/blobs/, whose entries
+    # are files, or links into the <cache>/blobs/ that all repositories share.
+    repository = next((above.parent for above in folder.parents if above.name == "snapshots"), None)
+    if repository is None or not data.is_symlink():
+        return False
+    first_hop = (data.parent / data.readlink()).parent.resolve()
+    stores = [repository / "blobs", repository.parent / "blobs"]
+    return all(_is_inside(path, stores) for path in (model.resolve(), first_hop, data.resolve()))
+
+
+def _is_inside(path: Path, folders: list[Path]) -> bool:
+    return any(map(path.is_relative_to, folders))

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import onnx
 
 from dnnlfuse.errors import Error, FormatError, InputError, UnsupportedError, did_you_mean
@@ -12,11 +15,9 @@ from dnnlfuse.formats.onnx.functions import opsets_of
 from dnnlfuse.formats.onnx.model_file import ModelFile
 from dnnlfuse.formats.onnx.scope import Scope
 from dnnlfuse.formats.onnx.tensors import input_of
-from dnnlfuse.formats.translation import placeholder, refuse_placeholders
+from dnnlfuse.formats.translation import converted, placeholder, refuse_placeholders
 from dnnlfuse.graph import Array, Builder, Graph, Input, Origin, Output, Value
 from dnnlfuse.graph.builder import COMPLAINTS
-
-_WAY_OUT = "Cut the graph before such a node with outputs=[name of the node or tensor before it]."
 
 
 def translate(file: ModelFile, params: Mapping[str, Array], outputs: Sequence[str] | None = None) -> Graph:
@@ -32,7 +33,7 @@ def translate(file: ModelFile, params: Mapping[str, Array], outputs: Sequence[st
         raise
     except COMPLAINTS as error:
         raise FormatError(f"{file.label} is not a valid ONNX model: {error}") from error
-    refuse_placeholders(graph, file.label, _WAY_OUT)
+    refuse_placeholders(graph, file.label)
     return graph if outputs is None else graph.without_unread_inputs()
 
 
@@ -59,7 +60,17 @@ def _assign(scope: Scope, params: Mapping[str, Array]) -> None:
             raise InputError(
                 f"params: {scope.file.label} has no input or initializer {name!r}.{did_you_mean(name, known)}"
             )
-        scope.values[name] = scope.build.constant(array)
+        stored = scope.values.get(name)
+        dtype = stored.dtype if stored and stored.constant else _declared_type(scope, name)
+        scope.values[name] = scope.build.constant(array if dtype is None else converted(name, array, dtype))
+
+
+def _declared_type(scope: Scope, name: str) -> np.dtype[Any] | None:
+    with suppress(NotImplementedError):
+        return next(
+            (input_of(declared).dtype for declared in scope.graph.input if declared.name == name), None
+        )
+    return None
 
 
 def _inputs(scope: Scope) -> tuple[list[Input], dict[str, Value]]:

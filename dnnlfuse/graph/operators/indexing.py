@@ -24,6 +24,10 @@ OutOfRange = Literal["raise", "clip", "wrap"]
 _COMBINATIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
+class OutOfRangeError(Exception):
+    """The fault lies in the values that were fed, and not in their shapes."""
+
+
 def _positions(indices: Array, size: int, mode: OutOfRange) -> Array:
     positions = indices.astype(np.intp, copy=False)
     if mode == "raise":
@@ -48,7 +52,15 @@ def _gather_type(x: TensorType, indices: TensorType, *, axis: int, mode: OutOfRa
 def gather(x: Array, indices: Array, *, axis: int, mode: OutOfRange = "raise") -> Array:
     # NumPy clips well, but wraps by repeated subtraction, which never ends for a huge index.
     positions = _positions(indices, x.shape[axis], "wrap" if mode == "wrap" else "raise")
-    return np.asarray(x.take(positions, axis, mode=mode))
+    try:
+        return np.asarray(x.take(positions, axis, mode=mode))
+    except IndexError as error:
+        if not (outside := positions[(positions < -x.shape[axis]) | (positions >= x.shape[axis])]).size:
+            raise
+        raise OutOfRangeError(
+            f"the index {outside[0]} is outside its table of {x.shape[axis]} entries. If that is a token "
+            "id, use the model's own tokenizer; if it is a position, feed a shorter sequence"
+        ) from error
 
 
 @composite
