@@ -20,7 +20,7 @@ _RECTIFIERS = {"Activation", "LeakyReLU", "relu", "clip"}
 _SUMS = {"elemwise_add", "broadcast_add", "add_n", "_npi_add"}
 
 # Input slots, which tell a variable's role more surely than its name does.
-_WEIGHT = _GAMMA = _SLOPE = 1
+_WEIGHT = _GAMMA = _SLOPE = _DIVISOR = 1
 _VARIANCE = 4
 
 
@@ -63,6 +63,8 @@ def _draw(rng: np.random.Generator, reader: Node, slot: int, shape: Shape, gain:
         return rng.uniform(0.6, 1.5, shape)
     if op == "LeakyReLU" and slot == _SLOPE:
         return rng.uniform(0.05, 0.3, shape)
+    if op == "broadcast_div" and slot == _DIVISOR:  # It scales pixels. One near 0 would overflow the rest.
+        return rng.uniform(50, 70, shape)
     if op == "Embedding":
         deviation = 1.0
     elif op in _LAYERS and slot == _WEIGHT:

@@ -400,3 +400,31 @@ def test_a_terminal_gets_a_progress_bar(run, monkeypatch):
     run(f"{QUANTIZE} photos --size 8")
     assert "Reading images" in run.err
     assert "\x1b" not in run.out
+
+
+@pytest.mark.parametrize("with_labels", [False, True])
+def test_every_listed_batch_calibrates(run, with_labels):
+    batches = [batch * (1 + index) for index, batch in enumerate(np.split(np.load("x.npy"), [8, 16]))]
+    np.save("whole.npy", np.concatenate(batches))
+    np.savez("listed.npz", *(part for x in batches for part in [x, np.ones((len(x), 4))][: 1 + with_labels]))
+    expected = run("quantize net --calib whole.npy --output a.dnnlfuse --json")
+    assert run("quantize net --calib listed.npz --output b.dnnlfuse --json") == expected
+    assert ("taking 'arr_2', 'arr_4'" if with_labels else "taking 'arr_1', 'arr_2'") in run.err
+    assert ("not using 'arr_1', 'arr_3', 'arr_5'" in run.err) == with_labels
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "quantize net --calib sets/a.npz --output a.dnnlfuse",
+        "quantize net --calib data=sets/a.npz --output a.dnnlfuse",
+        "quantize net --calib sets --output a.dnnlfuse",
+        "run net --input data=sets/a.npz",
+    ],
+)
+def test_an_array_that_is_not_used_is_named_once(run, line):
+    Path("sets").mkdir()
+    for name in "ab":
+        np.savez(f"sets/{name}.npz", data=np.load("x.npy"), more=np.load("x.npy"))
+    run(line)
+    assert run.err.count("not using 'more'") == 1

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -41,9 +42,36 @@ def test_the_newest_epoch_is_the_default(tmp_path):
     (sym.Variable("data") * sym.Variable("w")).save(tmp_path / "net[1]-symbol.json")
     for stem, factor in [("net[1]-0009", 9), ("net[1]-10000", 10), ("net[1]-big-99999", 0)]:
         save_params(tmp_path / f"{stem}.params", {"arg:w": np.float32([factor])})
+    (tmp_path / "net[1]-big-symbol.json").touch()
     assert dnnlfuse.load(tmp_path / "net[1]")([1.0]) == [10]
     assert dnnlfuse.load(str(tmp_path / "net[1]-symbol.json"))([1.0]) == [10]
     assert dnnlfuse.load(tmp_path / "net[1]", tmp_path / "net[1]-0009.params")([1.0]) == [9]
+
+
+def load_among(folder, names, symbol="net-symbol.json"):
+    """The index of the parameter file that is chosen."""
+    (sym.Variable("data") * sym.Variable("w")).save(folder / symbol)
+    for index, name in enumerate(names):
+        save_params(folder / name, {"arg:w": np.float32([index])})
+    return dnnlfuse.load(folder)([1.0])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("symbol", ["net-symbol.json", "net-symbol (1).json", "net-SYMBOL.JSON"])
+@pytest.mark.parametrize(
+    "end", [".PARAMS", " (1).params", "(2).params", " copy.params", " - Copy (2).params"]
+)
+def test_a_renamed_epoch_does_not_lose_to_an_older_one(tmp_path, end, symbol):
+    assert load_among(tmp_path, ["net-0001.params", f"net-0002{end}"], symbol) == [1]
+
+
+@pytest.mark.parametrize(
+    "rival",
+    ["net-0002 (1).params", "net-0003.params.1", "net-best.params", "net.params", "net-0009_v2.params"],
+)
+def test_a_file_that_may_be_newer_is_named(tmp_path, rival):
+    with pytest.warns(UserWarning, match=f"net-0002.params is loaded, and not '{re.escape(rival)}',"):
+        assert load_among(tmp_path, ["net-0001.params", "net-0002.params", rival]) == [1]
 
 
 def test_the_builder_makes_the_variables_that_mxnet_makes():

@@ -59,7 +59,7 @@ def published_names():
 
 @pytest.mark.skipif(not published(), reason="../shared/models is absent")
 @pytest.mark.parametrize("name", published_names())
-def test_published_model(name, path, request):
+def test_published_model(name, path):
     entry = published()[name]
     model, feeds = dnnlfuse.load(entry.symbol, entry.params()), entry.feeds()
     if name in ("gluon-mlp", "gluon-bert-qa"):  # They also take a lower rank than they are fed.
@@ -69,9 +69,6 @@ def test_published_model(name, path, request):
             model.save(path)
         return
     model.save(path)
-    if name == "mobileface-yolo":
-        reason = "its seeded weights overflow, and our own backends' scores differ by more than the tolerance"
-        request.applymarker(pytest.mark.xfail(raises=AssertionError, reason=reason))
     assert_exported(model, path, feeds)
 
 
@@ -281,6 +278,7 @@ def test_onnx_shape_arithmetic_stays_symbolic(path):
     assert_exported(model, path, net.feeds, {"x0": normal(3, 2, 10, 6)})
 
 
+@pytest.mark.filterwarnings("ignore:.*only for fixed sizes")
 @pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER"])
 @pytest.mark.parametrize(("kernel", "stride"), [(1, 4), (2, 5), (2, 3), (3, 2)])
 def test_same_padding_with_a_stride_that_skips_pixels(mode, kernel, stride, path):

@@ -1,5 +1,7 @@
 """Reading ONNX files: functions, initializers, external data, declared shapes, order, and damage."""
 
+import functools
+import os
 import shutil
 
 import numpy as np
@@ -122,6 +124,48 @@ def test_external_data_must_lie_inside_the_folder(net, tmp_path, route):
         dnnlfuse.load(folder / "model.onnx")
 
 
+def move_behind_link(link, target):
+    target.parent.mkdir(parents=True, exist_ok=True)
+    link.rename(target)
+    link.symlink_to(os.path.relpath(target, link.parent))
+    return target
+
+
+@pytest.fixture
+def snapshot(tmp_path):
+    (folder := tmp_path / "models--me--net/snapshots/abc/onnx").mkdir(parents=True)
+    return folder
+
+
+@pytest.mark.parametrize("shared", [(), ("weights",), ("weights", "model.onnx")], ids=str)
+def test_external_data_in_hugging_faces_cache(net, tmp_path, snapshot, shared):
+    expected = save_with_external_data(net, snapshot)
+    for name, digest in {"model.onnx": "0a11", "weights": "f3b2"}.items():
+        blob = move_behind_link(snapshot / name, tmp_path / "models--me--net/blobs" / digest)
+        if name in shared:
+            move_behind_link(blob, tmp_path / "blobs" / digest[:2] / digest)
+    assert_close(dnnlfuse.load(snapshot / "model.onnx").run(net.feeds), expected)
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        ["token"],
+        ["models--me--net/blobs/f3b2", "token"],
+        ["blobs/f3/f3b2", "token"],
+        ["models--other--net/blobs/f3b2"],
+        ["models--other--net/blobs/f3b2", "blobs/f3/f3b2"],
+    ],
+    ids=str,
+)
+def test_a_link_in_that_cache_leads_to_no_other_file(net, tmp_path, snapshot, route):
+    save_with_external_data(net, snapshot)
+    move_behind_link(snapshot / "model.onnx", tmp_path / "blobs/0a/0a11")
+    functools.reduce(move_behind_link, [tmp_path / stop for stop in route], snapshot / "weights")
+    with pytest.raises(dnnlfuse.FormatError, match="outside the model's folder"):
+        dnnlfuse.load(snapshot / "model.onnx")
+
+
 @pytest.mark.parametrize(
     "entries",
     [{"location": "gone"}, {"location": "."}, {"offset": 5}, {"offset": -1}, {"offset": "x"}, {"length": 4}],
@@ -242,3 +286,26 @@ def test_a_damaged_file_gives_a_result_or_an_error_of_ours(specimen, random):
         assert str(error)
     else:
         assert len(results) == len(model.output_names)
+
+
+@pytest.mark.parametrize("mode", ["mse", "none"])
+@pytest.mark.parametrize("samples", [1, 4])
+def test_a_declared_batch_is_as_free_in_int8_as_in_float(net, tmp_path, mode, samples):
+    x = net("Relu", net("Conv", net.input(4, 8, 6, 6), net.random(8, 8, 3, 3), net.random(8)))
+    x = net(
+        "Flatten", net("MaxPool", net("Add", net("Conv", x, net.random(8, 8, 1, 1)), x), kernel_shape=[2, 2])
+    )
+    model = declaring(net.proto(net("Gemm", x, net.random(72, 5), net.random(5))), [1, 8, 6, 6])
+    batch = net.feeds["x0"]
+    batch[1:] = batch[0] * np.float32([0.9, 0.8, 0.7]).reshape(3, 1, 1, 1)
+    int8 = dnnlfuse.quantize_net(model, calib_data=batch[:samples], calib_mode=mode)
+    int8.save(tmp_path / "int8.dnnlfuse")
+    for each in (int8, dnnlfuse.load(tmp_path / "int8.dnnlfuse")):
+        assert_close([each(batch)], [model(batch)], tolerance=0.05)
+
+
+def test_a_declared_batch_that_is_built_in_binds_in_int8_too(net):
+    y = net("MatMul", net("Reshape", net.input(1, 8), [1, -1]), net.random(8, 4))
+    model = declaring(net.proto(net("Softmax", y, axis=0)), [1, 8])
+    with pytest.raises(dnnlfuse.InputError, match="as the file declares"):
+        dnnlfuse.quantize_net(model, calib_data=net.feeds)(np.ones((2, 8)))

@@ -1,5 +1,6 @@
-"""Every node test that ships in `onnx` either passes or is refused as unsupported."""
+"""Every node test that ships in `onnx` passes, but for those that are listed as refused."""
 
+import re
 import warnings
 
 import numpy as np
@@ -9,7 +10,24 @@ from packaging.version import Version
 
 import dnnlfuse
 
-FEWEST_PASSES = 1100  # The number of cases depends on the version of `onnx`.
+REFUSED = re.compile(
+    r"""test_(
+        # Element types.
+        .*(BFLOAT16|bfloat16|_bf16|FLOAT8|FLOAT4|INT4|INT2).* | dequantizepacked_.*
+      | (de)?quantizelinear_(blocked|e4m3|e5m2|float4|u?int[24]).*
+        # Strings, sequences and optionals.
+      | (ai_onnx_ml|string|strnormalizer|tfidfvectorizer|regex|image_decoder|sequence|optional)_.*
+      | equal_string.* | split_to_sequence_.* | (identity|if)_(opt|seq|sequence) | loop1[36]_seq.*
+        # Training and randomness.
+      | (adagrad|adam|(nesterov_)?momentum)(_multiple)? | batchnorm_.*_training_mode | bernoulli.*
+      | training_dropout(_default)?(_mask)?
+        # Other operators and forms.
+      | (bitcast|cumprod|det|dft|stft|(basic_)?deform_conv)(_.*)? | melweightmatrix | roialign_mode_max
+      | scan_sum | averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True
+    )""",
+    re.VERBOSE,
+)
+LISTED_OPSET = 29  # The newest of onnx 1.24. The list cannot know the cases of a later one.
 # Before onnx 1.24, the last for Python 3.10 among them, these expected other values than they do now.
 SINCE_CORRECTED = {
     "test_maxunpool_export_with_output_shape",
@@ -52,14 +70,16 @@ def test_node_cases_pass_or_are_refused():
         cases = collect_testcases(None)
     if Version(onnx.__version__) < Version("1.24"):
         cases = [case for case in cases if case.name not in SINCE_CORRECTED]
-    passes, faults = 0, []
+    faults = []
     for case in cases:
         try:
             check(case)
-            passes += 1
-        except dnnlfuse.UnsupportedError:
-            pass
+            if REFUSED.fullmatch(case.name):
+                faults.append(f"{case.name} passes, so take it off the list")
+        except dnnlfuse.UnsupportedError as refusal:
+            if not REFUSED.fullmatch(case.name) and case.model.opset_import[0].version <= LISTED_OPSET:
+                faults.append(f"{case.name} is not listed: {refusal!s:.300}")
         except Exception as error:
             faults.append(f"{case.name}: {error!r:.300}")
+    assert len(cases) > 1000
     assert not faults, "\n".join(faults)
-    assert passes >= FEWEST_PASSES

@@ -131,9 +131,14 @@ def test_bad_arguments_are_refused_and_nothing_is_written(written, models, tmp_p
     assert not list(tmp_path.iterdir())
 
 
-def test_many_long_edges_do_not_stall_the_layout():
+def test_many_long_edges_do_not_stall_the_layout(monkeypatch):
+    """Graphviz's time grows with the rows that its edges pass, so those are counted, and no seconds."""
+    monkeypatch.setattr(layout, "_PATIENCE_SECONDS", None)
     count = 500
     edges = [(box, box + 1) for box in range(count - 1)] + [(0, box) for box in range(2, count)]
+    routed = re.findall(r"(\d+) -> (\d+)", layout._dot_source([(200, 50)] * count, edges))
+    assert len(routed) > count
+    assert sum(int(head) - int(tail) - 1 for tail, head in routed) <= 3000
     placed = layout.lay_out([(200, 50)] * count, edges)
     assert not placed.note
     for (_, head), curve in zip(edges, placed.curves, strict=True):

@@ -7,7 +7,8 @@ import pytest
 
 import dnnlfuse
 from testkit.checks import assert_close, shared_folders
-from testkit.oracle import run_unfused, seeded_params
+from testkit.oracle import seeded_params
+from testkit.oracle_process import run_unfused_apart
 from testkit.published import published
 
 TOLERANCE = 1e-3  # Of the largest output.
@@ -28,7 +29,8 @@ def is_detector(model):
 def test_matches_unfused_mxnet(folder):
     model = published()[folder.name]
     params, feeds = model.params(), model.feeds()
-    expected = run_unfused(model.symbol, params, feeds)
+    expected = run_unfused_apart(model.symbol, params, feeds)
+    assert all(np.isfinite(output).all() for output in expected), "weights that overflow prove nothing"
     found = dnnlfuse.load(model.symbol, params).run(feeds)
     assert [output.dtype for output in found] == [output.dtype for output in expected]
     assert_close(with_near_ties_as_in(expected, found) if is_detector(model) else found, expected, TOLERANCE)
@@ -72,7 +74,9 @@ def test_a_file_from_when_pooling_rounded_up_is_refused_until_it_says_so(tmp_pat
     params = seeded_params(mended, {name: feed.shape for name, feed in feeds.items()})
     with pytest.raises(dnnlfuse.InputError, match=r"node 'pool3_concat' \(Concat\)"):
         dnnlfuse.load(model.symbol, params).run(feeds)
-    assert_close(dnnlfuse.load(mended, params).run(feeds), run_unfused(mended, params, feeds), TOLERANCE)
+    assert_close(
+        dnnlfuse.load(mended, params).run(feeds), run_unfused_apart(mended, params, feeds), TOLERANCE
+    )
 
 
 @pytest.mark.parametrize(("name", "head"), [("crnn-digits", "WarpCTC"), ("lightened-moon", "MoonOutput")])
@@ -85,4 +89,4 @@ def test_runs_up_to_a_training_head(name, head):
     feeds = model.feeds()
     params = seeded_params(without_head, {name: feed.shape for name, feed in feeds.items()})
     found = dnnlfuse.load(model.symbol, params, outputs=nodes[last[0]]["name"]).run(feeds)
-    assert_close(found, run_unfused(without_head, params, feeds), TOLERANCE)
+    assert_close(found, run_unfused_apart(without_head, params, feeds), TOLERANCE)

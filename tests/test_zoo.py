@@ -10,7 +10,7 @@ from testkit import zoo
 from testkit.checks import assert_close
 from testkit.onnx_export import export_onnx
 from testkit.onnx_oracle import run_unoptimized
-from testkit.oracle import run_unfused
+from testkit.oracle_process import run_unfused_apart
 
 TOLERANCE = 1e-4  # Of the largest output.
 MUST_FUSE = {"BatchNorm", "elemwise_add", "Activation", "clip"}
@@ -47,7 +47,7 @@ def checkpoint(name, tmp_path):
 )
 def test_matches_unfused_mxnet_and_its_export_matches_onnx_runtime(name, batch, checkpoint):
     feeds = zoo.seeded_feeds(name, batch)
-    (expected,) = run_unfused(zoo.symbol_file(checkpoint), zoo.params_file(checkpoint), feeds)
+    (expected,) = run_unfused_apart(zoo.symbol_file(checkpoint), zoo.params_file(checkpoint), feeds)
     assert 0.1 < np.abs(expected).max() < 100, "the seeded weights are too ill-conditioned to prove anything"
 
     (actual,) = dnnlfuse.load(checkpoint).run(feeds)

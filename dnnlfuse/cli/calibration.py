@@ -95,7 +95,7 @@ class Calibration:
             raise InputError(f"{', '.join(str(path) for _, path in sources)}: {error}") from error
 
     def _further_batches(self, first: list[Array], contents: Contents) -> dict[tuple[str, ...], list[Array]]:
-        """Of `numpy.savez(path, *batches)`: each later run of arrays that fits the model as the first does."""
+        """Of `numpy.savez(path, *batches)`: each later run of arrays that fits the model too."""
         keys, found, start = list(contents.others) if contents.is_a_list else [], {}, 0
         while len(run := tuple(keys[start : start + len(first)])) == len(first) > 0:
             arrays = [contents.others[key] for key in run]

@@ -52,11 +52,11 @@ def placeholder(
     return build.record(_UNSUPPORTED, inputs, {"reason": reason}, [None] * outputs)
 
 
-def refuse_placeholders(graph: Graph, label: str) -> None:
+def refuse_placeholders(graph: Graph, label: str, hint: str = "") -> None:
     """Raise one error that lists every node that is needed and could not be translated."""
     if faults := faults_in(graph):
         way_out = how_to_cut(graph.nodes, [node for node in graph.nodes if node.op == _UNSUPPORTED])
-        raise UnsupportedError(f"{label} cannot run: {faults}. {way_out}")
+        raise UnsupportedError(f"{label} cannot run: {faults}. {way_out}{hint}")
 
 
 def faults_in(graph: Graph) -> str:

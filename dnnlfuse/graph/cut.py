@@ -43,5 +43,5 @@ def how_to_cut(nodes: Sequence[Node], refused: Collection[Node]) -> str:
             else:  # A part of a refused source node.
                 wanted.update(node.operands)
     if not names:
-        return f"{WAYS_OUT[1]} it at which to cut the graph; take it out, and compute it in your program."
+        return f"{WAYS_OUT[1]} it. Leave it out with outputs=, or compute it in your program."
     return f"{WAYS_OUT[0]} it with outputs={list(dict.fromkeys(reversed(names)))}."

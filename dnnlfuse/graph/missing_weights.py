@@ -15,8 +15,8 @@ def refuse_missing_weights(graph: Graph, missing: Iterable[Input]) -> None:
     """To be called before any other complaint about these inputs, since it is the likelier cause."""
     if graph.weights_note and (names := [item.name for item in missing if _is_weight(graph, item.value)]):
         raise InputError(
-            f"no value for the weights {some_of(names)}.{graph.weights_note} "
-            "Load the parameter file that holds them with params=."
+            f"no value for {some_of(names)}.{graph.weights_note} "
+            "Those are weights: load the parameter file that holds them with params=."
         )
 
 

@@ -28,7 +28,9 @@ def translate(symbol: SymbolFile, params: Mapping[str, Array], outputs: Sequence
     results = translation.run(heads)
     named = tuple(_output(symbol.nodes[node], results[node], index) for node, index in heads)
     graph = Graph(tuple(translation.inputs), tuple(translation.build.nodes), named).pruned()
-    refuse_placeholders(graph, symbol.label)
+    refuse_placeholders(
+        graph, symbol.label, " That is also the way to drop a head that is only for training."
+    )
     return graph.without_unread_inputs()
 
 
