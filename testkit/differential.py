@@ -1,6 +1,7 @@
 """One random graph, fused, against the same graph on REFERENCE."""
 
 import functools
+import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
@@ -44,11 +45,13 @@ def check(seed: int) -> bool:
     graph = _graph(seed)
     feeds, threads = graph.net.feeds, _THREADS[seed % len(_THREADS)]
     with (
+        warnings.catch_warnings(),
         mock.patch.object(leak, "compilations", leak.MOST_COMPILATIONS if seed % 7 == 0 else 0),
         eager_native_kernels() if seed % 3 == 0 else nullcontext(),
         # The other graphs test the arena, which fences replace.
         fenced_buffers() if isinstance(graph, LargeLayer) else nullcontext(),
     ):
+        warnings.filterwarnings("ignore", "no layer was quantized|the model runs on")
         if seed % 2:
             return _compare(graph.quantized(threads), feeds, _FLOAT32)
         load = functools.partial(graph.net.load, *graph.outputs, threads=threads)

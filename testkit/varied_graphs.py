@@ -4,6 +4,7 @@ import math
 
 from dnnlfuse import sym
 from testkit.random_graphs import Moves, RandomGraph, Typed
+from testkit.spelled_activations import spelled_activation
 
 _LONGEST_SIDE = 70
 _MANY_CHANNELS = (65, 80, 96, 130, 144, 256)
@@ -29,6 +30,8 @@ class VariedGraph(RandomGraph):
             self._reduce: 1,
             self._slice: 2,
             self._pad: 1,
+            self._spelled_activation: 4,
+            self._recurrent: 1,
         }
 
     def _window_axis(self, length: int) -> tuple[int, int, int, int]:
@@ -51,6 +54,20 @@ class VariedGraph(RandomGraph):
         geometry = {"kernel": kernel, "stride": stride, "pad": pad, "adj": adj, "num_group": groups}
         y = sym.Deconvolution(*inputs, num_filter=filters, no_bias=len(inputs) == 2, **geometry)
         return Typed(y, (batch, filters, *out))
+
+    def _spelled_activation(self, x: Typed) -> Typed:
+        return Typed(spelled_activation(x.symbol, self._random), x.shape)
+
+    def _recurrent(self, x: Typed) -> Typed:
+        if len(x.shape) != 3:
+            return x
+        (steps, batch, features), units = x.shape, self._random.choice([5, 32, 128])
+        mode, gates = self._random.choice([("gru", 3), ("lstm", 4), ("rnn_tanh", 1)])
+        limit = 1 / math.sqrt(features + units)
+        packed = self.net.random(gates * units * (features + units + 2), low=-limit, high=limit)
+        states = [self.net.random(1, batch, units) for _ in range(1 + (mode == "lstm"))]
+        y = sym.RNN(x.symbol, packed, *states, mode=mode, state_size=units, num_layers=1)
+        return Typed(y, (steps, batch, units))
 
     def _attention(self, x: Typed) -> Typed:
         if not 3 <= len(x.shape) <= 4:
@@ -77,8 +94,9 @@ class VariedGraph(RandomGraph):
         if len(x.shape) != 4 or math.prod(x.shape) > _MOST_TO_ENLARGE:
             return x
         height, width = (2 * side for side in x.shape[2:])
+        aligned = self._random.random() < 0.5
         nearest = sym.UpSampling(x.symbol, scale=2, sample_type="nearest")
-        linear = sym._contrib_BilinearResize2D(x.symbol, height=height, width=width, align_corners=False)
+        linear = sym._contrib_BilinearResize2D(x.symbol, height=height, width=width, align_corners=aligned)
         return Typed(self._random.choice([nearest, linear]), (*x.shape[:2], height, width))
 
     def _reduce(self, x: Typed) -> Typed:

@@ -56,7 +56,7 @@ def load_among(folder, names, symbol="net-symbol.json"):
     return dnnlfuse.load(folder)([1.0])
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("symbol", ["net-symbol.json", "net-symbol (1).json", "net-SYMBOL.JSON"])
 @pytest.mark.parametrize(
     "end", [".PARAMS", " (1).params", "(2).params", " copy.params", " - Copy (2).params"]

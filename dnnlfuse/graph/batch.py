@@ -68,6 +68,8 @@ def _keeps_samples_apart(node: Node) -> bool:
         return is_per_tensor(node)
     if node.op in ("slice", "resample", "reduce"):
         return all(axis % node.operands[0].rank for axis in node.attrs.get("axes") or [0])
+    if node.op == "matmul":
+        return node.operands[1].rank == 2
     if node.op == "pad":
         return not any(node.attrs["pads"][0])
     if node.op in _ALONG_AN_AXIS:

@@ -47,7 +47,7 @@ def test_sparse_embedding_is_a_lookup():
 
 @over(
     case("Embedding", WILD, (4, 4), input_dim=5, output_dim=4, because=r"weight has shape \(4, 4\)"),
-    case("take", (3,), WILD, mode="raise", because="out of bounds"),
+    case("take", (3,), WILD, mode="raise", because="outside its table"),
     case("pick", (2, 3), WILD, because="do not fill"),
     case("gather_nd", (2, 2), POINTS, because="out of bounds"),
     case("gather_nd", (4,), POINTS, because="do not fit"),
