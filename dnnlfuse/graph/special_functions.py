@@ -80,4 +80,5 @@ def digamma(x: Array) -> Array:
     result = np.log(far) - 0.5 / far
     result -= sum(number / order * far**-order for order, number in _BERNOULLI.items())
     result -= sum(1 / (positive + step) for step in range(_SHIFT))
-    return np.asarray(np.where(x < 0, result - math.pi / np.tan(angle), result))
+    result = np.where(x < 0, result - math.pi / np.tan(angle), result)
+    return np.asarray(np.where((x <= 0) & (x == np.floor(x)), np.inf, result))  # MXNet's sign at a pole.

@@ -23,7 +23,8 @@ def python(*arguments, folder=ROOT, path=(), status=0, **variables):
 
 
 @pytest.mark.parametrize("version", ["1.9.1", "2.0.0beta1"])
-def test_scenarios(version):
+@pytest.mark.parametrize("files", ["scenario_*.py", "sweep_operators.py"])
+def test_with_mxnet(files, version):
     """To run them by hand: `pytest tests/mxnet_backend/scenario_*.py`."""
     path = [MXNET_2] if version.startswith("2") else []
     if path and not MXNET_2.exists():
@@ -34,7 +35,7 @@ def test_scenarios(version):
         "--noconftest",
         "-p",
         "no:cacheprovider",
-        *sorted(HERE.glob("scenario_*.py")),
+        *sorted(HERE.glob(files)),
     ]
     program = (
         "import sys, pytest; status = pytest.main(); print(sys.modules['mxnet'].__version__); exit(status)"

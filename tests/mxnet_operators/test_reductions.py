@@ -102,3 +102,8 @@ def test_cumsum(attrs):
 @pytest.mark.parametrize("mode", [None, "channel", "spatial"])
 def test_l2_normalization(mode, shape):
     check_operator("L2Normalization", normal(*shape), mode=mode, eps=0.5)
+
+
+def test_forms_that_mxnet_runs_only_on_sparse_arrays_or_across_devices():
+    check_result("_square_sum", DATA, axis=1, expected=np.square(DATA).sum(axis=1))
+    check_result("_CrossDeviceCopy", DATA, expected=DATA)

@@ -25,7 +25,8 @@ def concat(build: Builder, attrs: Attributes, first: Value, *rest: Value) -> Val
 @translates("_npi_concatenate")
 def np_concatenate(build: Builder, attrs: Attributes, first: Value, *rest: Value) -> Value:
     attrs.ignore("num_args")
-    axis = attrs.integer_or_none("dim", attrs.integer_or_none("axis", 0))
+    default = 1 if attrs.version >= 20000 else 0  # MXNet 2 made it an alias of Concat.
+    axis = attrs.integer_or_none("dim", attrs.integer_or_none("axis", default))
     parts = [flat_without_axis(build, part, axis)[0] for part in (first, *rest)]
     return build("concat", *parts, axis=axis or 0)
 

@@ -70,13 +70,13 @@ def reshape(build: Builder, attrs: Attributes, data: Value) -> Value:
     return _coded_reshape(build, data, shape, _RESHAPE_CODES, reverse)
 
 
-@translates("_npx_reshape")
+@translates("_npx_reshape _npi_reshape")
 def npx_reshape(build: Builder, attrs: Attributes, data: Value) -> Value:
     attrs.choice("order", {"C": None}, "C")
     return _coded_reshape(build, data, attrs.integers("newshape"), _NPX_RESHAPE_CODES, attrs.flag("reverse"))
 
 
-@translates("_np_reshape _npi_reshape")
+@translates("_np_reshape")
 def np_reshape(build: Builder, attrs: Attributes, data: Value) -> Value:
     attrs.choice("order", {"C": None}, "C")
     return build("reshape", data, shape=attrs.integers("newshape"))
