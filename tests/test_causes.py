@@ -4,6 +4,7 @@ import ast
 import errno
 import json
 import re
+import shlex
 import tempfile
 import warnings
 
@@ -76,6 +77,16 @@ def test_where_to_cut_a_symbol(net, tmp_path):
     outputs = advised_outputs(lambda: dnnlfuse.load(path, net.params))
     assert outputs == ["scores"]
     assert dnnlfuse.load(path, net.params, outputs=outputs)(**net.feeds).shape == (2, 3)
+
+
+def test_the_command_gives_that_cut_as_flags(tmp_path, capsys):
+    net = OnnxNet()
+    left, right = (net("Relu", net.input(2, 2), name=name) for name in ("it's $HOME", "plain"))
+    (path := tmp_path / "model.onnx").write_bytes(net.proto(net("Novel", left, right)).SerializeToString())
+    assert main(["explain", str(path)]) == 1
+    flags = shlex.split(re.search(r"before it with (.*)\.$", capsys.readouterr().err)[1])
+    assert flags == ["--outputs", "it's $HOME", "--outputs", "plain"]
+    assert main(["explain", str(path), *flags]) == 0
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def test_a_small_planted_fault_is_found(monkeypatch, first):
             differential.check(seed)
 
 
-@pytest.mark.parametrize("limit", filter(None, OPENMP_LIMITS), ids=str)
+@pytest.mark.parametrize("limit", [limit for limit in OPENMP_LIMITS if limit], ids=str)
 def test_random_graphs_under_a_limit_of_openmp(limit):
     outcomes = in_processes(range(5200, 5216), limit)
     assert outcomes["equal"] + outcomes["within rounding"] == 16

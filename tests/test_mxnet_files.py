@@ -74,6 +74,19 @@ def test_a_file_that_may_be_newer_is_named(tmp_path, rival):
         assert load_among(tmp_path, ["net-0001.params", "net-0002.params", rival]) == [1]
 
 
+@pytest.mark.filterwarnings("ignore:.*may be newer")
+@pytest.mark.parametrize(
+    ("symbol", "names"),
+    [
+        ("net-symbol (1).json", ["net-0000.params", "net-0000 (1).params"]),
+        ("net (1).json", ["net.params", "net (1).params"]),
+        ("net (1)-symbol.json", ["net.params", "net (1).params"]),
+    ],
+)
+def test_a_second_download_finds_its_own_parameters(tmp_path, symbol, names):
+    assert load_among(tmp_path, names, symbol) == [1]
+
+
 def test_the_builder_makes_the_variables_that_mxnet_makes():
     def network(api):
         y = api.BatchNorm(api.Convolution(api.Variable("x"), kernel=(1, 1), num_filter=2, name="c"), name="b")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import math
 import re
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol, TypeVar
@@ -25,6 +27,8 @@ _FLAGS = {
     "exclude_layers": "--exclude",
 }
 _KEYWORD = re.compile(rf"(?<!\S)({'|'.join(map(re.escape, _FLAGS))})(?![\w/]|\.\w)")
+_STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+_OUTPUTS = re.compile(rf"(?<=before it with )outputs=\[((?:(?:{_STRING.pattern})(?:, )?)+)\]")
 
 
 class Report(Protocol):
@@ -51,7 +55,11 @@ def in_command_terms(message: str) -> str:
         has_value = message.startswith(tuple("[{'"), match.end())
         return _FLAGS[match[0]] + " " * has_value
 
-    return _KEYWORD.sub(flag, message)
+    def repeated(match: re.Match[str]) -> str:
+        names = (ast.literal_eval(name) for name in _STRING.findall(match[1]))
+        return " ".join(f"--outputs {shlex.quote(name)}" for name in names)
+
+    return _KEYWORD.sub(flag, _OUTPUTS.sub(repeated, message))
 
 
 def with_progress(items: Sequence[_T], purpose: str) -> Iterable[_T]:

@@ -26,7 +26,8 @@ class _Saved(NamedTuple):
     """A parameter file. Of two with one prefix, the greater is the one to load."""
 
     epoch: int
-    is_original: bool
+    matches_copy: bool
+    """Whether it has the symbol file's copy mark, or none as that has none."""
     name: str
     prefix: str
     file: File
@@ -66,7 +67,7 @@ def params_for(symbol: File) -> File | None:
     neighbours = list(symbol.neighbours())
     documents = [symbol, *(file for file in neighbours if file.name.lower().endswith(".json"))]
     prefixes = set(map(_prefix, documents))
-    saved = sorted(_saved_among(neighbours, prefixes), key=lambda each: each[:3])
+    saved = sorted(_saved_among(neighbours, prefixes, _name_parts(symbol)["copy"]), key=lambda each: each[:3])
     newest = {each.prefix: each for each in saved}
     if not (chosen := newest.get(_prefix(symbol))):
         if not (unclaimed := {each.file: each for each in newest.values() if each.prefix not in prefixes}):
@@ -79,20 +80,25 @@ def params_for(symbol: File) -> File | None:
     return chosen.file
 
 
-def _prefix(symbol: File) -> str:
+def _name_parts(symbol: File) -> re.Match[str]:
     match = _SYMBOL_NAME.fullmatch(symbol.name)
     assert match
-    return match["prefix"]
+    return match
 
 
-def _saved_among(files: Iterable[File], prefixes: Collection[str]) -> Iterator[_Saved]:
+def _prefix(symbol: File) -> str:
+    return _name_parts(symbol)["prefix"]
+
+
+def _saved_among(files: Iterable[File], prefixes: Collection[str], copy: str | None) -> Iterator[_Saved]:
     """In `resnet-50.params` the number is no epoch if `resnet-50` is among `prefixes`."""
     for file in files:
         if match := _PARAMS_NAME.fullmatch(file.name):
-            prefix, epoch = (
-                (match["stem"], None) if match["stem"] in prefixes else match.group("prefix", "epoch")
-            )
-            yield _Saved(int(epoch or -1), not match["copy"], file.name, prefix, file)
+            stems = [
+                stem for stem in (match["stem"] + (match["copy"] or ""), match["stem"]) if stem in prefixes
+            ]
+            prefix, epoch = (stems[0], None) if stems else match.group("prefix", "epoch")
+            yield _Saved(int(epoch or -1), match["copy"] == copy, file.name, prefix, file)
 
 
 def _rivals(
