@@ -69,7 +69,8 @@ def _graph(seed: int) -> RandomGraph | LargeLayer:
 def _compare(model: dnnlfuse.Model, feeds: Feeds, format: _Format) -> bool:
     originals = {name: feed.copy() for name, feed in feeds.items()}
     first, second = model.run(feeds), model.run(feeds)
-    assert not [step for step in plan_of(model, feeds)["steps"] if "ref" in step["impl"]], "a ref kernel"
+    steps = [step for step in plan_of(model, feeds)["steps"] if step["op"] != "rnn"]  # Its fast one is `ref`.
+    assert not [step for step in steps if "ref" in step["impl"]], "a ref kernel"
     assert all(np.array_equal(feeds[name], originals[name]) for name in feeds), "a feed was overwritten"
     assert not _errors(second, first).any(), "the second call differs from the first"
 
