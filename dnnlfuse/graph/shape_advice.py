@@ -14,7 +14,7 @@ from dnnlfuse.graph.values import Shape, TensorType
 
 _MOST_STEPS = 10_000  # An error must come quickly.
 _MOST_INPUTS = 4
-_examples: WeakKeyDictionary[Graph, str] = WeakKeyDictionary()
+_examples: WeakKeyDictionary[Graph, dict[str, Shape]] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -33,7 +33,14 @@ def advice_on(graph: Graph, types: Sequence[TensorType]) -> str:
                 return f" Input {item.name!r} {mistake} gives {shape}, which the model accepts."
     if graph not in _examples:
         _examples[graph] = _example(graph)
-    return _examples[graph]
+    example = _examples[graph]
+    # Several inputs may broadcast against each other at ranks that no one meant.
+    if not example or (
+        len(example) > 1 and list(map(len, example.values())) != [each.rank for each in types]
+    ):
+        return ""
+    shapes = ", ".join(f"{name!r} {shape}" for name, shape in example.items())
+    return f" The model accepts, for example, {shapes}."
 
 
 def _rearrangements(shape: Shape) -> Iterator[tuple[Shape, str]]:
@@ -55,10 +62,9 @@ def _accepts(graph: Graph, types: Sequence[TensorType]) -> bool:
     return True
 
 
-def _example(graph: Graph) -> str:
+def _example(graph: Graph) -> dict[str, Shape]:
     try:
         proposals = propose_shapes(graph, most_steps=_MOST_STEPS) if len(graph.inputs) <= _MOST_INPUTS else {}
     except Error:
-        return ""
-    shapes = ", ".join(f"{name!r} {found.shape}" for name, found in proposals.items())
-    return shapes and f" The model accepts, for example, {shapes}."
+        return {}
+    return {name: found.shape for name, found in proposals.items()}
