@@ -48,8 +48,9 @@ def test_integers_that_meet_integers_stay_exact():
 
 
 def test_values_that_the_type_cannot_hold_are_refused():
-    with pytest.raises(dnnlfuse.InputError, match="'w' is float32"):
-        dnnlfuse.load(sym.Variable("x") * sym.Variable("w"), {"w": [1e300]})
+    for value in (1e300, 2**24 + 1):
+        with pytest.raises(dnnlfuse.InputError, match="'w' is float32"):
+            dnnlfuse.load(sym.Variable("x") * sym.Variable("w", "float32"), {"w": [value]})
     net = OnnxNet()
     proto = net.proto(net("Gather", net.input(3), index := net.constant([1])))
     with pytest.raises(dnnlfuse.InputError, match="is int64"):

@@ -22,7 +22,8 @@ def converted(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
     with np.errstate(all="ignore"):
         result = array.astype(dtype, copy=False)
     if result is not array:
-        before, after = map(np.isfinite, (array, result)) if dtype.kind == "f" else (array, result)
+        may_round = array.dtype.kind == dtype.kind == "f"
+        before, after = map(np.isfinite, (array, result)) if may_round else (array, result)
         if not np.array_equal(before, after):
             raise InputError(
                 f"parameter {name!r} is {dtype} in the model, which cannot hold the values given"

@@ -39,7 +39,7 @@ def typed_for(symbol: SymbolFile, arrays: Mapping[str, Array]) -> dict[str, Arra
         if (declared := _declared_type(variables[name])) is not None:
             typed[name] = converted(name, array, declared)
         elif not has_doubles and (array.dtype == np.float64 or name not in may_be_integers):
-            typed[name] = converted(name, array, FLOAT32)
+            typed[name] = converted(name, array.astype(np.float64, copy=False), FLOAT32)
     return typed
 
 
