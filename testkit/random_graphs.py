@@ -2,6 +2,7 @@
 
 import math
 import random
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -49,7 +50,9 @@ class RandomGraph:
         mode = self._random.choice(["mse", "mse", "naive", "entropy", "none"])
         dtype = self._random.choice(["auto", "auto", "int8"])
         model = self.net.load(*self.outputs, threads=threads)
-        return dnnlfuse.quantize_net(model, dtype, calib_data=self.net.feeds, calib_mode=mode)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "no layer was quantized")
+            return dnnlfuse.quantize_net(model, dtype, calib_data=self.net.feeds, calib_mode=mode)
 
     def _input_shape(self, large: bool) -> tuple[int, ...]:
         spatial = [self._random.randint(1, 9) for _ in range(self._random.choice([0, 1, 2, 2, 2, 2, 2, 3]))]

@@ -165,7 +165,10 @@ def test_resizing(sketch, mode, inputs, outputs, channels):
         "corners": linear_taps(np.linspace(0, inputs - 1, outputs), inputs),
     }[mode]
     steps = checked(sketch, resampled(sketch, image(sketch, 2, channels, inputs, inputs), {2: taps, 3: taps}))
-    assert {engine for _, engine, _ in steps} <= {"onednn", "native"}
+    engines = {engine for op, engine, _ in steps if op == "resample"}
+    is_centred = mode != "corners" or inputs == 1
+    has_tie = mode == "nearest" and (centres % 1 == 0).any()  # oneDNN may decide it either way.
+    assert engines == {"onednn" if is_centred and not has_tie else "native" if native() else "numpy"}
 
 
 @pytest.mark.parametrize("affine", [0, 1, 2])
