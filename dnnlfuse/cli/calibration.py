@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +20,7 @@ from dnnlfuse.graph import Array, Shape, TensorType
 from dnnlfuse.graph.declared import specialize_as_declared
 from dnnlfuse.graph.input_shapes import propose_shapes
 from dnnlfuse.graph.missing_weights import refuse_missing_weights
-from dnnlfuse.graph.shape_advice import advice_on
+from dnnlfuse.graph.shape_advice import advising
 from dnnlfuse.model import Model
 from dnnlfuse.runtime.feeds import as_feed, in_input_order
 
@@ -89,26 +91,24 @@ class Calibration:
             for path, keys in unused.items():
                 self._mention("taking", used, f"of {path} as more calibration data")
                 self._mention("not using", [key for key in keys if key not in used], f"of {path}")
-            for arrays in (first, *further.values()):
-                yield from map(self._checked, self._cut(arrays))
+            with advising(self._model._graph, self._types([array.shape for array in first])):
+                batches = list(self._cut(first))
+            yield from map(self._checked, itertools.chain(batches, *further.values()))
         except InputError as error:
             raise InputError(f"{', '.join(str(path) for _, path in sources)}: {error}") from error
 
-    def _further_batches(self, first: list[Array], contents: Contents) -> dict[tuple[str, ...], list[Array]]:
-        """Of `numpy.savez(path, *batches)`: each later run of arrays that fits the model too."""
+    def _further_batches(
+        self, first: list[Array], contents: Contents
+    ) -> dict[tuple[str, ...], list[list[Array]]]:
+        """Of `numpy.savez(path, *batches)`: each later run of arrays that fits the model too, once cut."""
         keys, found, start = list(contents.others) if contents.is_a_list else [], {}, 0
         while len(run := tuple(keys[start : start + len(first)])) == len(first) > 0:
             arrays = [contents.others[key] for key in run]
-            if [array.ndim for array in arrays] == [array.ndim for array in first] and self._fits(arrays):
-                found[run] = arrays
+            if [array.ndim for array in arrays] == [array.ndim for array in first]:
+                with suppress(InputError):
+                    found[run] = list(self._cut(arrays))
             start += len(run) if run in found else 1
         return found
-
-    def _fits(self, arrays: list[Array]) -> bool:
-        try:
-            return next(self._cut(arrays), None) is not None
-        except InputError:
-            return False
 
     def _mention(self, action: str, keys: Sequence[str], where: str) -> None:
         """Once, though every file of a folder may hold the same."""
@@ -127,8 +127,7 @@ class Calibration:
         elif not self._complaint([(1, *shape) for shape in shapes]):
             yield [array[np.newaxis] for array in arrays]
         else:
-            types = self._types(shapes)
-            raise InputError(f"{complaint}{advice_on(self._model._graph, types)}")
+            raise complaint
 
     def _batch_size(self, total: int, samples: Sequence[Shape]) -> int:
         """One that the model takes, as it does the last and shorter batch. 0 if there is none."""

@@ -22,10 +22,10 @@ def advising(graph: Graph, types: Sequence[TensorType]) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{error}{advice_on(graph, types)}") from error
+        raise InputError(f"{error}{_advice_on(graph, types)}") from error
 
 
-def advice_on(graph: Graph, types: Sequence[TensorType]) -> str:
+def _advice_on(graph: Graph, types: Sequence[TensorType]) -> str:
     """A sentence to append to an error, or nothing."""
     for index, (item, type) in enumerate(zip(graph.inputs[:_MOST_INPUTS], types, strict=False)):
         for shape, mistake in _rearrangements(type.shape):

@@ -14,7 +14,7 @@ from dnnlfuse.graph import Array, Graph, TensorType
 from dnnlfuse.graph.batch import separable_batch
 from dnnlfuse.graph.declared import specialize_as_declared
 from dnnlfuse.graph.missing_weights import refuse_missing_weights
-from dnnlfuse.graph.shape_advice import advice_on
+from dnnlfuse.graph.shape_advice import advising
 from dnnlfuse.runtime.feeds import as_feed, in_input_order
 
 # Calibration keeps every layer's result at once, so a batch is cut into pieces whose results fit in this.
@@ -112,13 +112,14 @@ class Cutter:
         types = tuple(map(TensorType.of, feeds))
         if types not in self._piece_rows:
             try:
-                typed = specialize_as_declared(self._graph, types)
+                with advising(self._graph, types):
+                    typed = specialize_as_declared(self._graph, types)
             except InputError as error:
                 given = ", ".join(
                     f"{item.name!r} {type.shape}"
                     for item, type in zip(self._graph.inputs, types, strict=True)
                 )
-                raise InputError(f"with {given}, {error}{advice_on(self._graph, types)}") from error
+                raise InputError(f"with {given}, {error}") from error
             batch = separable_batch(typed)
             total = sum(node.output.type.nbytes for node in typed.nodes) if batch > 1 else 0
             self._piece_rows[types] = max(1, _PIECE_BYTES * batch // max(total, 1)) if batch > 1 else 0

@@ -47,15 +47,14 @@ def is_params(file: File) -> bool:
 def symbols_among(files: Iterable[File]) -> list[File]:
     """Those with the usual name or, failing that, the JSON files that hold a graph."""
     documents = [file for file in files if file.name.lower().endswith(".json")]
-    usual = [file for file in documents if file.name.lower().endswith(_SYMBOL_SUFFIX)]
+    usual = list(filter(_has_usual_name, documents))
     return usual or list(filter(_holds_a_graph, documents))
 
 
 def symbol_for(params: File) -> File:
     prefix = match["prefix"] if (match := _PARAMS_NAME.fullmatch(params.name)) else None
     neighbours = list(params.neighbours())
-    usual = [file for file in neighbours if file.name.lower().endswith(_SYMBOL_SUFFIX)]
-    namesakes = [file for file in usual if _prefix(file) == prefix]
+    namesakes = [file for file in neighbours if _has_usual_name(file) and _prefix(file) == prefix]
     way_out = "pass the symbol file first, and the parameters as params="
     if not (symbols := namesakes or symbols_among(neighbours)):
         raise InputError(f"{params} holds parameters, and no symbol file lies beside it; {way_out}")
@@ -78,6 +77,10 @@ def params_for(symbol: File) -> File | None:
     if rivals := _rivals(chosen, saved, neighbours, prefixes):
         warn(f"{chosen.file} is loaded, and not {some_of(rivals)}, which may be newer; choose with params=.")
     return chosen.file
+
+
+def _has_usual_name(symbol: File) -> bool:
+    return symbol.name.lower().endswith(_SYMBOL_SUFFIX)
 
 
 def _name_parts(symbol: File) -> re.Match[str]:

@@ -29,12 +29,15 @@ _GIVE_INTEGERS = ("shape_array", "size_array")
 
 def typed_for(symbol: SymbolFile, arrays: Mapping[str, Array]) -> dict[str, Array]:
     """NumPy makes float64 and int64 of any numbers, so those two say nothing of what the model wants."""
+    typed = dict(arrays)
+    loose = {name: array for name, array in arrays.items() if array.dtype in (np.float64, np.int64)}
+    if not loose:
+        return typed
     variables = {node.name: node for node in symbol.nodes if node.is_variable}
     has_doubles = any(_states_float64(node) for node in symbol.nodes)
     may_be_integers = _may_be_integers(symbol)
-    typed = dict(arrays)
-    for name, array in arrays.items():
-        if name not in variables or array.dtype not in (np.float64, np.int64):
+    for name, array in loose.items():
+        if name not in variables:
             continue
         if (declared := _declared_type(variables[name])) is not None:
             typed[name] = converted(name, array, declared)

@@ -22,7 +22,7 @@ def batch_norm(
     if attrs.flag("spatial", True):
         return build("batch_norm", x, scale, bias, mean, variance, axis=1, epsilon=_epsilon(attrs))
     scale, bias, mean, variance = (
-        build("starting_at_axis", part, x, axis=1) for part in (scale, bias, mean, variance)
+        build("along_axis", part, x, axis=1) for part in (scale, bias, mean, variance)
     )
     factor = build("mul", scale, _inverse_root(build, variance, _epsilon(attrs)))
     return build("add", build("mul", build("sub", x, mean), factor), bias)
