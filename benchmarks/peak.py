@@ -15,8 +15,8 @@ def operations_and_peak(workload: Workload) -> tuple[int, float]:
 
 def _operations_and_peak(workload: Workload) -> tuple[int, float]:
     from dnnlfuse.graph import TensorType
+    from dnnlfuse.graph.queries import products_in
     from dnnlfuse.graph.specialize import specialize
-    from dnnlfuse.graph.traits import products_in
     from dnnlfuse.native.peak import peak_operations
 
     graph = DnnlfuseEngine(replace(workload, precision="f32")).model._graph

@@ -14,14 +14,16 @@ from dnnlfuse.backends import Backend
 from dnnlfuse.diagnostics.probes import Probes, named_results
 from dnnlfuse.graph import Array, Editor, Graph, Node, TensorType, Value
 from dnnlfuse.graph.operators.quantized import dequantize
+from dnnlfuse.graph.queries import (
+    channel_axis,
+    traits_of,
+)
 from dnnlfuse.graph.specialize import annotate, inferred_types
-from dnnlfuse.graph.traits import channel_axis
+from dnnlfuse.graph.traits import has_constant_parameters
 from dnnlfuse.passes import canonicalize
 from dnnlfuse.passes.fold_affine import as_affine
 from dnnlfuse.quantization.equalization import scalable_channels
 from dnnlfuse.runtime.program import Program
-
-_SCALABLE = ("conv", "fc")
 
 
 def is_quantized(probes: Probes) -> bool:
@@ -47,7 +49,7 @@ def channel_gains(quantized: Probes, other: Probes) -> Gains:
             for value in group_of[layer].values:
                 gains[value] = found.reshape(-1, *[1] * (value.rank - 1 - group_of[layer].axis % value.rank))
     named = {name: gains[value] for name, value in named_results(graph).items() if value in gains}
-    layers = {node for node in graph.nodes if node.op in _SCALABLE and node.operands[1].constant}
+    layers = {node for node in graph.nodes if traits_of(node).has_int8_form and node.operands[1].constant}
     writers = [layer for group in scalable_channels(graph, layers) for layer in group.writers]
     return Gains(
         {value: named[name] for name, value in quantized.results.items() if name in named},
@@ -76,8 +78,9 @@ def _counterparts(graph: Graph, plain: Graph) -> dict[Node, Node]:
     """Layers are paired by name or, where two files name them differently, by position."""
 
     def fixed(of: Graph) -> list[Node]:
-        ops = (*_SCALABLE, "batch_norm")  # Between int8 layers, a BatchNorm has become a convolution.
-        return [n for n in of.nodes if n.op in ops and all(value.constant for value in n.operands[1:])]
+        # Between int8 layers, a BatchNorm has become a convolution.
+        layers = (node for node in of.nodes if traits_of(node).has_int8_form or node.op == "batch_norm")
+        return list(filter(has_constant_parameters, layers))
 
     ours, theirs = fixed(graph), fixed(plain)
     named = {node.origins: node for node in theirs}
@@ -85,7 +88,9 @@ def _counterparts(graph: Graph, plain: Graph) -> dict[Node, Node]:
     is_by_position = len(set(by_name.values())) < len(ours) == len(theirs)
     pairs = dict(zip(ours, theirs, strict=True)) if is_by_position else by_name
     return {
-        node: other for node, other in pairs.items() if node.op in _SCALABLE and _form(node) == _form(other)
+        node: other
+        for node, other in pairs.items()
+        if traits_of(node).has_int8_form and _form(node) == _form(other)
     }
 
 

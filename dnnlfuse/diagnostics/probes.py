@@ -11,8 +11,11 @@ import numpy as np
 from dnnlfuse.diagnostics.workload import Workload
 from dnnlfuse.graph import Array, Graph, Input, Node, Origin, Value
 from dnnlfuse.graph.operators.quantized import dequantize
+from dnnlfuse.graph.queries import (
+    sums_products,
+)
+from dnnlfuse.graph.registry import OPERATORS
 from dnnlfuse.graph.specialize import folded, specialize
-from dnnlfuse.graph.traits import PRODUCTS, REARRANGEMENTS
 from dnnlfuse.runtime.program import Program
 
 Name = tuple[Origin, int]
@@ -46,7 +49,7 @@ def _leaves(graph: Graph, value: Value, origin: Origin) -> bool:
 def _is_layer(node: Node) -> bool:
     """A convolution that only scales each channel is none: int8 makes those out of BatchNorms."""
     weight = node.operands[1].known_type if node.op == "conv" else None
-    return node.op in PRODUCTS and not (weight and weight.size == node.attrs.get("groups", 1))
+    return sums_products(node) and not (weight and weight.size == node.attrs.get("groups", 1))
 
 
 class Probes:
@@ -56,7 +59,10 @@ class Probes:
         self.workload, self.graph = workload, folded(workload.model._graph)
         self._steps: dict[Origin, set[int]] = defaultdict(set)
         for position, step in enumerate(workload.model._program.plan_for(*workload.shapes.values()).steps):
-            for origin in step.origins if step.engine != "view" and step.op not in REARRANGEMENTS else ():
+            only_moves = step.engine == "view" or (
+                step.op in OPERATORS and OPERATORS[step.op].traits.rearranges
+            )
+            for origin in () if only_moves else step.origins:
                 self._steps[origin].add(position)
         typed = specialize(self.graph, workload.types).nodes
         self._layers = {node.origins[0] for node in typed if _is_layer(node) and node.origins}

@@ -15,16 +15,17 @@ from dnnlfuse.capacity import require_memory
 from dnnlfuse.errors import InputError
 from dnnlfuse.graph import Array, Graph, Input, Shape, TensorType
 from dnnlfuse.graph.input_shapes import propose_shapes
+from dnnlfuse.graph.queries import (
+    sums_products,
+    traits_of,
+)
 from dnnlfuse.graph.specialize import folded
-from dnnlfuse.graph.traits import PRODUCTS
 from dnnlfuse.model import Model
 from dnnlfuse.runtime.feeds import as_feed, as_shape, by_name, in_input_order
 
 Feeds = Mapping[str, ArrayLike] | ArrayLike | None
 Shapes = Mapping[str, Sequence[int]] | None
 
-_LOOKUPS = ("gather", "gather_or_slice")
-_TAKE_LENGTHS = ("mask_sequences", "last_steps", "reverse_sequences")
 _FEWEST_CALLS, _MOST_CALLS = 3, 100_000
 _WARM_UP_SHARE = 0.1
 
@@ -128,11 +129,11 @@ def _uses(graph: Graph, item: Input) -> tuple[list[int], bool]:
     """The sizes of the tables that it indexes, and whether it is a length. MXNet passes both as floats."""
     reached, tables, is_length = {item.value}, [], False
     for node in graph.nodes:
-        if node.op in _LOOKUPS and node.inputs[1] in reached:
+        if traits_of(node).parameters == "indices" and node.inputs[1] in reached:
             if table := node.operands[0].known_type:
                 tables.append(max(1, table.shape[node.attrs["axis"]]))
-        elif node.op in _TAKE_LENGTHS and node.optional(1) in reached:
+        elif traits_of(node).parameters == "lengths" and node.optional(1) in reached:
             is_length = True
-        elif node.op not in PRODUCTS and "shape" not in node.op.split("_") and node.optional(0) in reached:
+        elif not sums_products(node) and "shape" not in node.op.split("_") and node.optional(0) in reached:
             reached.update(node.outputs)
     return tables, is_length

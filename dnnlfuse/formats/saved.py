@@ -13,8 +13,8 @@ import numpy as np
 from dnnlfuse.errors import FormatError, UnsupportedError
 from dnnlfuse.graph import Array, Constant, Graph, Input, Node, Origin, Output, Value
 from dnnlfuse.graph.graph import describe
-from dnnlfuse.graph.operators import OPERATORS
 from dnnlfuse.graph.operators.custom import REGISTERED, unregistered
+from dnnlfuse.graph.registry import OPERATORS
 from dnnlfuse.graph.values import MAX_RANK
 
 MAGIC = b"DNNLFUSE"

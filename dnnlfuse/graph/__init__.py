@@ -1,5 +1,6 @@
 """The graph language: immutable values and nodes, and the operators that nodes may name."""
 
+from dnnlfuse.graph import operators as operators  # Importing them declares them.
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.editor import Editor
 from dnnlfuse.graph.graph import Graph, Input, Node, Origin, Output

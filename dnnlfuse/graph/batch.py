@@ -6,19 +6,13 @@ from dataclasses import replace
 
 from dnnlfuse.graph.builder import fold
 from dnnlfuse.graph.editor import Editor
-from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.graph import Graph, Node, Output
-from dnnlfuse.graph.operators import primitive
-from dnnlfuse.graph.operators.arithmetic import BINARY
-from dnnlfuse.graph.specialize import specialize
-from dnnlfuse.graph.traits import is_per_tensor
-from dnnlfuse.graph.values import Value
-
-# These never mix samples, provided that the first operand alone depends on the batch.
-_LAYERS = frozenset(
-    {"conv", "deconv", "lrn", "max_pool", "avg_pool", "sum_pool", "reshape", "identity", "cast", *ELTWISE}
+from dnnlfuse.graph.queries import (
+    traits_of,
 )
-_ALONG_AN_AXIS = frozenset({"batch_norm", "softmax", "log_softmax", "split"})
+from dnnlfuse.graph.registry import primitive
+from dnnlfuse.graph.specialize import specialize
+from dnnlfuse.graph.values import Value
 
 
 def separable_batch(graph: Graph) -> int:
@@ -34,7 +28,7 @@ def is_separable(graph: Graph) -> bool:
     sizes = {value.shape[:1] for value in values}
     if len(sizes) != 1 or sizes == {()} or any(value.constant for _, value in graph.outputs):
         return False
-    return all(map(_keeps_samples_apart, graph.nodes))
+    return all(traits_of(node).separable(node) for node in graph.nodes)
 
 
 def takes_any_batch(graph: Graph) -> bool:
@@ -49,32 +43,6 @@ def takes_any_batch(graph: Graph) -> bool:
         elif rounding := graph.made_by(node.operands[0], "quantize"):
             editor.replace(node.output, rounding.operands[0])
     return is_separable(specialize(editor.finish(), [item.value.type for item in graph.inputs]))
-
-
-def _keeps_samples_apart(node: Node) -> bool:
-    rank = node.output.rank
-    if node.op in BINARY or node.op == "prelu":
-        return all(
-            value.rank < rank or value.shape[0] == 1 if value.constant else value.rank == rank
-            for value in node.operands
-        )
-    if node.op == "concat":
-        return bool(node.attrs["axis"] % rank) and not any(value.constant for value in node.operands)
-    if not all(value.constant for value in node.operands[1:]):
-        return False
-    if node.op == "transpose":
-        return bool((node.attrs.get("axes") or [-1])[0] == 0)
-    if node.op in ("quantize", "dequantize"):
-        return is_per_tensor(node)
-    if node.op in ("slice", "resample", "reduce"):
-        return all(axis % node.operands[0].rank for axis in node.attrs.get("axes") or [0])
-    if node.op == "matmul":
-        return node.operands[1].rank == 2
-    if node.op == "pad":
-        return not any(node.attrs["pads"][0])
-    if node.op in _ALONG_AN_AXIS:
-        return bool(node.attrs["axis"] % rank)
-    return node.op in _LAYERS or (node.op in ("fc", "layer_norm") and rank > 1)
 
 
 def with_batch(graph: Graph, batch: int) -> Graph:

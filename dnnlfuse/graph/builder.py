@@ -13,11 +13,8 @@ from dnnlfuse.capacity import require_memory
 from dnnlfuse.errors import Error, FormatError, InputError, UnsupportedError
 from dnnlfuse.graph.cut import how_to_cut
 from dnnlfuse.graph.graph import Graph, Node, Origin, describe
-from dnnlfuse.graph.operators import OPERATORS, Composite, Operator
-from dnnlfuse.graph.operators.indexing import OutOfRangeError
-from dnnlfuse.graph.operators.registry import ContentsNeeded
+from dnnlfuse.graph.registry import OPERATORS, Composite, ContentsNeeded, Operator, OutOfRangeError
 from dnnlfuse.graph.values import MAX_RANK, Array, Constant, TensorType, Value
-from dnnlfuse.graph.working_memory import working_bytes
 
 # What code raises when it is given operands or attributes of the wrong kind.
 COMPLAINTS = (
@@ -65,7 +62,7 @@ class Builder:
             for type in types:
                 _check_shape(type)
             if operator.foldable and all(value is None or value.constant for value in inputs):
-                require_memory(working_bytes(op, inputs, attrs), "its padded input")
+                require_memory(operator.working_bytes(inputs, attrs), "its padded input")
                 return fold(operator, inputs, attrs, types)
         return self.record(op, inputs, attrs, types)
 

@@ -7,21 +7,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dnnlfuse.graph import formulas, special_functions
+from dnnlfuse.graph.traits import Traits, all_operands, always
 from dnnlfuse.graph.values import Array
 
 
 class Stage(NamedTuple):
-    """One of oneDNN's eltwise algorithms, named without its prefix."""
+    """An eltwise algorithm, under oneDNN's name without its prefix. The C kernels use the same names."""
 
     algorithm: str
     alpha: float = 0.0
     beta: float = 0.0
+
+
+# oneDNN's eltwise primitive takes no post-ops, so a chain that a row leads runs as a product with 1.
+_TRAITS = Traits(
+    keeps_shape=True, separable=always, pixelwise=always, onednn="binary", carries="anything", link="eltwise"
+)
+_HOMOGENEOUS = replace(_TRAITS, homogeneous_in=all_operands)
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,7 @@ class Eltwise:
     """The operator's name."""
     onnx_attributes: Mapping[str, float] = field(default_factory=dict)
     """ONNX's names and defaults, in the order of `parameters`. Without them, those keep their defaults."""
+    traits: Traits = _TRAITS
 
     def stages(self, attrs: Mapping[str, Any]) -> Sequence[Stage]:
         return self.onednn(**{name: attrs[name] for name in self.parameters}) if self.onednn else ()
@@ -54,6 +63,7 @@ _ROWS = (
         lambda: [Stage("relu")],
         "relu _npx_relu Activation:relu",
         onnx="Relu",
+        traits=replace(_HOMOGENEOUS, codes="rescaled"),
     ),
     Eltwise(
         "leaky_relu",
@@ -63,6 +73,7 @@ _ROWS = (
         {"slope": 0.25},
         onnx="LeakyRelu",
         onnx_attributes={"alpha": 0.01},
+        traits=_HOMOGENEOUS,
     ),
     Eltwise(
         "elu",
@@ -150,7 +161,14 @@ _ROWS = (
     Eltwise("erf", special_functions.erf, None, "erf _npx_erf", onnx="Erf"),
     Eltwise("square", np.square, lambda: [Stage("square")], "square _npi_square"),
     Eltwise("sqrt", np.sqrt, lambda: [Stage("sqrt")], "sqrt _npi_sqrt", onnx="Sqrt"),
-    Eltwise("abs", np.abs, lambda: [Stage("abs")], "abs _npi_absolute _npi_abs _npi_fabs", onnx="Abs"),
+    Eltwise(
+        "abs",
+        np.abs,
+        lambda: [Stage("abs")],
+        "abs _npi_absolute _npi_abs _npi_fabs",
+        onnx="Abs",
+        traits=_HOMOGENEOUS,
+    ),
     Eltwise("exp", np.exp, lambda: [Stage("exp")], "exp _npi_exp", onnx="Exp"),
     Eltwise("log", np.log, lambda: [Stage("log")], "log _npi_log", onnx="Log"),
     Eltwise("negative", np.negative, lambda: [Stage("linear", -1)], "negative _npi_negative", onnx="Neg"),

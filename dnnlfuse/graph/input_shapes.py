@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 
 from dnnlfuse.errors import InputError, some_of
 from dnnlfuse.graph.builder import Builder
-from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.graph import Graph, Input, Node
 from dnnlfuse.graph.missing_weights import refuse_missing_weights
+from dnnlfuse.graph.queries import (
+    is_layer,
+    traits_of,
+)
 from dnnlfuse.graph.specialize import folded
 from dnnlfuse.graph.values import Shape, TensorType, Value
 
@@ -18,9 +21,6 @@ _USUAL_SIDES = (224, 112, 128, 96, 64, 32, 28, 48, 24, 256, 227, 299, 384, 512)
 _SIDES = tuple(dict.fromkeys((*_USUAL_SIDES, *range(1, 641))))
 _MOST_HINTS = 6
 _MOST_STEPS = 200_000  # Nodes typed before the search gives up.
-
-_LAYERS = ("conv", "deconv", "fc")
-_KEEP_SHAPE = frozenset({"identity", "cast", "checked", "batch_norm", "quantize", "dequantize", *ELTWISE})
 
 
 class Proposal(NamedTuple):
@@ -92,7 +92,7 @@ class _Search:
 
 def _candidates(graph: Graph, item: Input) -> list[Shape]:
     near = _up_to_first_layers(graph, item.value)
-    layers = [node for node in near if node.op in _LAYERS and node.operands[1].known_type]
+    layers = [node for node in near if is_layer(node) and node.operands[1].known_type]
     widths = [_width(layer) for layer in layers]
     widths += [width * len(node.outputs) for width in widths for node in near if len(node.outputs) > 1]
     stated = [size for node in near for size in _numbers(tuple(node.attrs.values())) if size > 1]
@@ -122,7 +122,7 @@ def _up_to_first_layers(graph: Graph, start: Value) -> list[Node]:
     for node in graph.nodes:
         if not reached.isdisjoint(node.operands):
             near.append(node)
-            reached.update(() if node.op in _LAYERS else node.outputs)
+            reached.update(() if is_layer(node) else node.outputs)
     return near
 
 
@@ -145,8 +145,10 @@ def _settled(graph: Graph, item: Input, rank: int) -> tuple[bool, ...]:
     for node in graph.nodes:
         if node.optional(0) not in alike:
             continue
-        if node.op in _KEEP_SHAPE or (node.op == "flatten" and rank == 2 and node.attrs.get("axis", 1) == 1):
+        if traits_of(node).keeps_shape or (
+            node.op == "flatten" and rank == 2 and node.attrs.get("axis", 1) == 1
+        ):
             alike.add(node.output)
-        elif node.op in _LAYERS and node.operands[1].known_type:
+        elif is_layer(node) and node.operands[1].known_type:
             axes.add(rank - 1 if node.op == "fc" else 1)
     return tuple(axis in axes for axis in range(rank))

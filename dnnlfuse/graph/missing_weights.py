@@ -6,9 +6,10 @@ from collections.abc import Iterable
 
 from dnnlfuse.errors import InputError, some_of
 from dnnlfuse.graph.graph import Graph, Input
+from dnnlfuse.graph.queries import (
+    traits_of,
+)
 from dnnlfuse.graph.values import Value
-
-_LAYERS = ("conv", "deconv", "fc", "batch_norm", "layer_norm", "group_norm")
 
 
 def refuse_missing_weights(graph: Graph, missing: Iterable[Input]) -> None:
@@ -22,6 +23,7 @@ def refuse_missing_weights(graph: Graph, missing: Iterable[Input]) -> None:
 
 def _is_weight(graph: Graph, value: Value) -> bool:
     return any(
-        node.attrs.get("role") == "weight" or (node.op in _LAYERS and value in node.inputs[1:])
+        node.attrs.get("role") == "weight"
+        or (traits_of(node).parameters == "weights" and value in node.inputs[1:])
         for node in graph.readers(value)
     )

@@ -1,87 +1,95 @@
-"""What passes, selectors and kernels need to know about kinds of node."""
+"""What an operator declares about itself, so that no pass, selector or quantizer lists operators by name.
+
+Every default is the safe one. An operator that declares nothing runs alone and in float, on the whole batch.
+"""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.graph import Node
-from dnnlfuse.graph.operators.arithmetic import BINARY
-from dnnlfuse.graph.operators.layers import conv_window, pool_window
-from dnnlfuse.graph.values import Shape
+from dnnlfuse.graph.values import Value
 from dnnlfuse.graph.window import Window
 
-# Layers that take (data, weight, bias), with the axis of the result along which the bias lies.
-CHANNEL_AXES = {"conv": 1, "deconv": 1, "fc": -1}
 
-# Operators that sum products. They take the time, and carry post-ops almost for free.
-PRODUCTS = frozenset({*CHANNEL_AXES, "matmul"})
-
-# Operators whose results hold elements of their first operand, unchanged.
-REARRANGEMENTS = frozenset(
-    {"identity", "reshape", "reshape_by_rules", "flatten", "expand_dims", "squeeze", "scalar_as_vector"}
-    | {"transpose", "swap_axes"}
-)
+def never(node: Node) -> bool:
+    return False
 
 
-def link_kind(node: Node) -> str | None:
-    """How a node would join the chain before it, or None if it never could."""
-    if node.op in ELTWISE or node.op == "prelu":
-        return "eltwise"
-    if node.op in BINARY:
-        return "binary"
-    return node.op if node.op in ("batch_norm", "quantize") else None
+def always(node: Node) -> bool:
+    return True
 
 
-def channel_axis(layer: Node) -> int:
-    return CHANNEL_AXES[layer.op] % layer.output.rank
+def has_constant_parameters(node: Node) -> bool:
+    return all(value.constant for value in node.operands[1:])
 
 
-def aligned(shape: Shape, rank: int) -> Shape:
-    """A shape with the leading ones that broadcasting gives it."""
-    return (1,) * (rank - len(shape)) + shape
+def spares_batch_axis(node: Node) -> bool:
+    """For an operator that works along its `axis`."""
+    return has_constant_parameters(node) and node.attrs["axis"] % node.output.rank != 0
 
 
-def lies_along(operand: Shape, result: Shape, axis: int) -> bool:
-    """Whether `operand` broadcasts to `result` while varying along `axis` at most."""
-    return len(operand) <= len(result) and all(
-        size == 1 or (index == axis and size == result[axis])
-        for index, size in enumerate(aligned(operand, len(result)))
-    )
+def spares_batch_axes(node: Node) -> bool:
+    """For an operator that works along its `axes`, or without them along all."""
+    axes = node.attrs.get("axes") or [0]
+    return has_constant_parameters(node) and all(axis % node.operands[0].rank for axis in axes)
 
 
-def is_depthwise(node: Node) -> bool:
-    """Whether this is a convolution with one input and one output channel in each of several groups."""
-    return node.op == "conv" and node.operands[1].shape[:2] == (node.attrs.get("groups", 1), 1) != (1, 1)
+def has_batch_of_rows(node: Node) -> bool:
+    """For an operator that works along the last axis."""
+    return has_constant_parameters(node) and node.output.rank > 1
 
 
-def is_int8(node: Node) -> bool:
-    """Whether this is a layer that holds its weight as codes and scales."""
-    return node.op in CHANNEL_AXES and node.optional(3) is not None
+def no_operand(node: Node, axis: int) -> Sequence[Value]:
+    return ()
 
 
-def is_per_tensor(node: Node) -> bool:
-    """Whether a quantize or dequantize node has a single scale and zero point."""
-    return all(parameter.type.size == 1 for parameter in node.operands[1:])
+def all_operands(node: Node, axis: int) -> Sequence[Value]:
+    return node.operands if all(value.rank == node.output.rank for value in node.operands) else ()
 
 
-def products_in(node: Node) -> int:
-    """How many multiplications a node takes, counted only for those that sum products."""
-    if node.op not in PRODUCTS:
-        return 0
-    x, weight = node.operands[:2]
-    if node.op == "matmul":
-        return node.output.type.size * x.shape[-1]
-    positions = x.shape[2:] if node.op == "deconv" else node.output.shape[2:]
-    rows = x.shape[:-1] if node.op == "fc" else (x.shape[0], *positions)
-    return math.prod(rows) * weight.type.size
+def channels_of_first_operand(node: Node, axis: int) -> Sequence[Value]:
+    return node.operands[:1] if axis == 1 or node.operands[0].rank == 2 else ()
 
 
-def window_of(node: Node) -> Window:
-    """Of a convolution or a pooling."""
-    x = node.operands[0].shape
-    return (
-        conv_window(x, node.operands[1].shape, **node.attrs)
-        if node.op == "conv"
-        else pool_window(x, **node.attrs)
-    )
+@dataclass(frozen=True)
+class Traits:
+    parameters: Literal["weights", "indices", "lengths", "taps"] | None = None
+    """What the operands after the first are."""
+    broadcasts: bool = False
+    """The operands broadcast against each other."""
+    keeps_shape: bool = False
+    """The result has the shape of the first operand, whatever the others are."""
+    rearranges: bool = False
+    """The result holds all elements of the first operand, unchanged."""
+    separable: Callable[[Node], bool] = never
+    """Whether no sample along axis 0 affects another. A batch can then run in slices."""
+    pixelwise: Callable[[Node], bool] = never
+    """Whether no pixel affects another. Those that a later stride discards are then not computed."""
+    window: Callable[[Node], Window] | None = None
+    working_bytes: Callable[..., int] | None = None
+    """Memory that the sizes of its operands and results do not bound. It takes what the type rule takes."""
+    products: Callable[[Node], int] | None = None
+    """How many multiplications it takes, if it sums products. Such operators take a model's time."""
+    channel_axis: int | None = None
+    """Makes it a layer: it takes (data, weight, bias), and the bias lies along this axis of the result."""
+
+    onednn: str = ""
+    """The oneDNN operation that a chain with this head is checked as, against the table of faults."""
+    carries: Literal["anything", "relu", "quantize"] | None = None
+    """The links that it takes as the head of a chain."""
+    link: Literal["eltwise", "binary", "batch_norm", "quantize"] | None = None
+    """How it joins the chain before it. MXNet's switches go by these kinds."""
+
+    has_int8_form: bool = False
+    codes: Literal["kept", "rescaled"] | None = None
+    """What it does with int8 codes. It keeps them if its results are some of its operands' values, so that
+    one scale serves both. It rescales them if it loses little by reading codes and writing others.
+    """
+    homogeneous_in: Callable[[Node, int], Sequence[Value]] = no_operand
+    """The operands x for which f(s x) = s f(x), with a positive s for each index of an axis."""
+
+
+REARRANGEMENT = Traits(rearranges=True, codes="kept")

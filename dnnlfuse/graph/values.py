@@ -53,6 +53,21 @@ class TensorType:
         return f"{self.dtype}{list(self.shape)}"
 
 
+@dataclass(frozen=True)
+class Storage:
+    """A float weight as it is kept: integer codes, times a scale for each index of its first axis.
+
+    This says nothing of the precision in which a layer multiplies by it.
+    """
+
+    codes: Constant
+    scales: Array
+
+    def dequantized(self) -> Array:
+        scales = self.scales.reshape(-1, *[1] * (self.codes.type.rank - 1))
+        return np.asarray(self.codes.array() * scales, FLOAT32)
+
+
 class Constant:
     """An array that never changes.
 
@@ -62,6 +77,7 @@ class Constant:
 
     def __init__(self, type: TensorType, compute: Callable[[], Array], recipe: Hashable, depth: int) -> None:
         self.type = type
+        self.storage: Storage | None = None
         self._compute, self._recipe, self._depth = compute, recipe, depth
 
     @classmethod
@@ -88,6 +104,20 @@ class Constant:
         recipe = (how, type, *(operand.key for operand in operands))
         depth = 1 + max((operand._depth for operand in operands), default=0)
         return cls(type, evaluate, recipe, depth) if depth <= _LONGEST_RECIPE else cls.of(evaluate())
+
+    @classmethod
+    def stored_as(cls, codes: Constant, scales: ArrayLike) -> Constant:
+        """`scales` holds one number, or one for each index of the first axis."""
+        storage = Storage(codes, np.broadcast_to(np.asarray(scales, FLOAT32).ravel(), codes.type.shape[:1]))
+        recipe = "stored", codes.key, storage.scales.tobytes()
+        constant = cls(TensorType(codes.type.shape), storage.dequantized, recipe, codes._depth + 1)
+        constant.storage = storage
+        return constant
+
+    @property
+    def nbytes(self) -> int:
+        """As it is stored."""
+        return self.storage.codes.nbytes + self.storage.scales.nbytes if self.storage else self.type.nbytes
 
     def array(self) -> Array:
         return self._compute()
@@ -126,6 +156,10 @@ class Value:
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.type.dtype
+
+    @property
+    def storage(self) -> Storage | None:
+        return self.constant.storage if self.constant else None
 
     def array(self) -> Array:
         assert self.constant is not None, "only a constant has an array"

@@ -9,7 +9,13 @@ import numpy as np
 
 from dnnlfuse.graph import Array, Node
 from dnnlfuse.graph.operators.quantized import UINT8
-from dnnlfuse.graph.traits import is_depthwise, is_int8, products_in, window_of
+from dnnlfuse.graph.queries import (
+    is_depthwise,
+    is_int8,
+    products_in,
+    weight_storage,
+    window_of,
+)
 from dnnlfuse.graph.window import Window
 from dnnlfuse.kernels.finish import Finish
 from dnnlfuse.kernels.images import image_read, window_sizes
@@ -69,7 +75,7 @@ def depthwise_int8(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
         return
     if not (how := Requantization.of(space, chain)) or not how.finish.only_clamps or how.finish.addend_before:
         return
-    codes = weight.array().reshape(weight.shape[0], -1)
+    codes = weight_storage(node).codes.array().reshape(weight.shape[0], -1)
     source, result = (Layout.channels_last(value.type).holding(UINT8) for value in (x, chain.output))
     sources = (
         Read(x, source),

@@ -8,7 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from dnnlfuse.graph import Array, Constant, Value
-from dnnlfuse.graph.traits import is_depthwise, is_int8
+from dnnlfuse.graph.queries import (
+    is_depthwise,
+    is_int8,
+)
 from dnnlfuse.kernels import jobs
 from dnnlfuse.kernels.finish import Finish
 from dnnlfuse.kernels.images import image_read

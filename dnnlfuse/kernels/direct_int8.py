@@ -10,7 +10,10 @@ import numpy as np
 
 from dnnlfuse.graph import Array, Constant, Node, TensorType, Value
 from dnnlfuse.graph.operators.quantized import UINT8
-from dnnlfuse.graph.traits import window_of
+from dnnlfuse.graph.queries import (
+    weight_storage,
+    window_of,
+)
 from dnnlfuse.kernels import jobs
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.proposal import NativeProposal, Read
@@ -42,7 +45,11 @@ def direct_int8(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
     yield NativeProposal(
         "direct_int8",
         (*jobs.layer_sizes(node, source, result), *divided, row_bytes),
-        (Read(x, source), _in_runs(weight, native), *how.reads(result, native.panel)),
+        (
+            Read(x, source),
+            _in_runs(Value.holding(weight_storage(node).codes), native),
+            *how.reads(result, native.panel),
+        ),
         result,
         scratch=threads * divided.scratch_rows * row_bytes,
         post_ops=how.finish.names,

@@ -8,8 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dnnlfuse.graph import Array, Node, Value
+from dnnlfuse.graph.broadcasting import lies_along
 from dnnlfuse.graph.eltwise import ELTWISE, Stage
-from dnnlfuse.graph.traits import channel_axis, lies_along
+from dnnlfuse.graph.queries import (
+    channel_axis,
+)
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.proposal import Read
 from dnnlfuse.selectors import Chain

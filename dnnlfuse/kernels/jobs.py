@@ -6,7 +6,10 @@ import math
 from typing import NamedTuple
 
 from dnnlfuse.graph import Node
-from dnnlfuse.graph.traits import products_in, window_of
+from dnnlfuse.graph.queries import (
+    products_in,
+    window_of,
+)
 from dnnlfuse.graph.window import Window
 from dnnlfuse.kernels.images import window_sizes
 from dnnlfuse.kernels.layout import Layout

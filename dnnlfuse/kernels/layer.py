@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from dnnlfuse.graph import Builder, Node, Shape, Value
+from dnnlfuse.graph import Node, Shape, Value
 from dnnlfuse.graph.operators.quantized import UINT8
-from dnnlfuse.graph.traits import is_int8
+from dnnlfuse.graph.queries import (
+    is_int8,
+    weight_storage,
+)
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.kernels.layout import BFLOAT16, ONEDNN_TYPES, Layout
 from dnnlfuse.kernels.post_ops import PostOps
@@ -45,11 +48,16 @@ class Layer:
         """int8 if the node is, or bf16 if the plan is. Then float32, for where those have no fast kernel."""
         (x, weight), bias = node.operands[:2], node.optional(2)
         if is_int8(node):
-            scales, build = node.operands[-1], Builder()
             if space.layout_of(x).dtype == UINT8:
-                yield cls(x, weight, bias, UINT8, scales, space.tensor(x).quantization)
-            per_filter = build("reshape", scales, shape=(-1,) + (1,) * (weight.rank - 1))
-            weight = build("mul", build("cast", weight, dtype="float32"), per_filter)
+                storage = weight_storage(node)
+                yield cls(
+                    x,
+                    Value.holding(storage.codes),
+                    bias,
+                    UINT8,
+                    Read.numbers(storage.scales).value,
+                    space.tensor(x).quantization,
+                )
         elif space.target.bf16 and runs_in_bf16(node):
             yield cls(x, weight, bias, BFLOAT16)
         yield cls(x, weight, bias, FLOAT32)

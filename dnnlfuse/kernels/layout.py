@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dnnlfuse.graph import Array, Shape, TensorType
-from dnnlfuse.graph.traits import aligned
+from dnnlfuse.graph.broadcasting import aligned
 from dnnlfuse.onednn import abi
 from dnnlfuse.onednn.memory import Descriptor
 

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dnnlfuse.graph import Node
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.arithmetic import BINARY
-from dnnlfuse.graph.traits import is_int8
+from dnnlfuse.graph.queries import (
+    is_int8,
+)
 from dnnlfuse.kernels import (
     convolution,
     depthwise,

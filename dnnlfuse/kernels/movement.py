@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from dnnlfuse.graph import Node
-from dnnlfuse.graph.operators import primitive
+from dnnlfuse.graph.registry import primitive
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.proposal import Proposal, Read
 from dnnlfuse.kernels.steps import Quantization, Step, Tensor, precision_of

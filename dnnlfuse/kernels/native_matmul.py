@@ -7,7 +7,9 @@ from collections.abc import Iterator
 
 from dnnlfuse.graph import Shape, Value
 from dnnlfuse.graph.eltwise import ELTWISE, Stage
-from dnnlfuse.graph.traits import products_in
+from dnnlfuse.graph.queries import (
+    products_in,
+)
 from dnnlfuse.kernels import jobs
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.matmul import as_it_lies, layout_for_reader

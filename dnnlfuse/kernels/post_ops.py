@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from dnnlfuse.graph import Node, Value
+from dnnlfuse.graph.broadcasting import aligned, lies_along
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.arithmetic import BINARY
-from dnnlfuse.graph.traits import aligned, lies_along
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.kernels.layout import BFLOAT16, Layout
 from dnnlfuse.kernels.proposal import Pack, Proposal, Read

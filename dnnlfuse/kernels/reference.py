@@ -9,7 +9,7 @@ import numpy as np
 
 from dnnlfuse.graph import Array, Node
 from dnnlfuse.graph.builder import blaming
-from dnnlfuse.graph.operators import primitive
+from dnnlfuse.graph.registry import primitive
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.steps import NumpyCall, Step, Tensor, precision_of
 from dnnlfuse.kernels.workspace import Workspace

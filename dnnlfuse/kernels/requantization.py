@@ -9,7 +9,10 @@ import numpy as np
 
 from dnnlfuse.graph import Array, Value
 from dnnlfuse.graph.operators.quantized import UINT8
-from dnnlfuse.graph.traits import is_int8
+from dnnlfuse.graph.queries import (
+    is_int8,
+    weight_storage,
+)
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.kernels.finish import Finish
 from dnnlfuse.kernels.layout import Layout
@@ -44,7 +47,7 @@ class Requantization:
         wanted = Quantization.of(chain.links[-1]).fixed if chain.output.dtype == UINT8 else None
         if not (finish := Finish.of(chain.without_last() if wanted else chain)):
             return None
-        found = cls(given.zero_point, layer.operands[-1].array().astype(np.float64) * given.scale, finish)
+        found = cls(given.zero_point, weight_storage(layer).scales.astype(np.float64) * given.scale, finish)
         if finish.addend_before and (addend := _unsigned(space, finish.addend_before)):
             shifted = replace(finish, bias=finish.bias.astype(np.float64) - addend.scale * addend.zero_point)
             found = replace(found, finish=shifted, addend_scale=addend.scale, adds_codes=True)

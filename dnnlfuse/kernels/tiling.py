@@ -8,7 +8,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dnnlfuse.graph import Node
-from dnnlfuse.graph.traits import is_int8, window_of
+from dnnlfuse.graph.queries import (
+    is_int8,
+    window_of,
+)
 from dnnlfuse.kernels.target import Target
 from dnnlfuse.native.library import Native
 

@@ -13,7 +13,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dnnlfuse.graph import Array, Builder, Constant, Node, TensorType, Value
-from dnnlfuse.graph.traits import is_int8, window_of
+from dnnlfuse.graph.queries import (
+    is_int8,
+    weight_storage,
+    window_of,
+)
 from dnnlfuse.kernels.finish import Finish
 from dnnlfuse.kernels.images import image_read, window_sizes
 from dnnlfuse.kernels.layout import Layout
@@ -57,7 +61,7 @@ def winograd(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
 
 
 def winograd_int8(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
-    node, (x, weight) = chain.head, chain.head.operands[:2]
+    node, x = chain.head, chain.head.operands[0]
     if not space.target.has_slow_int8 or x.shape[1] % 16 or not (how := Requantization.of(space, chain)):
         return
     if not (tiling := best_tiling(node, space.target, _exact_tiles(node))):
@@ -68,7 +72,7 @@ def winograd_int8(space: Workspace, chain: Chain) -> Iterator[NativeProposal]:
         (*window_sizes(source, result, window_of(node)), *tiling.sizes),
         (
             Read(x, source),
-            _in_16_bits(weight, space.target, tiling.tile),
+            _in_16_bits(Value.holding(weight_storage(node).codes), space.target, tiling.tile),
             *how.reads(result, tiling.native.panel),
         ),
         result,
@@ -89,7 +93,7 @@ def _evaluation(points: Sequence[float], gains: Sequence[float] = (1,)) -> Array
 
 def _exact_tiles(layer: Node) -> Iterator[int]:
     """Those whose results cannot overflow, whatever the input."""
-    codes = layer.operands[1].array()
+    codes = weight_storage(layer).codes.array()
     filters = codes.reshape(len(codes), -1)
     positive = np.maximum(filters, 0).sum(axis=1)
     largest = 255 * int(np.maximum(positive, positive - filters.sum(axis=1)).max())

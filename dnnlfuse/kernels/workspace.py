@@ -12,7 +12,9 @@ import numpy as np
 from dnnlfuse.graph import Array, Graph, Node, Origin, TensorType, Value
 from dnnlfuse.graph.graph import origins_of
 from dnnlfuse.graph.operators.quantized import UINT8
-from dnnlfuse.graph.traits import products_in
+from dnnlfuse.graph.queries import (
+    products_in,
+)
 from dnnlfuse.kernels.assemblies import Assemblies
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.proposal import NativeProposal, Pack, Proposal, Read

@@ -10,11 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from dnnlfuse.backends import Backend
-from dnnlfuse.graph import Array, Editor, Graph, Node, Value
+from dnnlfuse.graph import Array, Constant, Editor, Graph, Node, Value
+from dnnlfuse.graph.broadcasting import lies_along
 from dnnlfuse.graph.eltwise import ELTWISE, Stage
 from dnnlfuse.graph.graph import origins_of
 from dnnlfuse.graph.operators.normalization import batch_norm_as_affine
-from dnnlfuse.graph.traits import CHANNEL_AXES, channel_axis, lies_along, link_kind
+from dnnlfuse.graph.queries import (
+    channel_axis,
+    is_layer,
+    traits_of,
+)
 from dnnlfuse.graph.values import FLOAT32
 
 
@@ -41,7 +46,7 @@ class Affine:
 def fold_affine(graph: Graph, backend: Backend) -> Graph:
     editor = Editor(graph)
     for layer in editor.walk():
-        if layer.op in CHANNEL_AXES and layer.output.dtype == FLOAT32:
+        if is_layer(layer) and layer.output.dtype == FLOAT32:
             followers, affine = _affine_followers(graph, layer, backend)
             if followers:
                 editor.origins = origins_of([layer, *followers])
@@ -88,7 +93,7 @@ def _affine_followers(graph: Graph, layer: Node, backend: Backend) -> tuple[list
     total, value = Affine(shift=bias.array().astype(np.float64) if bias else 0.0), layer.output
     while (node := graph.sole_reader(value)) and (step := as_affine(node, value, channel_axis(layer))):
         combined = total.then(step)
-        if backend.switch_against(layer.op, link_kind(node) or "") or not combined.fits_float32:
+        if backend.switch_against(layer.op, traits_of(node).link or "") or not combined.fits_float32:
             break
         if step.scales and not weight.constant:
             break
@@ -98,11 +103,11 @@ def _affine_followers(graph: Graph, layer: Node, backend: Backend) -> tuple[list
 
 
 def _folded(editor: Editor, layer: Node, affine: Affine) -> Value:
-    (x, weight), scales = layer.operands[:2], layer.optional(3)
-    if scales:
-        scales = editor.constant(scales.array() * affine.scale, FLOAT32)
+    x, weight = layer.operands[:2]
+    if storage := weight.storage:
+        weight = Value.holding(Constant.stored_as(storage.codes, storage.scales * affine.scale))
     elif affine.scales:
         per_filter = np.reshape(affine.scale, (-1,) + (1,) * (weight.rank - 1))
         weight = editor("mul", weight, editor.constant(per_filter, FLOAT32))
     bias = editor.constant(np.broadcast_to(affine.shift, weight.shape[:1]), FLOAT32)
-    return editor(layer.op, x, weight, bias, *filter(None, [scales]), **layer.attrs)
+    return editor(layer.op, x, weight, bias, **layer.attrs)

@@ -6,9 +6,9 @@ import functools
 from dataclasses import dataclass
 
 from dnnlfuse.graph import Editor, Graph, Node, Value
+from dnnlfuse.graph.broadcasting import lies_along
 from dnnlfuse.graph.graph import origins_of
 from dnnlfuse.graph.operators.quantized import INT32
-from dnnlfuse.graph.traits import lies_along
 from dnnlfuse.graph.values import FLOAT32
 
 # The axis of output channels, in a product's result and in its weight.

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dnnlfuse.graph import Editor, Graph, Node, Value
+from dnnlfuse.graph.broadcasting import lies_along
 from dnnlfuse.graph.graph import origins_of
 from dnnlfuse.graph.operators.reductions import reduced_axes
-from dnnlfuse.graph.traits import lies_along
 
 _POWERS = {"square": 2, "sqrt": 0.5, "rsqrt": -0.5, "reciprocal": -1}
 

@@ -6,7 +6,9 @@ import math
 
 from dnnlfuse.graph import Editor, Graph, Node, Value
 from dnnlfuse.graph.graph import origins_of
-from dnnlfuse.graph.traits import REARRANGEMENTS
+from dnnlfuse.graph.queries import (
+    traits_of,
+)
 
 # Within this, moving a factor across a sum of products cannot make it overflow or vanish.
 _LARGEST_FACTOR = 2.0**16
@@ -29,7 +31,7 @@ def scale_after_products(graph: Graph) -> Graph:
 
 def _without_scale(editor: Editor, operand: Value) -> tuple[Value, Node | None]:
     graph, views, value = editor.graph, list[Node](), operand
-    while graph.sole_reader(value) and (view := graph.made_by(value, *REARRANGEMENTS)):
+    while graph.sole_reader(value) and (view := graph.producer(value)) and traits_of(view).rearranges:
         views.append(view)
         value = view.operands[0]
     scaling = graph.made_by(value, "mul_scalar", "div_scalar") if graph.sole_reader(value) else None

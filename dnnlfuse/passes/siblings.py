@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
 
 from dnnlfuse.backends import Backend
-from dnnlfuse.graph import Editor, Graph, Node
+from dnnlfuse.graph import Constant, Editor, Graph, Node, Value
 from dnnlfuse.graph.graph import origins_of
-from dnnlfuse.graph.traits import REARRANGEMENTS
+from dnnlfuse.graph.queries import (
+    is_int8,
+    traits_of,
+)
 
 
 def merge_siblings(graph: Graph, backend: Backend) -> Graph:
     families: dict[object, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         if node.op == "fc" and not backend.switch_against("fc", "fc") and _may_merge(graph, node):
-            kinds = tuple(value and value.dtype for value in map(node.optional, (1, 3)))
-            families[node.operands[0], kinds].append(node)
+            weight = node.operands[1]
+            kind = weight.storage.codes.type.dtype if weight.storage else weight.dtype
+            families[node.operands[0], kind, is_int8(node)].append(node)
     eldest = {family[0]: family for family in families.values() if len(family) > 1}
     editor = Editor(graph)
     for node in editor.walk():
@@ -26,13 +33,21 @@ def merge_siblings(graph: Graph, backend: Backend) -> Graph:
                 layer.optional(2) or editor.constant([0] * size, node.output.dtype)
                 for layer, size in zip(family, sizes, strict=True)
             ]
-            weight = editor("concat", *(layer.operands[1] for layer in family), axis=0)
-            scales = node.optional(3) and editor("concat", *(layer.optional(3) for layer in family), axis=0)
-            merged = editor("fc", node.operands[0], weight, editor("concat", *biases, axis=0), scales)
+            weight, bias = _joined(editor, [layer.operands[1] for layer in family]), _joined(editor, biases)
+            merged = editor("fc", node.operands[0], weight, bias, **node.attrs)
             parts = editor.add("split", [merged], {"axis": -1, "sizes": sizes}, len(sizes))
             for layer, part in zip(family, parts, strict=True):
                 editor.replace(layer.output, part)
     return editor.finish()
+
+
+def _joined(editor: Editor, parts: Sequence[Value]) -> Value:
+    """Parts that are stored as codes stay so."""
+    if not (stored := [part.storage for part in parts if part.storage]):
+        return editor("concat", *parts, axis=0)
+    codes = editor("concat", *(Value.holding(storage.codes) for storage in stored), axis=0).constant
+    assert codes
+    return Value.holding(Constant.stored_as(codes, np.concatenate([storage.scales for storage in stored])))
 
 
 def _may_merge(graph: Graph, layer: Node) -> bool:
@@ -40,6 +55,6 @@ def _may_merge(graph: Graph, layer: Node) -> bool:
     if not all(value.constant for value in layer.operands[1:]):
         return False
     reader = graph.sole_reader(layer.output)
-    while reader and reader.op in REARRANGEMENTS:
+    while reader and traits_of(reader).rearranges:
         reader = graph.sole_reader(reader.output)
     return reader is not None and reader.op == "matmul"

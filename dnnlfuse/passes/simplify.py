@@ -3,17 +3,7 @@
 from __future__ import annotations
 
 from dnnlfuse.graph import Editor, Graph, Node, Value
-
-# A function of two tensors, to its eltwise form with the scalar on the right, and on the left.
-_SCALAR_FORMS = {
-    "add": ("add_scalar", "add_scalar"),
-    "sub": ("sub_scalar", "rsub_scalar"),
-    "mul": ("mul_scalar", "mul_scalar"),
-    "div": ("div_scalar", "rdiv_scalar"),
-    "maximum": ("max_scalar", "max_scalar"),
-    "minimum": ("min_scalar", "min_scalar"),
-    "pow": ("pow_scalar", None),
-}
+from dnnlfuse.graph.operators.arithmetic import BINARY
 
 
 def remove_copies(graph: Graph) -> Graph:
@@ -40,8 +30,8 @@ def use_scalar_forms(graph: Graph) -> Graph:
     for node in editor.walk():
         if node.op == "prelu" and (slope := node.operands[1].scalar()) is not None:
             editor.replace(node.output, editor("leaky_relu", node.operands[0], slope=slope))
-        elif node.op in _SCALAR_FORMS and node.output.dtype.kind == "f":
-            for form, (tensor, other) in zip(_SCALAR_FORMS[node.op], _both_ways(node), strict=True):
+        elif node.op in BINARY and node.output.dtype.kind == "f":
+            for form, (tensor, other) in zip(BINARY[node.op].scalar_forms, _both_ways(node), strict=True):
                 if form and tensor.type == node.output.type and (scalar := other.scalar()) is not None:
                     editor.replace(node.output, editor(form, tensor, scalar=scalar))
                     break

@@ -9,9 +9,11 @@ from __future__ import annotations
 import math
 
 from dnnlfuse.graph import Editor, Graph, Node, Shape, Value
-from dnnlfuse.graph.eltwise import ELTWISE
-from dnnlfuse.graph.operators.arithmetic import BINARY
-from dnnlfuse.graph.traits import aligned, is_per_tensor, window_of
+from dnnlfuse.graph.broadcasting import aligned
+from dnnlfuse.graph.queries import (
+    traits_of,
+    window_of,
+)
 
 # Smaller maps gain nothing, and some int8 kernels are wrong on them.
 _FEWEST_PIXELS = 16
@@ -42,7 +44,7 @@ def skip_discarded_pixels(graph: Graph) -> Graph:
                 **{**node.attrs, "strides": strides, "pads": pads},
             )
         elif step:
-            images = len(node.inputs) if node.op in BINARY or node.op == "prelu" else 1
+            images = len(node.inputs) if traits_of(node).broadcasts else 1
             result = editor(
                 node.op, *(thin(v, step) for v in node.operands[:images]), *node.inputs[images:], **node.attrs
             )
@@ -71,19 +73,11 @@ def _steps_needed(graph: Graph) -> dict[Value, Shape]:
 
     for node in reversed(graph.nodes):
         value = node.output
-        if (node.op == "conv" or _works_pixel_by_pixel(node)) and not graph.is_output(value):
+        if (node.op == "conv" or traits_of(node).pixelwise(node)) and not graph.is_output(value):
             step, *others = {read_by(reader, value) for reader in graph.readers(value)}
             if step and not others and 1 < math.prod(step) <= math.prod(value.shape[2:]) / _FEWEST_PIXELS:
                 steps[value] = step
     return steps
-
-
-def _works_pixel_by_pixel(node: Node) -> bool:
-    if node.op in ("quantize", "dequantize"):
-        return is_per_tensor(node)
-    if node.op == "batch_norm":
-        return bool(node.attrs["axis"] % node.output.rank == 1)
-    return node.op in ELTWISE or node.op in BINARY or node.op == "prelu"
 
 
 def _strides(conv: Node, step: Shape | None) -> Shape:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from dnnlfuse.graph import Editor, Graph
 from dnnlfuse.graph.operators.layers import conv_window
-from dnnlfuse.graph.traits import is_int8, window_of
+from dnnlfuse.graph.queries import (
+    is_int8,
+    window_of,
+)
 
 
 def fold_pads(graph: Graph) -> Graph:

@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dnnlfuse.graph import Array, Editor, Graph, Node, Value
-from dnnlfuse.graph.traits import CHANNEL_AXES, channel_axis
+from dnnlfuse.graph.queries import (
+    channel_axis,
+    traits_of,
+)
 from dnnlfuse.graph.values import FLOAT32
 
-_HOMOGENEOUS = frozenset({"relu", "leaky_relu", "abs", "add", "sub", "maximum", "minimum"})
-_POOLS = frozenset({"max_pool", "avg_pool", "sum_pool"})
 # A channel that was quiet in calibration may not be so later, so it is magnified this much at most.
 _LARGEST_GAIN = 16
 
@@ -46,7 +47,9 @@ def scalable_channels(graph: Graph, layers: Collection[Node]) -> list[Channels]:
 
 
 def _spread_from(graph: Graph, first: Node, layers: Collection[Node]) -> Channels:
-    channels = Channels(CHANNEL_AXES[first.op])
+    axis = traits_of(first).channel_axis
+    assert axis is not None
+    channels = Channels(axis)
     count = first.output.shape[channels.axis]
     pending, seen = [first.output], {first.output}
     while pending:
@@ -67,13 +70,9 @@ def _spread_from(graph: Graph, first: Node, layers: Collection[Node]) -> Channel
 
 def _tied_values(node: Node, axis: int, count: int) -> list[Value]:
     """The operands and the result of a node through which a channel's scale passes."""
-    x = node.operands[0] if node.operands else node.output
-    if node.op in _HOMOGENEOUS and all(value.rank == node.output.rank for value in node.operands):
-        tied = [*node.operands, node.output]
-    elif node.op == "prelu" or (node.op in (*_POOLS, "flatten") and (axis == 1 or x.rank == 2)):
-        tied = [x, node.output]
-    else:
+    if not (operands := traits_of(node).homogeneous_in(node, axis)):
         return []
+    tied = [*operands, node.output]
     return tied if all(value.rank > 1 and value.shape[axis] == count for value in tied) else []
 
 

@@ -10,7 +10,10 @@ from dataclasses import replace
 from dnnlfuse.errors import InputError
 from dnnlfuse.graph import Builder, Graph, Node
 from dnnlfuse.graph.operators.quantized import covering
-from dnnlfuse.graph.traits import CHANNEL_AXES, products_in
+from dnnlfuse.graph.queries import (
+    is_layer,
+    products_in,
+)
 from dnnlfuse.model import Model
 from dnnlfuse.quantization.observer import Observer
 from dnnlfuse.quantization.recipe import Recipe
@@ -48,7 +51,7 @@ def layer_records(observer: Observer, recipe: Recipe, int8: Collection[Node]) ->
         )
         return LayerRecord(layer.name, layer.op, "int8", recipe.dtype, scale, zero_point, errors.get(layer))
 
-    return [record(node) for node in recipe.placer.graph.nodes if node.op in CHANNEL_AXES]
+    return [record(node) for node in recipe.placer.graph.nodes if is_layer(node)]
 
 
 def _own_errors(observer: Observer, recipe: Recipe) -> dict[Node, float]:

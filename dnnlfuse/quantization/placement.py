@@ -11,15 +11,15 @@ import numpy as np
 from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Graph, Node, Origin, Value
 from dnnlfuse.graph.graph import origins_of
-from dnnlfuse.graph.traits import CHANNEL_AXES, REARRANGEMENTS, products_in
+from dnnlfuse.graph.queries import (
+    is_layer,
+    products_in,
+    traits_of,
+)
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.onednn.cpu import Features
 from dnnlfuse.selectors import Chain, Support, partition
 
-# Their results are some of their operands' values, so one scale serves both and the codes pass through.
-_KEEP_CODES = frozenset({"max_pool", "concat", *REARRANGEMENTS})
-# They read codes and write codes of another scale, and lose little by it.
-_RESCALE_CODES = frozenset({"avg_pool", "add", "relu"})
 # Below these, int8 saves less time than quantizing the input costs.
 _PAYING_PRODUCTS, _PAYING_REDUCTION = 100_000, 16
 
@@ -53,7 +53,7 @@ class Placer:
 
     def candidates(self) -> list[Node]:
         """Every layer that has an int8 form."""
-        return [node for node in self.graph.nodes if node.op in CHANNEL_AXES and not self.objection(node)]
+        return [node for node in self.graph.nodes if is_layer(node) and not self.objection(node)]
 
     def objection(self, layer: Node) -> str | None:
         """Why it has none."""
@@ -87,8 +87,8 @@ class Placer:
             has_codes = head in chosen or (self._passes_codes(chain) and not stored.isdisjoint(operands))
             if has_codes and all(value in wanted for value in chain.nodes[-1].outputs):
                 stored.update(chain.nodes[-1].outputs)
-                if head.op in _KEEP_CODES:
-                    stored.update(wanted.intersection(operands) if head.op == "concat" else ())
+                if traits_of(head).codes == "kept":
+                    stored.update(wanted.intersection(operands))
                     _merge(sharing, [*head.outputs, *(value for value in operands if value in stored)])
         ordered = [item.value for item in self.graph.inputs] + [
             v for node in self.graph.nodes for v in node.outputs
@@ -124,7 +124,7 @@ class Placer:
         head = chain.head
         if head in self._excluded or any(value.constant for value in head.operands):
             return False
-        return head.op in _KEEP_CODES or head.op in _RESCALE_CODES
+        return traits_of(head).codes is not None
 
 
 def _pays(layer: Node) -> bool:

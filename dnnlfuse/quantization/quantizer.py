@@ -9,7 +9,9 @@ from typing import Any
 
 from dnnlfuse.errors import some_of, warn
 from dnnlfuse.graph import Graph, Node, Origin, TensorType
-from dnnlfuse.graph.traits import CHANNEL_AXES
+from dnnlfuse.graph.queries import (
+    is_layer,
+)
 from dnnlfuse.model import Model
 from dnnlfuse.quantization import calibration, feedback
 from dnnlfuse.quantization.collector import collect_ranges
@@ -56,7 +58,7 @@ def _why_none(recipe: Recipe, returned: Collection[Node]) -> str:
         return "max_error is met only with every layer in float"
     causes = defaultdict(list)
     for node in recipe.placer.graph.nodes:
-        if node.op in CHANNEL_AXES:
+        if is_layer(node):
             too_small = "it is too small for int8 to pay, and quantize_mode='full' would take it"
             causes[recipe.placer.objection(node) or too_small].append(node.name)
     return "; ".join(f"{some_of(names)}: {cause}" for cause, names in causes.items()) or (

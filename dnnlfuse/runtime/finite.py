@@ -13,10 +13,11 @@ import numpy as np
 from dnnlfuse.errors import InputError
 from dnnlfuse.graph import Array, Graph, Node
 from dnnlfuse.graph.graph import describe
-from dnnlfuse.graph.traits import PRODUCTS
+from dnnlfuse.graph.queries import (
+    sums_products,
+    traits_of,
+)
 from dnnlfuse.runtime.plans import InterpretedPlan, Plan
-
-_NEVER_MASKING = frozenset({*PRODUCTS, "batch_norm", "layer_norm"})
 
 
 class _Around:
@@ -51,7 +52,8 @@ def _check_layer(node: Node, inputs: Sequence[Array | None], results: Sequence[A
         if np.isfinite(result).all():
             continue
         # An infinity that came this far is a stored one, such as the mask before a softmax.
-        is_mask = node.op not in _NEVER_MASKING and any(np.isinf(x).any() for x in inputs if x is not None)
+        never_masks = sums_products(node) or traits_of(node).parameters == "weights"
+        is_mask = not never_masks and any(np.isinf(x).any() for x in inputs if x is not None)
         if found := _first(np.isnan(result) if is_mask else ~np.isfinite(result), result):
             raise InputError(
                 f"{describe(node.origins)} is the first to produce {found}. "

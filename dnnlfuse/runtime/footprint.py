@@ -7,7 +7,7 @@ import math
 from dnnlfuse.capacity import memory_limit, require_memory
 from dnnlfuse.graph import Graph, Node, Value
 from dnnlfuse.graph.builder import blaming
-from dnnlfuse.graph.working_memory import working_bytes
+from dnnlfuse.graph.registry import primitive
 
 
 def check_results(graph: Graph) -> None:
@@ -28,7 +28,7 @@ def check_footprint(graph: Graph) -> None:
         new_constants = {value for value in operands if value.constant and value not in constants}
         constants |= new_constants
         held += sum(map(_bytes, (*new_constants, *node.outputs)))
-        _require(node, held + working_bytes(node.op, node.inputs, node.attrs))
+        _require(node, held + primitive(node.op).working_bytes(node.inputs, node.attrs))
         held -= sum(_bytes(value) for value in (*operands, *node.outputs) if _dies_at(graph, node, value))
 
 
@@ -40,6 +40,8 @@ def _dies_at(graph: Graph, node: Node, value: Value) -> bool:
 
 def _bytes(value: Value) -> int:
     """An empty axis counts as one, since the other axes still size loops, strides and scratch memory."""
+    if value.constant and value.storage:
+        return value.constant.nbytes
     return math.prod(size or 1 for size in value.shape) * value.dtype.itemsize
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Graph
+from dnnlfuse.graph.queries import (
+    sums_products,
+)
 from dnnlfuse.graph.specialize import specialize
-from dnnlfuse.graph.traits import PRODUCTS
 from dnnlfuse.onednn import cpu
 from dnnlfuse.passes import canonicalize
 from dnnlfuse.passes.deconvolution import deconvolve_by_phases
@@ -29,7 +31,7 @@ def optimize(graph: Graph, backend: Backend) -> tuple[Graph, list[Refusal]]:
     reason = (
         "oneDNN has no float16 kernel, so it computes in float32 and is rounded to float16 at the outputs"
     )
-    refusals += [Refusal(node, reason) for node in widened if node.op in PRODUCTS]
+    refusals += [Refusal(node, reason) for node in widened if sums_products(node)]
     graph = resample_axis_by_axis(selected)
     if backend.fuses:
         graph = merge_siblings(scale_after_products(canonicalize(graph, backend)), backend)

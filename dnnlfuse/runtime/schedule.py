@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Graph, TensorType, Value
-from dnnlfuse.graph.traits import is_depthwise, is_int8
+from dnnlfuse.graph.queries import (
+    is_depthwise,
+    is_int8,
+)
 from dnnlfuse.kernels.layout import Layout
 from dnnlfuse.kernels.lowering import lower
 from dnnlfuse.kernels.steps import Buffer, Step, Tensor

@@ -36,7 +36,7 @@ def in_slices(graph: Graph, threads: int, compile: Compile, allowance: Allowance
     if batch * max(results, default=0) <= SLICE_BYTES:
         return compile(graph, threads)
     # Each slice reads all of the weights, which should not take longer than its own tensors do.
-    weights = sum(value.type.nbytes for node in graph.nodes for value in node.operands if value.constant)
+    weights = sum(value.constant.nbytes for node in graph.nodes for value in node.operands if value.constant)
     size = int(max(1, SLICE_BYTES / max(results), weights / sum(results)))
     if size >= batch:
         return compile(graph, threads)

@@ -14,7 +14,9 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from dnnlfuse.graph import Array, Graph, Node
-from dnnlfuse.graph.traits import products_in
+from dnnlfuse.graph.queries import (
+    products_in,
+)
 from dnnlfuse.kernels.steps import Step
 from dnnlfuse.runtime.context import Context
 from dnnlfuse.runtime.per_thread import Allowance, PerThread

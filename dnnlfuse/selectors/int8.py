@@ -1,7 +1,7 @@
 """Finding the layers that can run in int8, in a graph whose quantization is written out as nodes.
 
-Such a layer reads a dequantized tensor and a dequantized constant. It is rewritten to hold the weight's
-codes and scales itself. Every other dequantized constant becomes the float constant that it stands for.
+Such a layer reads a dequantized tensor and a dequantized constant. It gets the precision int8, and a weight
+that is stored as those codes and scales. Every other dequantized constant becomes a float constant.
 """
 
 from __future__ import annotations
@@ -12,9 +12,13 @@ import numpy as np
 
 from dnnlfuse.graph import Array, Constant, Editor, Graph, Node, TensorType, Value
 from dnnlfuse.graph.builder import fold
-from dnnlfuse.graph.operators import primitive
-from dnnlfuse.graph.operators.quantized import INT8, INT32, UINT8
-from dnnlfuse.graph.traits import CHANNEL_AXES, REARRANGEMENTS, is_per_tensor
+from dnnlfuse.graph.operators.quantized import INT8, INT32, UINT8, is_per_tensor
+from dnnlfuse.graph.queries import (
+    channel_axis,
+    is_layer,
+    traits_of,
+)
+from dnnlfuse.graph.registry import primitive
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.selectors.chain import Refusal
 from dnnlfuse.selectors.support import Support, Verdict
@@ -30,7 +34,7 @@ def select_int8(support: Support) -> tuple[Graph, list[Refusal]]:
             editor.replace(
                 node.output, *fold(primitive(node.op), node.inputs, node.attrs, [node.output.type])
             )
-        elif node.op in CHANNEL_AXES and (weight := _dequantizer(graph, node.operands[1])):
+        elif is_layer(node) and (weight := _dequantizer(graph, node.operands[1])):
             if verdict := _has_int8_operands(graph, node, weight) and support.runs_in_int8(node):
                 verdict = _rewrite(editor, support, node, weight)
             if not verdict:
@@ -45,7 +49,7 @@ def _dequantizer(graph: Graph, value: Value) -> Node | None:
 
 def _has_int8_operands(graph: Graph, layer: Node, weight: Node) -> Verdict:
     x = layer.operands[0]
-    while (view := graph.producer(x)) and view.op in REARRANGEMENTS:  # A view of codes is still codes.
+    while (view := graph.producer(x)) and traits_of(view).rearranges:  # A view of codes is still codes.
         x = view.operands[0]
     source = _dequantizer(graph, x)
     if not source or not is_per_tensor(source) or source.operands[0].constant:
@@ -68,12 +72,15 @@ def _rewrite(editor: Editor, support: Support, layer: Node, weight: Node) -> Ver
             return Verdict("its weight's codes would overflow on this CPU")
         # The same products in smaller pieces: each part of the weight meets its own copy of the input.
         editor.origins = ()
-        x = editor("concat", *[x] * parts, axis=CHANNEL_AXES[layer.op])
+        x = editor("concat", *[x] * parts, axis=channel_axis(layer))
         editor.origins = layer.origins
         codes = _divided(editor, codes, parts)
-    scales = editor.constant(np.broadcast_to(scales.array().ravel(), codes.shape[:1]), FLOAT32)
-    codes = codes if codes.dtype == INT8 else editor("cast", codes, dtype="int8")
-    editor.replace(layer.output, editor(layer.op, x, codes, layer.optional(2), scales, **layer.attrs))
+    narrow = (codes if codes.dtype == INT8 else editor("cast", codes, dtype="int8")).constant
+    assert narrow
+    stored = Value.holding(Constant.stored_as(narrow, scales.array()))
+    editor.replace(
+        layer.output, editor(layer.op, x, stored, layer.optional(2), **layer.attrs, precision="int8")
+    )
     return Verdict()
 
 

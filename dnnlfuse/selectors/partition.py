@@ -5,7 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dnnlfuse.graph import Node
-from dnnlfuse.graph.traits import PRODUCTS, link_kind
+from dnnlfuse.graph.queries import (
+    sums_products,
+    traits_of,
+)
 from dnnlfuse.selectors.chain import Chain, Refusal
 from dnnlfuse.selectors.support import Support
 
@@ -23,7 +26,7 @@ def partition(support: Support) -> Partition:
     ending_at: dict[Node, Chain] = {}
     refusals: list[Refusal] = []
     # Layers choose first: a post-op costs them least.
-    for head in sorted(nodes, key=lambda node: node.op not in PRODUCTS):
+    for head in sorted(nodes, key=lambda node: not sums_products(node)):
         if head not in taken:
             chain, stopped_by = select_chain(support, head, taken)
             taken.update(chain.nodes)
@@ -41,7 +44,9 @@ def select_chain(support: Support, head: Node, taken: set[Node]) -> tuple[Chain,
     while support.may_grow(chain):
         readers = dict.fromkeys(support.graph.readers(chain.output))
         verdicts = {
-            node: support.can_absorb(chain, node) for node in readers if link_kind(node) and node not in taken
+            node: support.can_absorb(chain, node)
+            for node in readers
+            if traits_of(node).link and node not in taken
         }
         if not any(verdicts.values()):
             return chain, [Refusal(node, verdict.objection or "") for node, verdict in verdicts.items()]

@@ -10,8 +10,14 @@ from dnnlfuse.graph import Graph, Node, Value
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.arithmetic import BINARY
 from dnnlfuse.graph.operators.layers import conv_window
-from dnnlfuse.graph.operators.quantized import INT8, UINT8
-from dnnlfuse.graph.traits import PRODUCTS, is_depthwise, is_int8, is_per_tensor, link_kind, window_of
+from dnnlfuse.graph.operators.quantized import INT8, UINT8, is_per_tensor
+from dnnlfuse.graph.queries import (
+    is_depthwise,
+    is_int8,
+    sums_products,
+    traits_of,
+    window_of,
+)
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.graph.weight_scales import PAIR_LIMIT
 from dnnlfuse.onednn.cpu import Features
@@ -54,8 +60,7 @@ class Support:
             return self._converts(node)
         if node.op in ("conv", *_POOLS) and _widest_padding(node) > _MOST_PADDING:
             return Verdict(f"oneDNN needs too much memory for more than {_MOST_PADDING} pixels of padding")
-        floats = (*node.inputs[:1], *node.inputs[2:]) if is_int8(node) else node.inputs
-        floats = floats[:1] if node.op == "resample" else floats
+        floats = node.inputs[:1] if traits_of(node).parameters == "taps" else node.inputs
         if others := [value.dtype for value in floats if value and value.dtype != FLOAT32]:
             return Verdict(f"oneDNN has no kernel for {others[0]}")
         if (node.op in ELTWISE and not ELTWISE[node.op].stages(node.attrs)) or (
@@ -66,7 +71,7 @@ class Support:
 
     def runs_in_int8(self, layer: Node) -> Verdict:
         """Keeps clear of the int8 configurations that some release of oneDNN is known to get wrong."""
-        if layer.op == "deconv":
+        if not traits_of(layer).has_int8_form:
             return Verdict("a transposed convolution has no int8 form")
         if not (verdict := self.on_onednn(layer)) or layer.op != "conv":
             return verdict
@@ -95,10 +100,8 @@ class Support:
 
     def may_grow(self, chain: Chain) -> bool:
         """Whether this chain's primitive can carry any more nodes."""
-        head = chain.head
-        carries = head.op in (*PRODUCTS, *_POOLS, "batch_norm") or head.op in ELTWISE or head.op in BINARY
-        is_float = chain.output.dtype == FLOAT32
-        return carries and is_float and self.backend.fuses and bool(self.on_onednn(head))
+        can_carry = traits_of(chain.head).carries is not None and chain.output.dtype == FLOAT32
+        return can_carry and self.backend.fuses and bool(self.on_onednn(chain.head))
 
     def can_absorb(self, chain: Chain, node: Node) -> Verdict:
         """Whether `node`, which reads the chain's result, may become its next post-op."""
@@ -135,15 +138,16 @@ class Support:
         return YES
 
     def _is_enabled(self, chain: Chain, node: Node) -> Verdict:
-        switch = self.backend.switch_against(chain.head.op, link_kind(node) or "")
+        switch = self.backend.switch_against(chain.head.op, traits_of(node).link or "")
         return Verdict(f"{switch} is set") if switch else YES
 
     def _has_room(self, chain: Chain, node: Node) -> Verdict:
-        if chain.head.op == "batch_norm" and (chain.links or node.op != "relu"):
+        carries = traits_of(chain.head).carries
+        if carries == "relu" and (chain.links or node.op != "relu"):
             return Verdict("a batch norm carries one relu and nothing else")
-        if chain.head.op in _POOLS and node.op != "quantize":
+        if carries == "quantize" and node.op != "quantize":
             return Verdict("pooling carries a quantization and nothing else")
-        if chain.head.op not in PRODUCTS and _has_operand(node):
+        if not sums_products(chain.head) and _has_operand(node):
             return Verdict(
                 "only a layer carries a post-op with an operand; oneDNN's binary kernel misreads it"
             )

@@ -17,8 +17,8 @@ from dnnlfuse.formats.mxnet.attributes import Attributes
 from dnnlfuse.formats.translation import placeholder
 from dnnlfuse.graph import Builder, Input, Value
 from dnnlfuse.graph.builder import fold
-from dnnlfuse.graph.operators import primitive
 from dnnlfuse.graph.operators.quantized import INT32
+from dnnlfuse.graph.registry import primitive
 from dnnlfuse.graph.values import FLOAT32, TensorType
 from dnnlfuse.graph.weight_scales import weight_scales
 

@@ -1,7 +1,5 @@
-"""Every canonical operator, with its type rule and its NumPy reference. Each module here declares some."""
+"""Every canonical operator, with its type rule, its traits and its NumPy reference."""
 
-from dnnlfuse.graph.operators.registry import OPERATORS, Composite, Operator, import_declarations, primitive
-
-__all__ = ["OPERATORS", "Composite", "Operator", "primitive"]
+from dnnlfuse.graph.registry import import_declarations
 
 import_declarations(__name__, __path__)

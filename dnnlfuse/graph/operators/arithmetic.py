@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.eltwise import ELTWISE, Eltwise
-from dnnlfuse.graph.operators.registry import (
+from dnnlfuse.graph.graph import Node
+from dnnlfuse.graph.registry import (
     Operator,
     composite,
     operator,
@@ -17,10 +19,25 @@ from dnnlfuse.graph.operators.registry import (
     register,
     widened,
 )
+from dnnlfuse.graph.traits import (
+    Traits,
+    all_operands,
+    always,
+)
 from dnnlfuse.graph.values import Array, TensorType, Value
 
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
+
+def _broadcasts_within_samples(node: Node) -> bool:
+    rank = node.output.rank
+    return all(
+        value.rank < rank or value.shape[0] == 1 if value.constant else value.rank == rank
+        for value in node.operands
+    )
+
+
+_BROADCASTING = Traits(broadcasts=True, separable=_broadcasts_within_samples, pixelwise=always)
+_BINARY = replace(_BROADCASTING, onednn="binary", carries="anything", link="binary")
+_HOMOGENEOUS = replace(_BINARY, homogeneous_in=all_operands)
 
 
 @dataclass(frozen=True)
@@ -28,6 +45,9 @@ class Binary:
     reference: Callable[[Array, Array], Array]
     onednn: str | None = None
     commutes: bool = False
+    scalar_forms: tuple[str | None, str | None] = (None, None)
+    """The eltwise rows that it amounts to with a single number on the right, and on the left."""
+    traits: Traits = _BINARY
 
 
 def _divide(left: Array, right: Array) -> Array:
@@ -37,13 +57,23 @@ def _divide(left: Array, right: Array) -> Array:
 
 
 BINARY = {
-    "add": Binary(np.add, "binary_add", commutes=True),
-    "sub": Binary(np.subtract, "binary_sub"),
-    "mul": Binary(np.multiply, "binary_mul", commutes=True),
-    "div": Binary(_divide, "binary_div"),
-    "maximum": Binary(np.maximum, "binary_max", commutes=True),
-    "minimum": Binary(np.minimum, "binary_min", commutes=True),
-    "pow": Binary(np.power),
+    "add": Binary(
+        np.add,
+        "binary_add",
+        commutes=True,
+        scalar_forms=("add_scalar",) * 2,
+        traits=replace(_HOMOGENEOUS, codes="rescaled"),
+    ),
+    "sub": Binary(np.subtract, "binary_sub", scalar_forms=("sub_scalar", "rsub_scalar"), traits=_HOMOGENEOUS),
+    "mul": Binary(np.multiply, "binary_mul", commutes=True, scalar_forms=("mul_scalar",) * 2),
+    "div": Binary(_divide, "binary_div", scalar_forms=("div_scalar", "rdiv_scalar")),
+    "maximum": Binary(
+        np.maximum, "binary_max", commutes=True, scalar_forms=("max_scalar",) * 2, traits=_HOMOGENEOUS
+    ),
+    "minimum": Binary(
+        np.minimum, "binary_min", commutes=True, scalar_forms=("min_scalar",) * 2, traits=_HOMOGENEOUS
+    ),
+    "pow": Binary(np.power, scalar_forms=("pow_scalar", None)),
     "mod": Binary(np.mod),  # With the sign of the divisor.
     "fmod": Binary(np.fmod),  # With the sign of the dividend.
     "floor_div": Binary(np.floor_divide),
@@ -88,13 +118,13 @@ def _eltwise_operator(row: Eltwise) -> Operator:
             parameters["scalar"] = int(parameters["scalar"])
         return row.reference(x.astype(np.int64) if x.itemsize < 8 else x, **parameters)
 
-    return Operator(row.name, _eltwise_type, reference)
+    return Operator(row.name, _eltwise_type, reference, row.traits)
 
 
 for _row in ELTWISE.values():
     register(_eltwise_operator(_row))
 for _name, _binary in BINARY.items():
-    register(Operator(_name, broadcast_type, _binary.reference))
+    register(Operator(_name, broadcast_type, _binary.reference, _binary.traits))
 
 
 def _prelu_type(x: TensorType, slope: TensorType) -> TensorType:
@@ -103,12 +133,16 @@ def _prelu_type(x: TensorType, slope: TensorType) -> TensorType:
     return x
 
 
-@operator(_prelu_type)
+@operator(
+    _prelu_type, replace(_BROADCASTING, link="eltwise", homogeneous_in=lambda node, _: node.operands[:1])
+)
 def prelu(x: Array, slope: Array) -> Array:
     return np.where(x > 0, x, x * slope)
 
 
-@operator(lambda x, *, dtype: TensorType(x.shape, np.dtype(dtype)))
+@operator(
+    lambda x, *, dtype: TensorType(x.shape, np.dtype(dtype)), Traits(keeps_shape=True, separable=always)
+)
 def cast(x: Array, *, dtype: str) -> Array:
     return x.astype(dtype)
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from dnnlfuse.graph.operators.registry import composite, positive_axis
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.shapes import reshaped
+from dnnlfuse.graph.registry import composite, composite_with, positive_axis
+from dnnlfuse.graph.traits import (
+    REARRANGEMENT,
+)
 from dnnlfuse.graph.values import Shape, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 
 def distinct_axes(axes: Shape, rank: int) -> list[int]:
@@ -25,7 +25,7 @@ def _transposed(build: Builder, x: Value, order: Sequence[int]) -> Value:
     return x if list(order) == sorted(order) else build("transpose", x, axes=tuple(order))
 
 
-@composite
+@composite_with(REARRANGEMENT)
 def expand_dims(build: Builder, x: Value, *, axes: Shape) -> Value:
     """`axes` are the places of the new axes in the result."""
     sizes = list(x.shape)
@@ -34,7 +34,7 @@ def expand_dims(build: Builder, x: Value, *, axes: Shape) -> Value:
     return reshaped(build, x, sizes)
 
 
-@composite
+@composite_with(REARRANGEMENT)
 def squeeze(build: Builder, x: Value, *, axes: Shape | None = None) -> Value:
     """By default every axis of size 1 goes."""
     units = {axis for axis, size in enumerate(x.shape) if size == 1}
@@ -61,7 +61,7 @@ def starting_at_axis(build: Builder, x: Value, model: Value, *, axis: int) -> Va
     return reshaped(build, x, x.shape + (1,) * behind)
 
 
-@composite
+@composite_with(REARRANGEMENT)
 def swap_axes(build: Builder, x: Value, *, axes: Shape) -> Value:
     first, second = (positive_axis(axis, x.rank) for axis in axes)
     order = list(range(x.rank))

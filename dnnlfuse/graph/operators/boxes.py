@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import expect_rank, expect_shape, operator, widened
+from dnnlfuse.graph.registry import expect_rank, expect_shape, operator, widened
 from dnnlfuse.graph.values import Array, TensorType
 
 

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import composite, contents
+from dnnlfuse.graph.builder import Builder
+from dnnlfuse.graph.graph import Graph
+from dnnlfuse.graph.registry import composite, contents
 from dnnlfuse.graph.values import Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
-    from dnnlfuse.graph.graph import Graph
 
 
 @composite

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.joining import broadcast
-from dnnlfuse.graph.operators.registry import composite, contents, operator, positive_axis
 from dnnlfuse.graph.operators.shapes import reshaped
+from dnnlfuse.graph.registry import composite, contents, operator, positive_axis
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 
 @composite

@@ -5,16 +5,14 @@ from __future__ import annotations
 import operator as builtin
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
 from dnnlfuse.errors import InputError
-from dnnlfuse.graph.operators.registry import composite, operator
+from dnnlfuse.graph.builder import Builder
+from dnnlfuse.graph.registry import composite, operator
 from dnnlfuse.graph.values import FLOAT32, Array, Shape, TensorType, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Attributes = Sequence[tuple[str, Any]]

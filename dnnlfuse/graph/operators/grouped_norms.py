@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
-from dnnlfuse.graph.operators.registry import composite, expect_shape, positive_axis
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.shapes import reshaped
+from dnnlfuse.graph.registry import composite, composite_with, expect_shape, positive_axis
+from dnnlfuse.graph.traits import (
+    Traits,
+)
 from dnnlfuse.graph.values import Shape, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 
 @composite
@@ -33,7 +33,7 @@ def channel_groups(build: Builder, x: Value, *, groups: int) -> Value:
     return build("reshape", x, shape=(x.shape[0], groups, math.prod(x.shape[1:]) // groups))
 
 
-@composite
+@composite_with(Traits(parameters="weights"))
 def group_norm(
     build: Builder, x: Value, gamma: Value, beta: Value, *, epsilon: float, groups: int | None = None
 ) -> Value:

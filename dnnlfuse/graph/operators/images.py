@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import composite, operator
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.resampling import Taps, cubic_weights, linear_taps, nearest_taps
 from dnnlfuse.graph.operators.resizing import output_indices, pixel_centres, resized
+from dnnlfuse.graph.registry import composite, operator
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 _FIXED_POINT_ONE = 2048
 

@@ -7,25 +7,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import composite, expect_shape, like_first, operator, positive_axis
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.shapes import reshaped
+from dnnlfuse.graph.registry import (
+    OutOfRangeError,
+    composite,
+    composite_with,
+    expect_shape,
+    like_first,
+    operator,
+    positive_axis,
+)
+from dnnlfuse.graph.traits import (
+    Traits,
+)
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 OutOfRange = Literal["raise", "clip", "wrap"]
 
 # How a scattered update meets the element that it lands on. Without one, it takes its place.
 _COMBINATIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
-
-
-class OutOfRangeError(Exception):
-    """The fault lies in the values that were fed, and not in their shapes."""
 
 
 def _positions(indices: Array, size: int, mode: OutOfRange) -> Array:
@@ -48,7 +53,7 @@ def _gather_type(x: TensorType, indices: TensorType, *, axis: int, mode: OutOfRa
     return x.with_shape([*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
 
 
-@operator(_gather_type)
+@operator(_gather_type, Traits(parameters="indices"))
 def gather(x: Array, indices: Array, *, axis: int, mode: OutOfRange = "raise") -> Array:
     # NumPy clips well, but wraps by repeated subtraction, which never ends for a huge index.
     positions = _positions(indices, x.shape[axis], "wrap" if mode == "wrap" else "raise")
@@ -63,7 +68,7 @@ def gather(x: Array, indices: Array, *, axis: int, mode: OutOfRange = "raise") -
         ) from error
 
 
-@composite
+@composite_with(Traits(parameters="indices"))
 def gather_or_slice(build: Builder, x: Value, indices: Value, *, axis: int) -> Value:
     """`gather`. A single known index needs no copy."""
     result = _gather_type(x.type, indices.type, axis=axis)

@@ -6,18 +6,16 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.axes import distinct_axes
-from dnnlfuse.graph.operators.registry import composite, contents
 from dnnlfuse.graph.operators.resampling import Taps, cubic_weights, nearest_taps, resampled
 from dnnlfuse.graph.operators.resizing import output_indices
+from dnnlfuse.graph.registry import composite, contents
 from dnnlfuse.graph.values import Array, Shape, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 CROP = "tf_crop_and_resize"
 _HALF = Fraction(1, 2)

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import composite, positive_axis
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.shapes import reshaped
+from dnnlfuse.graph.registry import composite, positive_axis
 from dnnlfuse.graph.values import Shape, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 
 def broadcast(build: Builder, x: Value, shape: Sequence[int]) -> Value:

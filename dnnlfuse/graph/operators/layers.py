@@ -1,28 +1,57 @@
-"""Convolution, pooling and matrix products. Data is (batch, channels, *spatial)."""
+"""Convolution, pooling and matrix products. Data is (batch, channels, *spatial).
+
+A layer's `precision` tells the kernels in what to multiply. It does not change what the layer means.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import composite, expect_shape, operator, widened
+from dnnlfuse.graph.builder import Builder
+from dnnlfuse.graph.graph import Node
 from dnnlfuse.graph.operators.slicing import pad
-from dnnlfuse.graph.values import Array, Shape, TensorType, Value
+from dnnlfuse.graph.registry import composite, expect_shape, operator, widened
+from dnnlfuse.graph.traits import (
+    Traits,
+    always,
+    channels_of_first_operand,
+    has_batch_of_rows,
+    has_constant_parameters,
+)
+from dnnlfuse.graph.values import FLOAT32, Array, Shape, TensorType, Value
 from dnnlfuse.graph.window import Pads, Window
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 _ENDLESS = 2**62
 
 
-def _real(weight: Array, scales: Array | None) -> Array:
-    """A layer that runs in int8 holds its weight as codes, with a scale for each output channel."""
-    return widened(weight) if scales is None else weight * scales.reshape(-1, *[1] * (weight.ndim - 1))
+def _layer_traits(onednn: str, channel_axis: int, products: Callable[[Node], int], **others: Any) -> Traits:
+    return Traits(
+        parameters="weights",
+        onednn=onednn,
+        channel_axis=channel_axis,
+        products=products,
+        carries="anything",
+        **others,
+    )
+
+
+def _bytes(shape: Iterable[int]) -> int:
+    return math.prod(size or 1 for size in shape) * FLOAT32.itemsize
+
+
+def _padded_bytes(x: Shape, window: Window) -> int:
+    """A long stride keeps a result small, however wide the padding that it steps over."""
+    return _bytes((*x[:2], *map(sum, zip(window.before, x[2:], window.reach, strict=True))))
+
+
+def _products_over(image: Value, layer: Node) -> int:
+    return image.shape[0] * math.prod(image.shape[2:]) * layer.operands[1].type.size
 
 
 def _check_filters(x: TensorType, weight: TensorType, bias: TensorType | None, groups: int) -> None:
@@ -42,35 +71,36 @@ def _tap_matrices(weight: Array, tap: Shape, groups: int) -> Array:
     return matrix.reshape(groups, len(weight) // groups, weight.shape[1])
 
 
-def conv_window(x: Shape, weight: Shape, *, groups: int = 1, **sliding: Any) -> Window:
+def conv_window(
+    x: Shape, weight: Shape, *, groups: int = 1, precision: str = "f32", **sliding: Any
+) -> Window:
     return Window.over(x[2:], weight[2:], **sliding)
 
 
 def _conv_type(
-    x: TensorType,
-    weight: TensorType,
-    bias: TensorType | None = None,
-    scales: TensorType | None = None,
-    *,
-    groups: int = 1,
-    **sliding: Any,
+    x: TensorType, weight: TensorType, bias: TensorType | None = None, *, groups: int = 1, **sliding: Any
 ) -> TensorType:
     _check_filters(x, weight, bias, groups)
     return x.with_shape([x.shape[0], weight.shape[0], *conv_window(x.shape, weight.shape, **sliding).output])
 
 
-@operator(_conv_type)
-def conv(
-    x: Array,
-    weight: Array,
-    bias: Array | None = None,
-    scales: Array | None = None,
-    *,
-    groups: int = 1,
-    **sliding: Any,
-) -> Array:
+_CONV = _layer_traits(
+    "convolution",
+    channel_axis=1,
+    products=lambda node: _products_over(node.output, node),
+    separable=has_constant_parameters,
+    window=lambda node: conv_window(node.operands[0].shape, node.operands[1].shape, **node.attrs),
+    working_bytes=lambda x, w, bias=None, **attrs: _padded_bytes(
+        x.shape, conv_window(x.shape, w.shape, **attrs)
+    ),
+    has_int8_form=True,
+)
+
+
+@operator(_conv_type, _CONV)
+def conv(x: Array, weight: Array, bias: Array | None = None, *, groups: int = 1, **sliding: Any) -> Array:
     """The weight is (filters, channels / groups, *kernel)."""
-    x, weight = widened(x), _real(weight, scales)
+    x, weight = widened(x), widened(weight)
     window = conv_window(x.shape, weight.shape, **sliding)
     batch, (filters, channels), positions = len(x), weight.shape[:2], math.prod(window.output)
     total = np.zeros((batch, groups, filters // groups, positions), np.result_type(x, weight))
@@ -99,7 +129,21 @@ def _deconv_type(
     return x.with_shape([x.shape[0], weight.shape[0], *size])
 
 
-@operator(_deconv_type)
+def _deconv_bytes(x: TensorType, weight: TensorType, bias: TensorType | None = None, **attrs: Any) -> int:
+    return _bytes((x.shape[0], weight.shape[0], *deconv_window(x.shape, weight.shape, **attrs).span))
+
+
+_DECONV = _layer_traits(
+    "deconvolution",
+    channel_axis=1,
+    products=lambda node: _products_over(node.operands[0], node),
+    separable=has_constant_parameters,
+    window=lambda node: deconv_window(node.operands[0].shape, node.operands[1].shape, **node.attrs),
+    working_bytes=_deconv_bytes,
+)
+
+
+@operator(_deconv_type, _DECONV)
 def deconv(x: Array, weight: Array, bias: Array | None = None, *, groups: int = 1, **sliding: Any) -> Array:
     """The weight is (filters, channels / groups, *kernel), as for `conv`. Padding is cut from the result."""
     x, weight = widened(x), widened(weight)
@@ -173,14 +217,22 @@ def _matmul_type(left: TensorType, right: TensorType) -> TensorType:
     return TensorType((*batch, left.shape[-2], right.shape[-1]), np.result_type(left.dtype, right.dtype))
 
 
-@operator(_matmul_type)
+_MATMUL = Traits(
+    separable=lambda node: has_constant_parameters(node) and node.operands[1].rank == 2,
+    products=lambda node: node.output.type.size * node.operands[0].shape[-1],
+    onednn="matmul",
+    carries="anything",
+)
+
+
+@operator(_matmul_type, _MATMUL)
 def matmul(left: Array, right: Array) -> Array:
     """Of the last two axes. The axes before them broadcast."""
     return np.asarray(widened(left) @ widened(right))
 
 
 def _fc_type(
-    x: TensorType, weight: TensorType, bias: TensorType | None = None, scales: TensorType | None = None
+    x: TensorType, weight: TensorType, bias: TensorType | None = None, *, precision: str = "f32"
 ) -> TensorType:
     if weight.rank != 2 or not x.rank:
         raise ValueError("expected a weight of rank 2, and data of rank 1 or more")
@@ -190,10 +242,19 @@ def _fc_type(
     return x.with_shape([*x.shape[:-1], weight.shape[0]])
 
 
-@operator(_fc_type)
-def fc(x: Array, weight: Array, bias: Array | None = None, scales: Array | None = None) -> Array:
+_FC = _layer_traits(
+    "inner_product",
+    channel_axis=-1,
+    products=lambda node: math.prod(node.operands[0].shape[:-1]) * node.operands[1].type.size,
+    separable=has_batch_of_rows,
+    has_int8_form=True,
+)
+
+
+@operator(_fc_type, _FC)
+def fc(x: Array, weight: Array, bias: Array | None = None, *, precision: str = "f32") -> Array:
     """A fully connected layer on the last axis. The weight is (units, features)."""
-    product: Array = widened(x) @ _real(weight, scales).T
+    product: Array = widened(x) @ widened(weight).T
     return product if bias is None else product + bias
 
 
@@ -211,14 +272,22 @@ def _pooled(combine: np.ufunc, window: Window, padded: Array) -> Array:
     return functools.reduce(combine, (seen for _, seen in window.taps(padded)))
 
 
-@operator(_pool_type)
+_POOLING = Traits(
+    separable=always,
+    window=lambda node: pool_window(node.operands[0].shape, **node.attrs),
+    working_bytes=lambda x, **attrs: _padded_bytes(x.shape, pool_window(x.shape, **attrs)),
+    homogeneous_in=channels_of_first_operand,
+)
+
+
+@operator(_pool_type, replace(_POOLING, onednn="pooling", carries="quantize", codes="kept"))
 def max_pool(x: Array, **attrs: Any) -> Array:
     window = pool_window(x.shape, **attrs)
     lowest: Any = np.finfo(x.dtype).min if x.dtype.kind == "f" else np.iinfo(x.dtype).min
     return _pooled(np.maximum, window, window.padded(x, lowest))
 
 
-@operator(_pool_type)
+@operator(_pool_type, _POOLING)
 def sum_pool(x: Array, **attrs: Any) -> Array:
     window = pool_window(x.shape, **attrs)
     return _pooled(np.add, window, window.padded(widened(x)))
@@ -234,7 +303,7 @@ def _avg_pool_type(x: TensorType, **attrs: Any) -> TensorType:
     return _pool_type(x, **attrs)
 
 
-@operator(_avg_pool_type)
+@operator(_avg_pool_type, replace(_POOLING, onednn="pooling", carries="quantize", codes="rescaled"))
 def avg_pool(x: Array, *, count_pads: bool = False, **attrs: Any) -> Array:
     """The overhang of a rounded-up window never counts towards the divisor."""
     window = pool_window(x.shape, **attrs)

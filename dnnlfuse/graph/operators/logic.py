@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.arithmetic import broadcast_type
-from dnnlfuse.graph.operators.registry import Operator, composite, operator, positive_axis, register
+from dnnlfuse.graph.registry import Operator, composite, operator, positive_axis, register
 from dnnlfuse.graph.values import Array, TensorType, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 # Each is NumPy's function of the same name.
 _PREDICATES = (

@@ -8,16 +8,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import composite, contents, positive_axis
+from dnnlfuse.graph.builder import Builder
+from dnnlfuse.graph.graph import Graph
+from dnnlfuse.graph.registry import composite, contents, positive_axis
 from dnnlfuse.graph.values import Shape, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
-    from dnnlfuse.graph.graph import Graph
 
 MAX_UNROLLED_NODES = 20_000
 

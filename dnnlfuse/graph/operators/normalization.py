@@ -4,7 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import expect_shape, operator, positive_axis, widened
+from dnnlfuse.graph.registry import expect_shape, operator, positive_axis, widened
+from dnnlfuse.graph.traits import (
+    Traits,
+    always,
+    has_batch_of_rows,
+    spares_batch_axis,
+)
 from dnnlfuse.graph.values import Array, TensorType
 
 
@@ -24,7 +30,18 @@ def batch_norm_as_affine(
         return scale, beta - mean * scale
 
 
-@operator(_batch_norm_type)
+_BATCH_NORM = Traits(
+    parameters="weights",
+    keeps_shape=True,
+    separable=spares_batch_axis,
+    pixelwise=lambda node: node.attrs["axis"] % node.output.rank == 1,
+    onednn="batch_normalization",
+    carries="relu",
+    link="batch_norm",
+)
+
+
+@operator(_batch_norm_type, _BATCH_NORM)
 def batch_norm(
     x: Array, gamma: Array | None, beta: Array, mean: Array, variance: Array, *, axis: int, epsilon: float
 ) -> Array:
@@ -39,13 +56,13 @@ def _softmax_type(x: TensorType, *, axis: int) -> TensorType:
     return x
 
 
-@operator(_softmax_type)
+@operator(_softmax_type, Traits(separable=spares_batch_axis))
 def softmax(x: Array, *, axis: int) -> Array:
     powers = np.exp(widened(x) - x.max(axis, keepdims=True))
     return np.asarray(powers / powers.sum(axis, keepdims=True))
 
 
-@operator(_softmax_type)
+@operator(_softmax_type, Traits(separable=spares_batch_axis))
 def log_softmax(x: Array, *, axis: int) -> Array:
     shifted = widened(x) - x.max(axis, keepdims=True)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)))
@@ -60,7 +77,7 @@ def _layer_norm_type(
     return x
 
 
-@operator(_layer_norm_type)
+@operator(_layer_norm_type, Traits(parameters="weights", separable=has_batch_of_rows))
 def layer_norm(x: Array, gamma: Array | None = None, beta: Array | None = None, *, epsilon: float) -> Array:
     """Over the last axis."""
     centred = widened(x) - widened(x).mean(-1, keepdims=True)
@@ -75,7 +92,7 @@ def _lrn_type(x: TensorType, *, size: int, alpha: float, beta: float, bias: floa
     return x
 
 
-@operator(_lrn_type)
+@operator(_lrn_type, Traits(separable=always))
 def lrn(x: Array, *, size: int, alpha: float, beta: float, bias: float) -> Array:
     """x / (bias + alpha / size * the sum of squares over `size` neighbouring channels) ** beta."""
     squares, channels = np.square(widened(x)), x.shape[1]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import operator, positive_axis, widened
+from dnnlfuse.graph.registry import operator, positive_axis, widened
 from dnnlfuse.graph.values import Array, TensorType
 
 # Selecting before sorting pays when a line is at least this many times longer than what is kept.

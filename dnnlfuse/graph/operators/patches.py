@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.layers import conv_window
-from dnnlfuse.graph.operators.registry import composite, expect_rank, expect_shape
 from dnnlfuse.graph.operators.shapes import reshaped
+from dnnlfuse.graph.registry import composite, expect_rank, expect_shape
 from dnnlfuse.graph.values import Shape, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 
 @composite

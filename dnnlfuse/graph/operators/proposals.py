@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.boxes import centred_of, moved
-from dnnlfuse.graph.operators.registry import composite, expect_rank, expect_shape, operator
 from dnnlfuse.graph.operators.suppression import best_first, survivors
+from dnnlfuse.graph.registry import composite, expect_rank, expect_shape, operator
 from dnnlfuse.graph.values import Array, TensorType, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 _MOST_PROPOSALS = 2**20
 _OUTWARDS = np.array([[-0.5], [-0.5], [0.5], [0.5]], np.float32)  # From the centres of pixels to their edges.

@@ -5,15 +5,18 @@ A zero point is always int32. A scale and its zero point are single numbers, or 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import composite, operator, positive_axis, widened
+from dnnlfuse.graph.builder import Builder
+from dnnlfuse.graph.graph import Node
+from dnnlfuse.graph.registry import composite, operator, positive_axis, widened
+from dnnlfuse.graph.traits import (
+    Traits,
+    has_constant_parameters,
+)
 from dnnlfuse.graph.values import Array, TensorType, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 INT32, UINT8, INT8 = np.dtype(np.int32), np.dtype(np.uint8), np.dtype(np.int8)
 
@@ -24,6 +27,18 @@ def _check_parameters(x: TensorType, scale: TensorType, zero_point: TensorType, 
     for parameter in (scale, zero_point):
         if parameter.size != 1 and parameter.shape != (x.shape[positive_axis(axis, x.rank)],):
             raise ValueError(f"expected one scale and zero point, or one for each index of axis {axis}")
+
+
+def is_per_tensor(node: Node) -> bool:
+    """Whether a quantize or dequantize node has a single scale and zero point."""
+    return all(parameter.type.size == 1 for parameter in node.operands[1:])
+
+
+_CONVERSION = Traits(
+    keeps_shape=True,
+    separable=lambda node: has_constant_parameters(node) and is_per_tensor(node),
+    pixelwise=is_per_tensor,
+)
 
 
 def _spread(parameter: Array, x: Array, axis: int) -> Array:
@@ -37,7 +52,7 @@ def _quantize_type(
     return TensorType(x.shape, np.dtype(dtype))
 
 
-@operator(_quantize_type)
+@operator(_quantize_type, replace(_CONVERSION, link="quantize"))
 def quantize(x: Array, scale: Array, zero_point: Array, *, dtype: str, axis: int = 1) -> Array:
     """Rounds half to even, and saturates."""
     limits = np.iinfo(np.dtype(dtype))
@@ -53,7 +68,7 @@ def _dequantize_type(
 
 
 # Not folded like other constants: a layer that runs in int8 needs the codes of its weight.
-@operator(_dequantize_type, foldable=False)
+@operator(_dequantize_type, _CONVERSION, foldable=False)
 def dequantize(x: Array, scale: Array, zero_point: Array, *, axis: int = 1) -> Array:
     steps = (x.astype(INT32) - _spread(zero_point, x, axis)).astype(widened(scale).dtype)
     return np.asarray(steps * _spread(scale, x, axis))

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.eltwise import ELTWISE
-from dnnlfuse.graph.operators.registry import composite, expect_rank, expect_shape, operator, widened
+from dnnlfuse.graph.registry import composite, expect_rank, expect_shape, operator, widened
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 # `gru` applies the reset gate after the hidden state's product, as MXNet does; `gru_reset_first`, before.
 GATES = {"relu": 1, "tanh": 1, "lstm": 4, "gru": 3, "gru_reset_first": 3}

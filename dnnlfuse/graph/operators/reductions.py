@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import composite, contents, operator, positive_axis, widened
+from dnnlfuse.graph.builder import Builder
+from dnnlfuse.graph.registry import composite, composite_with, contents, operator, positive_axis, widened
+from dnnlfuse.graph.traits import (
+    REARRANGEMENT,
+    Traits,
+    spares_batch_axes,
+)
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 
 def _extreme(x: Array, sign: int) -> float:
@@ -47,7 +50,7 @@ def _reduce_type(
     )
 
 
-@operator(_reduce_type)
+@operator(_reduce_type, Traits(separable=spares_batch_axes))
 def reduce(x: Array, *, function: str, axes: Shape | None = None, keep: bool = False) -> Array:
     """With `keep`, the reduced axes stay, with size 1."""
     axes = reduced_axes(axes, x.ndim)
@@ -80,7 +83,7 @@ def count_booleans(build: Builder, x: Value) -> Value:
     return build("cast", x, dtype="int64") if x.dtype == bool else x
 
 
-@composite
+@composite_with(REARRANGEMENT)
 def scalar_as_vector(build: Builder, x: Value) -> Value:
     """Any other tensor is left as it is."""
     return x if x.rank else build("reshape", x, shape=(1,))

@@ -7,15 +7,13 @@ a row of (image, left, top, right, bottom). One whose image is negative is a fil
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import composite, expect_rank, expect_shape, operator, widened
+from dnnlfuse.graph.builder import Builder
+from dnnlfuse.graph.registry import composite, expect_rank, expect_shape, operator, widened
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 _MOST_BINS = _MOST_SAMPLES = 1024
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import expect_shape, operator, positive_axis, widened
+from dnnlfuse.graph.builder import Builder
+from dnnlfuse.graph.registry import expect_shape, operator, positive_axis, widened
+from dnnlfuse.graph.traits import (
+    Traits,
+    spares_batch_axes,
+)
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 _T = TypeVar("_T")
 
@@ -65,7 +67,7 @@ def _resample_type(x: TensorType, *taps: TensorType | None, axes: Shape) -> Tens
     return x.with_shape(shape)
 
 
-@operator(_resample_type)
+@operator(_resample_type, Traits(parameters="taps", separable=spares_batch_axes))
 def resample(x: Array, *taps: Array | None, axes: Shape) -> Array:
     """`taps` holds the indices and the weights for each of `axes` in turn."""
     for axis, indices, weights in by_axis(axes, taps):

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import composite, expect_rank
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.resampling import Taps, linear_taps, nearest_taps, resampled
+from dnnlfuse.graph.registry import composite, expect_rank
 from dnnlfuse.graph.values import Array, Shape, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 LONGEST_SIDE = 2**20
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from dnnlfuse.graph.operators.registry import composite, expect_shape
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.shapes import reshaped
+from dnnlfuse.graph.registry import composite_with, expect_shape
+from dnnlfuse.graph.traits import (
+    Traits,
+)
 from dnnlfuse.graph.values import Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 
 def _steps_and_lengths(build: Builder, x: Value, lengths: Value, time_axis: int) -> tuple[Value, Value]:
@@ -26,21 +25,21 @@ def _batch_first(build: Builder, x: Value, time_axis: int) -> Value:
     return build("swap_axes", x, axes=(time_axis, 1))
 
 
-@composite
+@composite_with(Traits(parameters="lengths"))
 def mask_sequences(build: Builder, x: Value, lengths: Value, *, time_axis: int, value: float) -> Value:
     inside = _batch_first(build, build("less", *_steps_and_lengths(build, x, lengths, time_axis)), time_axis)
     inside = reshaped(build, inside, inside.shape + (1,) * (x.rank - 2))
     return build("where", inside, x, build("full", shape=(), value=value, dtype=x.dtype.name))
 
 
-@composite
+@composite_with(Traits(parameters="lengths"))
 def last_steps(build: Builder, x: Value, lengths: Value, *, time_axis: int) -> Value:
     _, lengths = _steps_and_lengths(build, x, lengths, time_axis)
     last = build("sub", lengths, build.constant(1, lengths.dtype))
     return build("gather_nd", _batch_first(build, x, time_axis), last, batch_axes=1)
 
 
-@composite
+@composite_with(Traits(parameters="lengths"))
 def reverse_sequences(
     build: Builder, x: Value, lengths: Value, *, time_axis: int, strict: bool = False
 ) -> Value:

@@ -4,28 +4,34 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 
-from dnnlfuse.graph.operators.registry import (
+from dnnlfuse.graph.builder import Builder
+from dnnlfuse.graph.graph import Node
+from dnnlfuse.graph.registry import (
     composite,
+    composite_with,
     contents,
     like_first,
     operator,
     positive_axis,
     view_operator,
 )
+from dnnlfuse.graph.traits import (
+    REARRANGEMENT,
+    Traits,
+    always,
+    channels_of_first_operand,
+)
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 Span = Sequence[int | None]
 """A start and a stop, as in a Python slice."""
 
 
-@operator(like_first)
+@operator(like_first, replace(REARRANGEMENT, keeps_shape=True, separable=always))
 def identity(x: Array) -> Array:
     return x
 
@@ -38,7 +44,7 @@ def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
     return x.with_shape(sizes)
 
 
-@operator(_reshape_type)
+@operator(_reshape_type, replace(REARRANGEMENT, separable=always))
 def reshape(x: Array, *, shape: Shape) -> Array:
     """One size may be -1."""
     return x.reshape(shape)
@@ -59,7 +65,7 @@ def reshape_to(build: Builder, x: Value, shape: Value, *, zero_keeps: bool) -> V
     )
 
 
-@composite
+@composite_with(replace(REARRANGEMENT, homogeneous_in=channels_of_first_operand))
 def flatten(build: Builder, x: Value, *, axis: int = 1) -> Value:
     """A matrix whose columns run over the axes from `axis` on."""
     if not -x.rank <= axis <= x.rank:
@@ -77,7 +83,7 @@ def reshape_like(
     return reshaped(build, x, sizes)
 
 
-@composite
+@composite_with(REARRANGEMENT)
 def reshape_by_rules(
     build: Builder, x: Value, *, rules: Sequence[Sequence[int | str]], reverse: bool = False
 ) -> Value:
@@ -115,7 +121,7 @@ def reshape_by_rules(
     return build("reshape", x, shape=tuple(sizes[::step]))
 
 
-@view_operator
+@view_operator(replace(REARRANGEMENT, separable=lambda node: (node.attrs.get("axes") or [-1])[0] == 0))
 def transpose(x: Array, *, axes: Shape | None = None) -> Array:
     """By default the axes are reversed."""
     return x.transpose(axes)
@@ -134,12 +140,16 @@ def _concat_type(*parts: TensorType, axis: int) -> TensorType:
     return TensorType(shape, np.result_type(*{part.dtype for part in parts}))
 
 
-@operator(_concat_type)
+def _joins_within_samples(node: Node) -> bool:
+    return node.attrs["axis"] % node.output.rank != 0 and not any(value.constant for value in node.operands)
+
+
+@operator(_concat_type, Traits(separable=_joins_within_samples, codes="kept"))
 def concat(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
 
 
-@composite
+@composite_with(Traits(keeps_shape=True))
 def checked(build: Builder, x: Value, *, role: str, shape: Sequence[int | None]) -> Value:
     """`x`, provided that it has the shape that the file declares for it. None matches any size."""
     if x.rank != len(shape) or any(

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.axes import distinct_axes
-from dnnlfuse.graph.operators.registry import composite, operator, positive_axis, view_operator
+from dnnlfuse.graph.registry import composite, operator, positive_axis, view_operator
+from dnnlfuse.graph.traits import (
+    Traits,
+    spares_batch_axes,
+    spares_batch_axis,
+)
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 from dnnlfuse.graph.window import Pads
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap", "maximum", "minimum")
 
 
-@view_operator
+@view_operator(Traits(separable=spares_batch_axes))
 def slice_(x: Array, *, axes: Shape, bounds: Sequence[Sequence[int | None]]) -> Array:
     """For each of `axes`, a (start, stop, step) that means what it does in Python."""
     index = [slice(None)] * x.ndim
@@ -93,13 +96,13 @@ def roll(build: Builder, x: Value, *, axis: int, shift: int) -> Value:
     return build("concat", tail, head, axis=axis)
 
 
-@view_operator
+@view_operator()
 def diagonal(x: Array, *, offset: int, axes: Shape) -> Array:
     """The two `axes` give way to a new last one."""
     return x.diagonal(offset, *axes)
 
 
-@view_operator
+@view_operator(Traits(separable=spares_batch_axis))
 def split(x: Array, *, axis: int, sizes: Shape) -> list[Array]:
     if min(sizes) < 0 or sum(sizes) != x.shape[positive_axis(axis, x.ndim)]:
         raise ValueError(f"parts of sizes {tuple(sizes)} do not make up axis {axis}")
@@ -133,7 +136,7 @@ def split_at(build: Builder, x: Value, *, axis: int, starts: Shape) -> Sequence[
     return build.add("split", [x], {"axis": axis, "sizes": sizes}, len(sizes))
 
 
-@view_operator
+@view_operator()
 def broadcast_to(x: Array, *, shape: Shape) -> Array:
     return np.broadcast_to(x, shape)
 
@@ -148,7 +151,7 @@ def _pad_type(x: TensorType, *, pads: Pads, mode: str = "constant", value: float
     return x.with_shape([size + sum(widths) for size, widths in zip(x.shape, pads, strict=True)])
 
 
-@operator(_pad_type)
+@operator(_pad_type, Traits(separable=lambda node: not any(node.attrs["pads"][0])))
 def pad(x: Array, *, pads: Pads, mode: Any = "constant", value: float = 0) -> Array:
     """A (before, after) for each axis. A negative width removes elements, before any are added."""
     kept = (

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.recurrent import DIRECTIONS, GATES
-from dnnlfuse.graph.operators.registry import composite, expect_rank, expect_shape
+from dnnlfuse.graph.registry import composite, expect_rank, expect_shape
 from dnnlfuse.graph.values import Shape, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 _MOST_LAYERS = 4096
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from dnnlfuse.graph.operators.boxes import centred_of, corners_of, overlaps, planes, with_areas
-from dnnlfuse.graph.operators.registry import expect_rank, expect_shape, operator
 from dnnlfuse.graph.operators.searching import COUNT, padded
+from dnnlfuse.graph.registry import expect_rank, expect_shape, operator
 from dnnlfuse.graph.values import Array, TensorType
 
 # A block of candidates meets this many kept boxes at a time, so that their overlaps stay in the cache.

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.layers import deconv_window, pool_window
-from dnnlfuse.graph.operators.registry import composite, contents, expect_shape, operator
+from dnnlfuse.graph.registry import composite, contents, expect_shape, operator
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
 
 
 def _positions_type(x: TensorType, *, column_major: bool, **attrs: Any) -> TensorType:

@@ -6,20 +6,17 @@ import math
 from collections.abc import Callable
 from functools import reduce
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from dnnlfuse.capacity import require_memory
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.layers import conv_window
-from dnnlfuse.graph.operators.registry import composite, expect_rank, expect_shape, operator, widened
 from dnnlfuse.graph.operators.resampling import cubic_weights
 from dnnlfuse.graph.operators.resizing import output_indices
+from dnnlfuse.graph.registry import composite, expect_rank, expect_shape, operator, widened
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
-
-if TYPE_CHECKING:
-    from dnnlfuse.graph.builder import Builder
-
 
 # The pixels that a point reads, counted from the one before it, and a pixel's weight by its distance.
 _METHODS: dict[str, tuple[range, Callable[[Array], Array]]] = {

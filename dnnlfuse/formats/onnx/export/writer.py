@@ -17,8 +17,7 @@ from numpy.typing import DTypeLike
 
 from dnnlfuse.formats.onnx.export.free_sizes import SizesNeeded, with_free_sizes
 from dnnlfuse.graph import Builder, Node, TensorType, Value
-from dnnlfuse.graph.operators import OPERATORS, Composite
-from dnnlfuse.graph.operators.registry import ContentsNeeded
+from dnnlfuse.graph.registry import OPERATORS, Composite, ContentsNeeded
 
 Operand = Value | str
 """A value, or the name of an ONNX tensor."""

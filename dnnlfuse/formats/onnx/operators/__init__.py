@@ -1,7 +1,7 @@
 """ONNX's operators, each translated to canonical ones. Each module here declares some."""
 
 from dnnlfuse.formats.onnx.operators.registry import TRANSLATORS
-from dnnlfuse.graph.operators.registry import import_declarations
+from dnnlfuse.graph.registry import import_declarations
 
 __all__ = ["TRANSLATORS"]
 

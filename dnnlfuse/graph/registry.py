@@ -3,6 +3,8 @@
 Tensors are positional and attributes are keywords, alike in an operator's type rule and its reference.
 Either raises ValueError for operands that do not fit, or NotImplementedError for a valid form that we
 lack; the builder adds the node's name.
+
+Saved files hold the names of operators and of their attributes, so a released name never changes.
 """
 
 from __future__ import annotations
@@ -15,10 +17,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dnnlfuse.graph.traits import Traits
 from dnnlfuse.graph.values import Array, TensorType, Value
 
 Infer = Callable[..., TensorType | Sequence[TensorType]]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_NO_TRAITS = Traits()
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class Operator:
     name: str
     infer: Infer
     reference: Callable[..., Any]
+    traits: Traits = _NO_TRAITS
     foldable: bool = True
     makes_views: bool = False
 
@@ -34,6 +40,10 @@ class Operator:
     ) -> tuple[TensorType, ...]:
         types = self.infer(*inputs, **attrs)
         return (types,) if isinstance(types, TensorType) else tuple(types)
+
+    def working_bytes(self, inputs: Sequence[Value | None], attrs: Mapping[str, Any]) -> int:
+        count = self.traits.working_bytes
+        return count(*(value and value.type for value in inputs), **attrs) if count else 0
 
     def run(self, inputs: Sequence[Array | None], attrs: Mapping[str, Any]) -> Sequence[Array]:
         """The results may be views of the inputs, and may be wider than their inferred types."""
@@ -48,6 +58,7 @@ class Composite:
     name: str
     expand: Callable[..., Value | Sequence[Value]]
     """Takes a builder, then the input values."""
+    traits: Traits = _NO_TRAITS
 
 
 OPERATORS: dict[str, Operator | Composite] = {}
@@ -71,30 +82,44 @@ def primitive(op: str) -> Operator:
     return found
 
 
-def operator(infer: Infer, *, foldable: bool = True) -> Callable[[_Function], _Function]:
+def operator(
+    infer: Infer, traits: Traits = _NO_TRAITS, *, foldable: bool = True
+) -> Callable[[_Function], _Function]:
     """Declare the decorated NumPy function as the operator of the same name."""
 
     def declare(reference: _Function) -> _Function:
-        register(Operator(reference.__name__.rstrip("_"), infer, reference, foldable))
+        register(Operator(reference.__name__.rstrip("_"), infer, reference, traits, foldable))
         return reference
 
     return declare
 
 
-def view_operator(reference: _Function) -> _Function:
+def view_operator(traits: Traits = _NO_TRAITS) -> Callable[[_Function], _Function]:
     """Declare a function that only makes views. Running it on a stand-in without memory gives its types."""
 
-    def infer(x: TensorType, **attrs: Any) -> list[TensorType]:
-        views = reference(np.broadcast_to(np.zeros((), x.dtype), x.shape), **attrs)
-        return [TensorType.of(view) for view in (views if isinstance(views, list) else [views])]
+    def declare(reference: _Function) -> _Function:
+        def infer(x: TensorType, **attrs: Any) -> list[TensorType]:
+            views = reference(np.broadcast_to(np.zeros((), x.dtype), x.shape), **attrs)
+            return [TensorType.of(view) for view in (views if isinstance(views, list) else [views])]
 
-    register(Operator(reference.__name__.rstrip("_"), infer, reference, makes_views=True))
-    return reference
+        register(Operator(reference.__name__.rstrip("_"), infer, reference, traits, makes_views=True))
+        return reference
+
+    return declare
 
 
-def composite(expand: _Function) -> _Function:
-    register(Composite(expand.__name__.rstrip("_"), expand))
+def composite(expand: _Function, traits: Traits = _NO_TRAITS) -> _Function:
+    register(Composite(expand.__name__.rstrip("_"), expand, traits))
     return expand
+
+
+def composite_with(traits: Traits) -> Callable[[_Function], _Function]:
+    """Its traits count in a graph whose types are not yet known, and in the quantizer."""
+    return lambda expand: composite(expand, traits)
+
+
+class OutOfRangeError(Exception):
+    """The fault lies in the values that were fed, and not in their shapes."""
 
 
 class ContentsNeeded(Exception):
