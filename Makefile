@@ -1,8 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# The folder is listed too, so that removing a file counts as a change.
-KERNEL_SOURCES := dnnlfuse/native/source $(wildcard dnnlfuse/native/source/*)
+# The folders are listed too, so that removing a file counts as a change.
+KERNEL_SOURCES := $(shell find dnnlfuse/native/source)
 # The workers share the cores, so no idle thread may spin for long.
 PYTEST := GOMP_SPINCOUNT=300 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 

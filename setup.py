@@ -7,6 +7,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 SOURCE = Path("dnnlfuse/native/source")
+# Each build takes the shared sources, and those in the folder of its name.
 INSTRUCTION_SETS = {
     "avx2": ["-mavx2"],
     "avx512": ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"],
@@ -37,8 +38,9 @@ class BuildApart(build_ext):
 LIBRARIES = [
     Extension(
         f"dnnlfuse.native.kernels_{name}",
-        sorted(map(str, SOURCE.glob("*.c"))),
-        depends=sorted(map(str, SOURCE.glob("*.h"))),
+        sorted(map(str, [*SOURCE.glob("*.c"), *SOURCE.glob(f"{name}/*.c")])),
+        depends=sorted(map(str, SOURCE.rglob("*.h"))),
+        include_dirs=[str(SOURCE), str(SOURCE / name)],
         extra_compile_args=[*FLAGS, *flags],
         extra_link_args=["-fopenmp"],
         optional=True,

@@ -24,8 +24,8 @@ from dnnlfuse.formats.mxnet.weights import Params, read_weights
 from dnnlfuse.graph import Graph
 from dnnlfuse.graph.cut import cut
 from dnnlfuse.model import Model
-from dnnlfuse.onednn import cpu
 from dnnlfuse.onednn.forks import no_fork
+from dnnlfuse.onednn.platform import loaded_platform
 from dnnlfuse.onednn.threads import default_thread_count
 from dnnlfuse.runtime.program import Settings
 from dnnlfuse.sym import Symbol
@@ -74,7 +74,7 @@ def load(
         threads_are_default=threads is None,
         check_finite=bool(check_finite),
     )
-    if precision == "bf16" and settings.backend.name != "REFERENCE" and not cpu.has_bf16():
+    if precision == "bf16" and settings.backend.name != "REFERENCE" and not loaded_platform().has_bf16:
         warn("this CPU has no bf16 instructions, so the model runs in f32")
     with no_fork(), within_memory("loading", "Allow the process more memory"):
         return Model(_read_graph(path, params, _output_names(outputs)), settings)

@@ -12,7 +12,8 @@ import numpy as np
 import dnnlfuse
 from dnnlfuse.graph import Node
 from dnnlfuse.kernels.reference import evaluate
-from dnnlfuse.onednn import cpu, leak
+from dnnlfuse.onednn import leak
+from dnnlfuse.onednn.platform import loaded_platform
 from dnnlfuse.runtime import plans
 from testkit.checks import Feeds, plan_of
 from testkit.fences import fenced_buffers
@@ -56,7 +57,7 @@ def check(seed: int) -> bool:
             return _compare(graph.quantized(threads), feeds, _FLOAT32)
         load = functools.partial(graph.net.load, *graph.outputs, threads=threads)
         in_float32 = _compare(load(), feeds, _FLOAT32)
-        in_bf16 = cpu.has_bf16() and _compare(load(precision="bf16"), feeds, _BF16)
+        in_bf16 = loaded_platform().has_bf16 and _compare(load(precision="bf16"), feeds, _BF16)
         return in_float32 or in_bf16
 
 

@@ -9,8 +9,8 @@ from unittest import mock
 
 import numpy as np
 
-from dnnlfuse.kernels.steps import Buffer
-from dnnlfuse.runtime.arena import _padded
+from dnnlfuse.plan.arena import _padded
+from dnnlfuse.plan.steps import Buffer
 from dnnlfuse.runtime.context import Context
 
 _FENCE = 16 * mmap.PAGESIZE

@@ -3,10 +3,11 @@ import pytest
 
 import dnnlfuse
 from dnnlfuse import sym
-from dnnlfuse.onednn import cpu, leak
+from dnnlfuse.onednn import leak
+from dnnlfuse.onednn.platform import loaded_platform
 from testkit.checks import assert_matches_reference, compute_steps, plan_of, relative_error
 
-needs_bf16 = pytest.mark.skipif(not cpu.has_bf16(), reason="this CPU has no bf16 instructions")
+needs_bf16 = pytest.mark.skipif(not loaded_platform().has_bf16, reason="this CPU has no bf16 instructions")
 
 
 def residual_net(net):

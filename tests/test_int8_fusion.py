@@ -6,7 +6,7 @@ import pytest
 import dnnlfuse
 from dnnlfuse import sym
 from dnnlfuse.graph.weight_scales import PAIR_LIMIT, pair_sums
-from dnnlfuse.onednn import cpu
+from dnnlfuse.onednn.platform import loaded_platform
 from testkit import differential, eltwise
 from testkit.checks import assert_matches_reference, compute_steps, plan_of, refusals, relative_error
 from testkit.random_graphs import RandomGraph
@@ -133,7 +133,7 @@ def test_graphs_that_onednn_alone_gets_wrong(seed):
 def test_threads_cannot_overwrite_each_others_copy_of_a_strided_input(net, channels):
     """On AVX2, oneDNN copies 16 channels at a time, even past the end of a thread's own memory."""
     model = quantized(net, net.conv(net.input(2, channels, 8, 8), channels, 24, kernel=(1, 1), stride=(2, 2)))
-    is_safe = channels % 16 == 0 or cpu.features().avx512
+    is_safe = channels % 16 == 0 or loaded_platform().has_avx512
     assert outline(model, net.feeds)[-1] == ("conv", "int8" if is_safe else "f32")
 
 

@@ -8,8 +8,8 @@ import pytest
 
 import dnnlfuse
 from dnnlfuse import sym
-from dnnlfuse.kernels import weights
 from dnnlfuse.onednn.handles import Handle
+from dnnlfuse.plan import weights
 from testkit.checks import assert_close, assert_matches_reference, plan_of
 
 

@@ -9,7 +9,7 @@ import pytest
 import dnnlfuse
 from dnnlfuse import sym
 from dnnlfuse.native.library import NATIVE_VARIABLE, native
-from dnnlfuse.onednn import cpu
+from dnnlfuse.onednn.platform import Isa, loaded_platform
 from testkit.canonical import Sketch
 from testkit.checks import assert_close, assert_matches_reference, compute_steps, plan_of
 from testkit.native import eager_native_kernels
@@ -19,7 +19,9 @@ from testkit.random_graphs import RandomGraph
 ISA = native() and native().isa
 built = pytest.mark.skipif(not ISA, reason="the C kernels are not built")
 avx2 = pytest.mark.skipif(ISA != "avx2", reason="oneDNN's own kernel is used on this CPU")
-without_vnni = pytest.mark.skipif(ISA != "avx2" or cpu.features().vnni, reason="needs AVX2 without VNNI")
+without_vnni = pytest.mark.skipif(
+    ISA != "avx2" or loaded_platform().has_vnni, reason="needs AVX2 without VNNI"
+)
 # The int8 runs hold the CPU to AVX2, which is also the only way to reach those kernels on a newer one.
 pytestmark = pytest.mark.int8
 
@@ -61,7 +63,9 @@ def random_conv(seed, channels, filters, finishes=FINISHES, size=None, **fixed):
     return net, finishes[seed % len(finishes)](net, conv(), lambda: sym.tanh(conv())), pick((1, 2, 3, 5))
 
 
-@pytest.mark.skipif(not shutil.which("gcc") or not cpu.has(cpu.Isa.AVX2), reason="needs gcc and AVX2")
+@pytest.mark.skipif(
+    not shutil.which("gcc") or not loaded_platform().has(Isa.AVX2), reason="needs gcc and AVX2"
+)
 def test_the_kernels_are_built_where_there_is_a_compiler():
     assert ISA
 

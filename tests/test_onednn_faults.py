@@ -6,7 +6,7 @@ from dnnlfuse.onednn import abi, operations
 from dnnlfuse.onednn.attributes import Attributes
 from dnnlfuse.onednn.faults import is_faulty
 from dnnlfuse.onednn.memory import Descriptor
-from dnnlfuse.onednn.sliding import Sliding
+from dnnlfuse.onednn.problem import Sliding
 from testkit.checks import assert_matches_reference, compute_steps
 
 AMX = "avx512_core_amx"

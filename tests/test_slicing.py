@@ -4,7 +4,7 @@ import pytest
 
 from dnnlfuse import sym
 from dnnlfuse.runtime import slicing
-from dnnlfuse.runtime.side_by_side import side_by_side
+from dnnlfuse.runtime.workers import run_in_threads
 from testkit.checks import assert_matches_reference, plan_of
 from testkit.random_graphs import RandomGraph
 
@@ -69,4 +69,4 @@ def test_a_failure_in_any_thread_reaches_the_caller():
             raise KeyError(index)
 
     with pytest.raises(KeyError):
-        side_by_side(work, range(3), stop=lambda: None)
+        run_in_threads(work, range(3), stop=lambda: None)

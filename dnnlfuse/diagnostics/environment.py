@@ -15,7 +15,8 @@ from dnnlfuse.backends import Backend
 from dnnlfuse.capacity import memory_limit, usable_cpus
 from dnnlfuse.errors import Error
 from dnnlfuse.native.library import is_switched_on, native
-from dnnlfuse.onednn import cpu, library
+from dnnlfuse.onednn import library
+from dnnlfuse.onednn.platform import Isa, loaded_platform
 from dnnlfuse.onednn.threads import default_thread_count
 from dnnlfuse.reports.environment import Environment
 
@@ -55,7 +56,7 @@ def _onednn() -> dict[str, Any]:
     return {
         "onednn": ".".join(map(str, library.version())),
         "onednn_path": str(library.library_path()),
-        "cpu_features": [level.name.lower() for level in cpu.Isa if cpu.has(level)],
+        "cpu_features": [level.name.lower() for level in Isa if loaded_platform().has(level)],
         "native_kernels": kernels and kernels.isa,
     }
 

@@ -13,6 +13,7 @@ import numpy as np
 from dnnlfuse.backends import Backend
 from dnnlfuse.diagnostics.probes import Probes, named_results
 from dnnlfuse.graph import Array, Editor, Graph, Node, TensorType, Value
+from dnnlfuse.graph.affine import as_affine
 from dnnlfuse.graph.operators.quantized import dequantize
 from dnnlfuse.graph.queries import (
     channel_axis,
@@ -21,7 +22,6 @@ from dnnlfuse.graph.queries import (
 from dnnlfuse.graph.specialize import annotate, inferred_types
 from dnnlfuse.graph.traits import has_constant_parameters
 from dnnlfuse.passes import canonicalize
-from dnnlfuse.passes.fold_affine import as_affine
 from dnnlfuse.quantization.equalization import scalable_channels
 from dnnlfuse.runtime.program import Program
 

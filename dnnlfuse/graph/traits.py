@@ -83,6 +83,8 @@ class Traits:
     link: Literal["eltwise", "binary", "batch_norm", "quantize"] | None = None
     """How it joins the chain before it. MXNet's switches go by these kinds."""
 
+    reads_bf16: bool = False
+    """It can take its data in bf16, so a result that it reads need not be widened."""
     has_int8_form: bool = False
     codes: Literal["kept", "rescaled"] | None = None
     """What it does with int8 codes. It keeps them if its results are some of its operands' values, so that

@@ -1,1 +1,1 @@
-"""From a chain of nodes to runnable steps: oneDNN primitives, views, or the NumPy reference."""
+"""Lowering a chain to steps: on our C kernels, on oneDNN, as a view, or in NumPy."""

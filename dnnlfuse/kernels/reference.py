@@ -10,9 +10,9 @@ import numpy as np
 from dnnlfuse.graph import Array, Node
 from dnnlfuse.graph.builder import blaming
 from dnnlfuse.graph.registry import primitive
-from dnnlfuse.kernels.layout import Layout
-from dnnlfuse.kernels.steps import NumpyCall, Step, Tensor, precision_of
-from dnnlfuse.kernels.workspace import Workspace
+from dnnlfuse.plan.builder import PlanBuilder
+from dnnlfuse.plan.layout import Layout
+from dnnlfuse.plan.steps import NumpyCall, Step, Tensor, precision_of
 
 
 def evaluate(node: Node, inputs: Sequence[Array | None]) -> Sequence[Array]:
@@ -25,8 +25,8 @@ def reference_step(node: Node) -> Step:
     return Step(node.op, "numpy", "numpy", precision_of(node.output.dtype), node.origins)
 
 
-def add_reference(space: Workspace, node: Node) -> None:
-    inputs = [value and space.read_strided(value) for value in node.inputs]
+def add_reference(plan: PlanBuilder, node: Node) -> None:
+    inputs = [value and plan.read_strided(value) for value in node.inputs]
     outputs = [Tensor.fresh(Layout.plain(value.type)) for value in node.outputs]
 
     def run(*arrays: Array) -> None:
@@ -34,6 +34,6 @@ def add_reference(space: Workspace, node: Node) -> None:
         for target, result in zip(arrays[count:], evaluate(node, arrays[:count]), strict=True):
             np.copyto(target, result, casting="unsafe")
 
-    space.steps.append(replace(reference_step(node), call=NumpyCall(run, (*inputs, *outputs))))
+    plan.steps.append(replace(reference_step(node), call=NumpyCall(run, (*inputs, *outputs))))
     for value, tensor in zip(node.outputs, outputs, strict=True):
-        space.place(value, tensor)
+        plan.place(value, tensor)

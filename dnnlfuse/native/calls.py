@@ -6,26 +6,26 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any
 
+from dnnlfuse.native.library import Microkernel
+from dnnlfuse.native.structs import fill
+
 Call = tuple[Any, tuple[Any, ...]]
 """A function and its arguments."""
 
-_WORDS = 5  # The function and four arguments: `Call` in calls.c.
 
-
-def call_list(calls: Sequence[Call]) -> Any:
-    """The caller keeps the arguments alive."""
-    table = (ctypes.c_void_p * (_WORDS * (len(calls) + 1)))()
-    for index, (function, arguments) in enumerate(calls):
-        for position, word in enumerate((function, *arguments), index * _WORDS):
-            table[position] = _word(word)
-    return table
+def joined(calls: Sequence[Call], run_calls: Microkernel) -> Call:
+    """One call that makes them all. The caller keeps their arguments alive."""
+    table = (run_calls.arguments * (len(calls) + 1))()
+    for entry, (function, arguments) in zip(table, calls, strict=False):
+        first, second, count, last = map(_word, (*arguments, 0, 0, 0)[:4])
+        fill(
+            entry,
+            {"function": _word(function), "first": first, "second": second, "count": count, "last": last},
+        )
+    return run_calls.function, (table,)
 
 
 def _word(argument: Any) -> int | None:
     if isinstance(argument, int):
         return argument
-    return (
-        ctypes.addressof(argument)
-        if isinstance(argument, ctypes.Array)
-        else ctypes.cast(argument, ctypes.c_void_p).value
-    )
+    return ctypes.cast(argument, ctypes.c_void_p).value

@@ -1,41 +1,50 @@
-"""Finding the build of our kernels that suits this CPU."""
+"""Finding the build of our kernels that suits this CPU, and reading its table of microkernels."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
 import importlib.util
+import itertools
 import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from dnnlfuse.onednn import cpu
+from dnnlfuse.native.structs import fill, pointer_in, struct_type
+from dnnlfuse.onednn.platform import Isa, loaded_platform
 
 NATIVE_VARIABLE = "DNNLFUSE_NATIVE"
 
-_BUILDS = (("avx512", cpu.Isa.AVX512_CORE, 16), ("avx2", cpu.Isa.AVX2, 8))
+_BUILDS = {"avx512": Isa.AVX512_CORE, "avx2": Isa.AVX2}
+_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
 
 
 @dataclass(frozen=True)
-class Native:
+class Microkernel:
+    name: str
     isa: str
-    lanes: int
-    """How many floats a vector holds."""
-    library: ctypes.CDLL
+    address: int
+    arguments: Any
+    """The type of the struct that it takes a pointer to."""
+    tile: Any
+    """`Tile` in export.h."""
 
     @property
-    def panel(self) -> int:
-        """How many outputs a product computes at a time."""
-        return 2 * self.lanes
+    def function(self) -> Any:
+        return _FUNCTION(self.address)
 
-    @property
-    def rows(self) -> int:
-        """And for how many rows."""
-        return 12 if self.lanes == 16 else 6
+    def run(self, **fields: Any) -> None:
+        """With NumPy arrays for its pointers."""
+        arguments = self.arguments()
+        for offset, array in fill(arguments, fields).items():
+            pointer_in(arguments, offset).value = array.ctypes.data
+        self.function(ctypes.byref(arguments))
 
-    def function(self, name: str) -> Any:
-        """It takes ctypes objects and small integers, and returns 0 for success."""
-        return getattr(self.library, name)
+
+class Build(NamedTuple):
+    isa: str
+    microkernels: Mapping[str, Microkernel]
 
 
 def is_switched_on() -> bool:
@@ -43,13 +52,21 @@ def is_switched_on() -> bool:
 
 
 @functools.cache
-def native() -> Native | None:
+def native() -> Build | None:
     """None if they were not compiled. oneDNN is loaded first, so both use its OpenMP and its CPU limit."""
-    for isa, level, lanes in _BUILDS:
+    for isa, level in _BUILDS.items():
         spec = importlib.util.find_spec(f"{__package__}.kernels_{isa}")
-        if cpu.has(level) and spec and spec.origin:
+        if loaded_platform().has(level) and spec and spec.origin:
             try:
-                return Native(isa, lanes, ctypes.CDLL(spec.origin))
+                return Build(isa, {each.name: each for each in _table(ctypes.CDLL(spec.origin), isa)})
             except OSError:  # Built on another system.
                 continue
     return None
+
+
+def _table(library: ctypes.CDLL, isa: str) -> Iterator[Microkernel]:
+    library.microkernel_at.restype = ctypes.POINTER(struct_type(library, "Microkernel"))
+    for pointer in itertools.takewhile(bool, map(library.microkernel_at, itertools.count())):
+        entry = pointer.contents
+        arguments = entry.arguments and struct_type(library, ctypes.string_at(entry.arguments).decode())
+        yield Microkernel(ctypes.string_at(entry.name).decode(), isa, entry.function, arguments, entry.tile)

@@ -14,8 +14,8 @@ from contextlib import suppress
 from time import perf_counter
 
 from dnnlfuse.capacity import one_cpu_per_core
-from dnnlfuse.native.library import Native, native
-from dnnlfuse.onednn import cpu
+from dnnlfuse.native.library import Microkernel, native
+from dnnlfuse.onednn.platform import loaded_platform
 
 _STEPS = 100_000  # About 0.2 ms.
 _BURSTS, _VISITS = 16, 16
@@ -30,24 +30,24 @@ def peak_operations(threads: int) -> dict[str, float]:
     how many products their instructions hold. Without the C kernels, the result is empty.
     """
     global _best_of_a_core
-    if not (kernels := native()):
+    if not (build := native()):
         return {}
-    cpus = one_cpu_per_core()
+    kernel, cpus = build.microkernels["multiply_in_registers"], one_cpu_per_core()
     with ThreadPoolExecutor(1) as other_thread:  # The caller's affinity is not ours to change.
-        seconds = other_thread.submit(_shortest_burst, kernels, cpus).result()
-    _best_of_a_core = max(_best_of_a_core, 2 * _STEPS * kernels.rows * kernels.panel / seconds)
+        seconds = other_thread.submit(_shortest_burst, kernel, cpus).result()
+    _best_of_a_core = max(_best_of_a_core, 2 * _STEPS * kernel.tile.rows * kernel.tile.panel / seconds)
     f32 = _best_of_a_core * min(threads, len(cpus))
-    return {"f32": f32, "bf16": 2 * f32, "int8": (4 if cpu.features().vnni else 2) * f32}
+    return {"f32": f32, "bf16": 2 * f32, "int8": (4 if loaded_platform().has_vnni else 2) * f32}
 
 
-def _shortest_burst(kernels: Native, cpus: Sequence[int]) -> float:
+def _shortest_burst(kernel: Microkernel, cpus: Sequence[int]) -> float:
     """On cores from all over the machine, which need not be equally fast or equally busy."""
-    multiply, steps, seconds = kernels.function("multiply_in_registers"), ctypes.c_int64(_STEPS), []
+    multiply, arguments, seconds = kernel.function, ctypes.pointer(kernel.arguments(steps=_STEPS)), []
     for visit in range(_VISITS):
         with suppress(OSError):  # A sandbox may forbid it.
             os.sched_setaffinity(0, {cpus[visit * len(cpus) // _VISITS]})
         for _ in range(_BURSTS):
             start = perf_counter()
-            multiply(steps)
+            multiply(arguments)
             seconds.append(perf_counter() - start)
     return min(seconds)

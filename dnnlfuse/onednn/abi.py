@@ -77,8 +77,6 @@ class Status(IntEnum):
 class Query(IntEnum):
     IMPLEMENTATION = 8
     ARGUMENT = 255
-    RANK = 256
-    DIMS = 257
 
 
 class Normalization(IntEnum):
@@ -142,7 +140,6 @@ CHECKED: Final[dict[str, tuple[Any, ...]]] = {
     "memory_desc_create_with_strides": (_P, _I, _P, _I, _P),
     "memory_desc_create_with_tag": (_P, _I, _P, _I, _I),
     "memory_desc_clone": (_P, _P),
-    "memory_desc_query": (_P, _I, _P),
     "memory_desc_destroy": (_P,),
     "memory_create": (_P, _P, _P, _P),
     "memory_set_data_handle": (_P, _P),

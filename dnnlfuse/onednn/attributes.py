@@ -13,6 +13,7 @@ from dnnlfuse.onednn.memory import Descriptor
 
 @dataclass(frozen=True)
 class EltwisePostOp:
+    kind = "eltwise"
     algorithm: str
     alpha: float = 0.0
     beta: float = 0.0
@@ -22,18 +23,21 @@ class EltwisePostOp:
 class SumPostOp:
     """Adds `scale * (destination - zero_point)`, read before the destination is overwritten."""
 
+    kind = "sum"
     scale: float = 1.0
     zero_point: int = 0
 
 
 @dataclass(frozen=True)
 class BinaryPostOp:
+    kind = "binary"
     algorithm: str
     operand: Descriptor
 
 
 @dataclass(frozen=True)
 class PreluPostOp:
+    kind = "prelu"
     mask: int
 
 
@@ -66,8 +70,8 @@ class Attributes(Handle):
     def __init__(self, post_ops: Sequence[PostOp] = (), masks: Mapping[int, int] | None = None) -> None:
         super().__init__()
         self.create("primitive_attr_create")
-        self.has_source_zero_point = abi.Arg.ZERO_POINTS + abi.Arg.SRC in (masks or {})
-        self.has_eltwise = any(isinstance(post_op, EltwisePostOp) for post_op in post_ops)
+        self.has_zero_point = any(argument & abi.Arg.ZERO_POINTS for argument in masks or {})
+        self.post_op_kinds = tuple(post_op.kind for post_op in post_ops)
         # With oneDNN's own scratchpad, a primitive is unsafe outside the thread that made it.
         call("primitive_attr_set_scratchpad_mode", self, abi.USER_SCRATCHPAD)
         if post_ops:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import mmap
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dnnlfuse.onednn import abi
 from dnnlfuse.onednn.handles import Handle, engine
-from dnnlfuse.onednn.library import call, library
+from dnnlfuse.onednn.library import library
+from dnnlfuse.onednn.problem import TensorSpec
 
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
@@ -44,17 +43,18 @@ class Descriptor(Handle):
     """A tensor's shape, element type and layout."""
 
     kind = "memory_desc"
+    spec = TensorSpec()
+    """What it was made from. One that a primitive chose has none."""
 
     @classmethod
-    def strided(cls, shape: Sequence[int], data_type: str, strides: Sequence[int]) -> Descriptor:
-        return cls._made(
-            "create_with_strides", len(shape), abi.Dims(*shape), abi.DATA_TYPES[data_type], abi.Dims(*strides)
-        )
-
-    @classmethod
-    def tagged(cls, shape: Sequence[int], data_type: str, tag: int = abi.TAG_ANY) -> Descriptor:
-        """By default the layout is left for a primitive to choose."""
-        return cls._made("create_with_tag", len(shape), abi.Dims(*shape), abi.DATA_TYPES[data_type], tag)
+    def of(cls, spec: TensorSpec) -> Descriptor:
+        tensor = len(spec.shape), abi.Dims(*spec.shape), abi.DATA_TYPES[spec.data_type]
+        if spec.strides is None:
+            descriptor = cls._made("create_with_tag", *tensor, spec.tag)
+        else:
+            descriptor = cls._made("create_with_strides", *tensor, abi.Dims(*spec.strides))
+        descriptor.spec = spec
+        return descriptor
 
     @classmethod
     def copy_of(cls, borrowed: int) -> Descriptor:
@@ -65,13 +65,6 @@ class Descriptor(Handle):
         descriptor = cls()
         descriptor.create(f"memory_desc_{how}", *arguments)
         return descriptor
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        rank, dims = ctypes.c_int(), ctypes.POINTER(abi.Dims)()
-        call("memory_desc_query", self, abi.Query.RANK, ctypes.byref(rank))
-        call("memory_desc_query", self, abi.Query.DIMS, ctypes.byref(dims))
-        return tuple(dims.contents[: rank.value])
 
     @property
     def size(self) -> int:

@@ -10,13 +10,13 @@ from dnnlfuse.onednn import abi
 from dnnlfuse.onednn.handles import Handle, Stream, engine
 from dnnlfuse.onednn.library import call, check, library
 from dnnlfuse.onednn.memory import Descriptor, Memory
-from dnnlfuse.onednn.signals import fears_signals
 
 
 class Implementation(Handle):
     """The kernel that oneDNN chose for an operation (its primitive descriptor), not yet compiled."""
 
     kind = "primitive_desc"
+    needs_signal_mask = False
 
     @classmethod
     def find(cls, operation: str, *arguments: Any) -> Implementation | None:
@@ -66,7 +66,7 @@ class Primitive(Handle):
     def __init__(self, implementation: Implementation) -> None:
         super().__init__()
         self._engine = engine()
-        self.fears_signals = fears_signals(implementation.name)
+        self.needs_signal_mask = implementation.needs_signal_mask
         self.create("primitive_create", implementation)
 
 

@@ -1,6 +1,6 @@
 """A strided transposed convolution as a plain one.
 
-oneDNN 3.2's strided kernel gives wrong answers for wide layers. But along an axis of stride s,
+That spares the products with zeros, and oneDNN's strided kernel, which is faulty. Along an axis of stride s,
 
     y[q * s + r] = sum over j of x[q - j] * w[j * s + r]
 

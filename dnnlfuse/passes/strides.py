@@ -15,7 +15,7 @@ from dnnlfuse.graph.queries import (
     window_of,
 )
 
-# Smaller maps gain nothing, and some int8 kernels are wrong on them.
+# Smaller maps gain nothing.
 _FEWEST_PIXELS = 16
 
 

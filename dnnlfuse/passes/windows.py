@@ -23,7 +23,7 @@ def fold_pads(graph: Graph) -> Graph:
             continue
         pads = tuple((a + c, b + d) for (a, b), (c, d) in zip(around, own, strict=True))
         x, attrs = pad.operands[0], {**node.attrs, "pads": pads}
-        # Padding as wide as the kernel rules out int8, and oneDNN aborts on a very wide one.
+        # Padding as wide as the kernel would rule out int8 and bf16.
         if not conv_window(x.shape, node.operands[1].shape, **attrs).can_miss_data:
             # The first origin names a node, and the last names its result.
             editor.origins = (*node.origins, *pad.origins, *node.origins)

@@ -8,10 +8,10 @@ import numpy as np
 
 from dnnlfuse.errors import InputError
 from dnnlfuse.graph import Editor, Graph, Origin, TensorType, Value
+from dnnlfuse.graph.affine import as_affine
 from dnnlfuse.graph.specialize import annotate, folded, inferred_types
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.passes import canonicalize
-from dnnlfuse.passes.fold_affine import as_affine
 from dnnlfuse.quantization.observer import Observer
 from dnnlfuse.quantization.placement import Placer
 from dnnlfuse.quantization.tallies import Types

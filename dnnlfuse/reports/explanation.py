@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from dnnlfuse.graph.eltwise import ELTWISE
-from dnnlfuse.kernels.steps import Step
+from dnnlfuse.plan.steps import Step
 from dnnlfuse.reports.table import render_table
 from dnnlfuse.runtime.plans import Plan
 

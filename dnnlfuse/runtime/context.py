@@ -10,9 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dnnlfuse.graph import Array
-from dnnlfuse.kernels.steps import Buffer, NativeCall, NumpyCall, Operand, PrimitiveCall, Tensor
-from dnnlfuse.kernels.target import Target
-from dnnlfuse.native.calls import Call, call_list
+from dnnlfuse.native.calls import Call, joined
+from dnnlfuse.native.structs import pointer_in
 from dnnlfuse.onednn.forks import no_fork
 from dnnlfuse.onednn.handles import Stream
 from dnnlfuse.onednn.library import check, library
@@ -20,11 +19,11 @@ from dnnlfuse.onednn.memory import Memory, aligned_bytes
 from dnnlfuse.onednn.primitive import Invocation
 from dnnlfuse.onednn.signals import without_signals
 from dnnlfuse.onednn.threads import ThreadCount
+from dnnlfuse.plan.steps import Buffer, NativeCall, NumpyCall, Operand, PrimitiveCall, Tensor
 from dnnlfuse.runtime.schedule import Schedule
+from dnnlfuse.target import Target
 
-# In NumPy's C interface, an array's first field is its address. `array.ctypes.data` takes ten times as long.
-_OBJECT_HEADER = object.__basicsize__
-_pointer_at = ctypes.c_void_p.from_address
+_NoBytes = ctypes.c_char * 0
 
 
 class Context:
@@ -61,43 +60,45 @@ class Context:
     def point_at(self, feeds: Sequence[Array], outputs: Sequence[Array]) -> None:
         self._arrays[:] = *feeds, *outputs
         for array, pointers in zip(self._arrays, self._pointers, strict=True):
-            address = _pointer_at(id(array) + _OBJECT_HEADER).value or 0
+            address = _address_of(array)
             for point, offset in pointers:
                 if status := point(address + offset):
                     check(status, "memory_set_data_handle")
 
     def _joined(self) -> list[Call]:
         """Each run of C calls becomes one."""
-        if not (native := self._target.native):
+        if not (run_calls := self._target.microkernels.get("run_calls")):
             return self.step_calls
-        joined: list[Call] = []
+        runs: list[Call] = []
         for is_python, group in itertools.groupby(self.step_calls, lambda call: inspect.isfunction(call[0])):
             calls = list(group)
-            joined += calls if is_python else [(native.function("run_calls"), (call_list(calls),))]
-        return joined
+            runs += calls if is_python else [joined(calls, run_calls)]
+        return runs
 
     def _bind(self, call: PrimitiveCall | NativeCall | NumpyCall) -> Call:
         if isinstance(call, NumpyCall):
             views = [tensor and self._view(tensor) for tensor in call.tensors]
             return _call_numpy, (call.function, views, self._arrays)
         if isinstance(call, NativeCall):
-            sizes = (ctypes.c_int64 * len(call.sizes))(*call.sizes)
-            return call.function, (sizes, self._addresses(call.tensors), self._target.threads)
+            return call.microkernel.function, (ctypes.pointer(self._arguments(call)),)
         memories = {argument: self._memory(operand) for argument, operand in call.operands.items()}
         self._invocations.append(Invocation(call.primitive, self._stream, memories))
         execute, arguments = library().dnnl_primitive_execute, self._invocations[-1].arguments
         return (
-            (without_signals, (execute, *arguments)) if call.primitive.fears_signals else (execute, arguments)
+            (without_signals, (execute, *arguments))
+            if call.primitive.needs_signal_mask
+            else (execute, arguments)
         )
 
-    def _addresses(self, tensors: Sequence[Tensor | None]) -> Any:
-        table = (ctypes.c_void_p * len(tensors))()
-        for index, tensor in enumerate(tensors):
-            if tensor and tensor.buffer in self._slots:
-                self._follow(tensor, functools.partial(table.__setitem__, index))
-            elif tensor:
-                table[index] = self._bytes(tensor.buffer).ctypes.data + tensor.offset
-        return table
+    def _arguments(self, call: NativeCall) -> Any:
+        arguments = call.microkernel.arguments.from_buffer_copy(call.arguments)
+        for offset, tensor in call.tensors.items():
+            pointer = pointer_in(arguments, offset)
+            if tensor.buffer in self._slots:
+                self._follow(tensor, functools.partial(setattr, pointer, "value"))
+            else:
+                pointer.value = self._bytes(tensor.buffer).ctypes.data + tensor.offset
+        return arguments
 
     def _memory(self, operand: Operand) -> Memory:
         if operand.buffer not in self._slots:
@@ -120,6 +121,11 @@ class Context:
             return buffer.constant
         start = self._schedule.arena.offsets[buffer]
         return self._arena[start : start + buffer.size]
+
+
+def _address_of(array: Array) -> int:
+    """The buffer protocol is the quicker way, but ctypes takes only writable buffers."""
+    return ctypes.addressof(_NoBytes.from_buffer(array.data)) if array.flags.writeable else array.ctypes.data
 
 
 def _call_numpy(

@@ -8,7 +8,7 @@ from dnnlfuse.graph.queries import (
     sums_products,
 )
 from dnnlfuse.graph.specialize import specialize
-from dnnlfuse.onednn import cpu
+from dnnlfuse.onednn.platform import Platform
 from dnnlfuse.passes import canonicalize
 from dnnlfuse.passes.deconvolution import deconvolve_by_phases
 from dnnlfuse.passes.half import widen_half
@@ -22,10 +22,10 @@ from dnnlfuse.selectors import Refusal, Support
 from dnnlfuse.selectors.int8 import select_int8
 
 
-def optimize(graph: Graph, backend: Backend) -> tuple[Graph, list[Refusal]]:
+def optimize(graph: Graph, backend: Backend, platform: Platform) -> tuple[Graph, list[Refusal]]:
     graph, widened = widen_half(graph)
     graph = use_layers_for_quantized_products(narrow_integer_products(graph))
-    selected, refusals = select_int8(Support(graph, backend, cpu.features()))
+    selected, refusals = select_int8(Support(graph, backend, platform))
     if selected is not graph:  # What reads only dequantized constants can be folded now.
         selected = specialize(selected, [item.value.type for item in selected.inputs])
     reason = (

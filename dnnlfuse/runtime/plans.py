@@ -11,14 +11,14 @@ import numpy as np
 from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Array, Graph, Node, Value
 from dnnlfuse.kernels.reference import evaluate, reference_step
-from dnnlfuse.kernels.steps import Step
-from dnnlfuse.kernels.target import Target
-from dnnlfuse.kernels.weights import WeightStore
 from dnnlfuse.onednn.threads import ThreadCount
+from dnnlfuse.plan.steps import Step
+from dnnlfuse.plan.weights import WeightStore
 from dnnlfuse.runtime.context import Context
-from dnnlfuse.runtime.per_thread import Allowance, PerThread
+from dnnlfuse.runtime.context_pool import ContextPool, IdleBudget
 from dnnlfuse.runtime.schedule import schedule
 from dnnlfuse.selectors import Refusal
+from dnnlfuse.target import Target
 
 Watch = Callable[[Node, Sequence[Array | None], Sequence[Array]], None]
 """Is shown each node, with its inputs and its results."""
@@ -43,14 +43,14 @@ class CompiledPlan:
         weights: WeightStore,
         target: Target,
         refusals: Sequence[Refusal],
-        allowance: Allowance,
+        budget: IdleBudget,
     ) -> None:
         with ThreadCount(target.threads):  # A primitive keeps the thread count that it was made with.
             self._schedule = schedule(graph, backend, weights, target)
         self.steps, self.refusals = self._schedule.steps, (*refusals, *self._schedule.refusals)
         self.new_context = functools.partial(Context, self._schedule, target)
         self.context_size = self._schedule.arena.size
-        self.contexts = PerThread(self.new_context, self.context_size, allowance)
+        self.contexts = ContextPool(self.new_context, self.context_size, budget)
         buffers = (buffer for step in self.steps if step.call for buffer in step.call.buffers())
         self.constants: Mapping[Hashable, int] = {
             buffer: buffer.size for buffer in buffers if buffer.constant is not None

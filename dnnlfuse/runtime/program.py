@@ -15,19 +15,18 @@ from dnnlfuse.graph.builder import COMPLAINTS
 from dnnlfuse.graph.declared import specialize_as_declared
 from dnnlfuse.graph.shape_advice import advising
 from dnnlfuse.graph.stages import Stages
-from dnnlfuse.kernels.target import Target
-from dnnlfuse.kernels.weights import WeightStore
-from dnnlfuse.native.library import is_switched_on, native
-from dnnlfuse.onednn import cpu
+from dnnlfuse.native.library import is_switched_on
 from dnnlfuse.onednn.threads import cause_of_short_team, default_thread_count, team_size
+from dnnlfuse.plan.weights import WeightStore
+from dnnlfuse.runtime.context_pool import IdleBudget
 from dnnlfuse.runtime.finite import CheckedEnds, CheckedLayers
 from dnnlfuse.runtime.footprint import check_footprint, check_results
 from dnnlfuse.runtime.optimize import optimize
-from dnnlfuse.runtime.per_thread import Allowance
 from dnnlfuse.runtime.plan_cache import PlanCache
 from dnnlfuse.runtime.plans import CompiledPlan, InterpretedPlan, Plan
 from dnnlfuse.runtime.slicing import in_slices
 from dnnlfuse.runtime.staging import StagedPlan
+from dnnlfuse.target import Target
 
 MAX_PLANS = 32
 # For each calling thread. A model of over four threads gets more, since it runs more slices at a time.
@@ -81,7 +80,7 @@ class _Planner:
     def __init__(self, graph: Graph, settings: Settings, planned: list[Shape]) -> None:
         self._graph, self._settings, self._planned = graph, settings, planned
         self._weights = WeightStore()
-        self._allowance = Allowance.of(max(IDLE_BYTES, IDLE_BYTES // 4 * settings.threads))
+        self._budget = IdleBudget.of(max(IDLE_BYTES, IDLE_BYTES // 4 * settings.threads))
         self._has_warned = False
 
     def for_shapes(self, threads: int, *shapes: Shape) -> Plan:
@@ -129,13 +128,13 @@ class _Planner:
 
     def _compiled(self, threads: int, typed: Graph) -> Plan:
         settings = self._settings
-        optimized, refusals = optimize(typed, settings.backend)
-        kernels = native() if settings.native and settings.backend.fuses else None
-        bf16 = settings.precision == "bf16" and cpu.has_bf16()
+        with_c_kernels = settings.native and settings.backend.fuses
+        target = Target.of_this_machine(threads, with_c_kernels, settings.precision == "bf16")
+        optimized, refusals = optimize(typed, settings.backend, target.platform)
 
         def compile(graph: Graph, threads: int) -> CompiledPlan:
             check_footprint(graph)
-            target = Target(threads, kernels, bf16)
-            return CompiledPlan(graph, settings.backend, self._weights, target, refusals, self._allowance)
+            share = replace(target, threads=threads)
+            return CompiledPlan(graph, settings.backend, self._weights, share, refusals, self._budget)
 
-        return in_slices(optimized, threads, compile, self._allowance)
+        return in_slices(optimized, threads, compile, self._budget)

@@ -15,9 +15,9 @@ import numpy as np
 from dnnlfuse.graph import Array, Graph
 from dnnlfuse.graph.batch import separable_batch, with_batch
 from dnnlfuse.runtime.context import Context
-from dnnlfuse.runtime.per_thread import Allowance, PerThread
+from dnnlfuse.runtime.context_pool import ContextPool, IdleBudget
 from dnnlfuse.runtime.plans import CompiledPlan, Plan
-from dnnlfuse.runtime.side_by_side import drained, side_by_side
+from dnnlfuse.runtime.workers import drained, run_in_threads
 
 # What the largest tensor of one slice may take. A layer works on up to three such at a time.
 SLICE_BYTES = 4 << 20
@@ -29,7 +29,7 @@ Compile = Callable[[Graph, int], CompiledPlan]
 """For a number of threads."""
 
 
-def in_slices(graph: Graph, threads: int, compile: Compile, allowance: Allowance) -> Plan:
+def in_slices(graph: Graph, threads: int, compile: Compile, budget: IdleBudget) -> Plan:
     """A plan for the graph: a sliced one, if the batch is separable and too large for the cache."""
     batch = separable_batch(graph)
     results = [node.output.type.nbytes / batch for node in graph.nodes] if batch > 1 else []
@@ -45,8 +45,8 @@ def in_slices(graph: Graph, threads: int, compile: Compile, allowance: Allowance
     share = math.ceil(batch / (rounds * threads))
     is_even = math.ceil(batch / share / threads) * share * threads <= batch * (1 + _MOST_IDLENESS)
     if count >= threads and is_even and share * max(results) <= _MOST_BYTES_APART:
-        return SlicedPlan(graph, share, threads, lambda part: compile(part, 1), allowance)
-    return SlicedPlan(graph, size, 1, lambda part: compile(part, threads), allowance)
+        return SlicedPlan(graph, share, threads, lambda part: compile(part, 1), budget)
+    return SlicedPlan(graph, size, 1, lambda part: compile(part, threads), budget)
 
 
 class SlicedPlan:
@@ -56,7 +56,7 @@ class SlicedPlan:
         size: int,
         workers: int,
         compile: Callable[[Graph], CompiledPlan],
-        allowance: Allowance,
+        budget: IdleBudget,
     ) -> None:
         batch = graph.inputs[0].value.shape[0]
         plans = {length: compile(with_batch(graph, length)) for length in (size, batch % size) if length}
@@ -64,10 +64,10 @@ class SlicedPlan:
             (slice(start, start + size), plans[min(size, batch - start)]) for start in range(0, batch, size)
         ]
         self._types = [value.type for _, value in graph.outputs]
-        self._teams: PerThread[list[dict[CompiledPlan, Context]]] = PerThread(
+        self._teams: ContextPool[list[dict[CompiledPlan, Context]]] = ContextPool(
             lambda: [{} for _ in range(workers)],
             workers * sum(plan.context_size for plan in plans.values()),
-            allowance,
+            budget,
         )
         self.constants: Mapping[Hashable, int] = {
             key: held for plan in plans.values() for key, held in plan.constants.items()
@@ -89,6 +89,6 @@ class SlicedPlan:
                     contexts[plan] = plan.new_context()
                 contexts[plan].run([feed[rows] for feed in feeds], [output[rows] for output in outputs])
 
-        side_by_side(work, team, stop=waiting.clear)
+        run_in_threads(work, team, stop=waiting.clear)
         self._teams.put_back(team)
         return outputs

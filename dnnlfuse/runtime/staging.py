@@ -11,7 +11,7 @@ from dnnlfuse.graph import Array, Graph
 from dnnlfuse.graph.graph import origins_of
 from dnnlfuse.graph.specialize import specialize
 from dnnlfuse.graph.stages import Stages, is_deferred
-from dnnlfuse.kernels.steps import Step
+from dnnlfuse.plan.steps import Step
 from dnnlfuse.runtime.plan_cache import PlanCache
 from dnnlfuse.runtime.plans import Plan
 from dnnlfuse.selectors import Refusal

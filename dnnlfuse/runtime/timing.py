@@ -17,9 +17,9 @@ from dnnlfuse.graph import Array, Graph, Node
 from dnnlfuse.graph.queries import (
     products_in,
 )
-from dnnlfuse.kernels.steps import Step
+from dnnlfuse.plan.steps import Step
 from dnnlfuse.runtime.context import Context
-from dnnlfuse.runtime.per_thread import Allowance, PerThread
+from dnnlfuse.runtime.context_pool import ContextPool, IdleBudget
 from dnnlfuse.runtime.plans import CompiledPlan, InterpretedPlan, Plan
 from dnnlfuse.runtime.slicing import SlicedPlan
 from dnnlfuse.runtime.staging import StagedPlan
@@ -78,7 +78,7 @@ def _timed_compiled(plan: CompiledPlan, note: Note) -> CompiledPlan:
 
     twin = copy.copy(plan)
     twin.new_context = functools.partial(new_context)
-    twin.contexts = PerThread(new_context, 0, Allowance.of(0))
+    twin.contexts = ContextPool(new_context, 0, IdleBudget.of(0))
     return twin
 
 
@@ -95,7 +95,7 @@ def _timed_sliced(plan: SlicedPlan, note: Note) -> SlicedPlan:
 
     twin = copy.copy(plan)
     twin.slices = [(rows, timed_part(part)) for rows, part in plan.slices]
-    twin._teams = PerThread(lambda: [{} for _ in team], 0, Allowance.of(0))
+    twin._teams = ContextPool(lambda: [{} for _ in team], 0, IdleBudget.of(0))
     return twin
 
 

@@ -9,28 +9,22 @@ from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Graph, Node, Value
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.arithmetic import BINARY
-from dnnlfuse.graph.operators.layers import conv_window
 from dnnlfuse.graph.operators.quantized import INT8, UINT8, is_per_tensor
 from dnnlfuse.graph.queries import (
     is_depthwise,
     is_int8,
-    sums_products,
     traits_of,
-    window_of,
 )
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.graph.weight_scales import PAIR_LIMIT
-from dnnlfuse.onednn.cpu import Features
+from dnnlfuse.onednn.faults import fault_in
+from dnnlfuse.onednn.platform import Platform
 from dnnlfuse.selectors.chain import Chain
+from dnnlfuse.selectors.problems import problem_of
 from dnnlfuse.selectors.saturation import extent_of
 
 # oneDNN takes 32 post-ops, and a link makes two at most.
 MAX_LINKS = 15
-
-_POOLS = ("max_pool", "avg_pool")
-_MOST_PADDING = 8192
-# With as many taps as a block has channels, 3.2 gets the correction for a zero point wrong.
-_CHANNEL_BLOCKS = (8, 16)
 
 
 @dataclass(frozen=True)
@@ -50,7 +44,7 @@ YES = Verdict()
 class Support:
     graph: Graph
     backend: Backend
-    cpu: Features
+    platform: Platform
 
     def on_onednn(self, node: Node) -> Verdict:
         """Whether oneDNN computes this node right, for these types."""
@@ -58,8 +52,6 @@ class Support:
             return Verdict("a tensor is empty")
         if node.op in ("quantize", "dequantize"):
             return self._converts(node)
-        if node.op in ("conv", *_POOLS) and _widest_padding(node) > _MOST_PADDING:
-            return Verdict(f"oneDNN needs too much memory for more than {_MOST_PADDING} pixels of padding")
         floats = node.inputs[:1] if traits_of(node).parameters == "taps" else node.inputs
         if others := [value.dtype for value in floats if value and value.dtype != FLOAT32]:
             return Verdict(f"oneDNN has no kernel for {others[0]}")
@@ -67,34 +59,18 @@ class Support:
             node.op in BINARY and not BINARY[node.op].onednn
         ):
             return Verdict(f"oneDNN has no algorithm for {node.op}")
-        return YES
+        return self._is_sound(node, "f32")
 
     def runs_in_int8(self, layer: Node) -> Verdict:
-        """Keeps clear of the int8 configurations that some release of oneDNN is known to get wrong."""
         if not traits_of(layer).has_int8_form:
             return Verdict("a transposed convolution has no int8 form")
-        if not (verdict := self.on_onednn(layer)) or layer.op != "conv":
-            return verdict
-        x, weight = layer.operands[:2]
-        window = conv_window(x.shape, weight.shape, **layer.attrs)
-        if len(window.kernel) > 2:
-            return Verdict("oneDNN's 3-D int8 convolutions are unreliable")
-        if window.can_miss_data:
-            return Verdict("oneDNN's int8 convolutions are unreliable with padding as wide as the kernel")
-        if is_depthwise(layer) and math.prod(window.kernel) in _CHANNEL_BLOCKS:
-            return Verdict("oneDNN's int8 depthwise convolution is unreliable with 8 or 16 taps")
-        skips_pixels = set(window.kernel) == {1} and max(window.strides) > 1 and not is_depthwise(layer)
-        if skips_pixels and weight.shape[1] % 16 and not self.cpu.avx512:
-            return Verdict("oneDNN's strided int8 1 x 1 convolution for AVX2 needs a multiple of 16 channels")
-        if set(window.kernel) == {1} and self.cpu.miscomputes_pointwise(math.prod(window.output)):
-            return Verdict("oneDNN's int8 1 x 1 convolution is unreliable on so small a map without VNNI")
-        return YES
+        return self.on_onednn(layer) and self._is_sound(layer, "int8")
 
     def exact_weight_parts(self, layer: Node, codes: Value) -> int:
         """Into how many summands a weight's codes must be divided for int8 arithmetic to be exact."""
         assert codes.constant
         extent = extent_of(codes.constant)
-        if extent.saturates and not self.cpu.vnni and not is_depthwise(layer):
+        if extent.saturates and not self.platform.has_vnni and not is_depthwise(layer):
             return max(2, math.ceil(max(-extent.lowest, extent.highest) / (PAIR_LIMIT // 2)))
         return math.ceil(max(extent.lowest / -128, extent.highest / 127, 1))
 
@@ -111,7 +87,7 @@ class Support:
             and self._is_enabled(chain, node)
             and self._has_room(chain, node)
             and self._is_post_op(chain.output, node)
-            and self._is_computed_right(chain, node)
+            and self._brings_no_fault(chain, node)
         )
 
     def is_private(self, value: Value, producer: Node, reader: Node) -> Verdict:
@@ -130,12 +106,14 @@ class Support:
             return Verdict(f"oneDNN has no kernel between {real.dtype} and {codes.dtype}")
         return YES if is_per_tensor(node) else Verdict("it has a scale for each channel")
 
-    def _is_computed_right(self, chain: Chain, node: Node) -> Verdict:
-        head = chain.head
-        has_tail = is_int8(head) and is_depthwise(head) and head.output.shape[1] % 8 > 1
-        if has_tail and _has_operand(node) and not self.cpu.avx512:
-            return Verdict("oneDNN's int8 depthwise kernel for AVX2 misreads a post-op's last channels")
-        return YES
+    def _is_sound(self, node: Node, precision: str, link: Node | None = None) -> Verdict:
+        fault = traits_of(node).onednn and fault_in(problem_of(node, precision, link), self.platform)
+        return Verdict(fault.reason) if fault else YES
+
+    def _brings_no_fault(self, chain: Chain, link: Node) -> Verdict:
+        precision = "int8" if is_int8(chain.head) else "f32"
+        verdict = self._is_sound(chain.head, precision, link)
+        return verdict if verdict or self._is_sound(chain.head, precision) else YES
 
     def _is_enabled(self, chain: Chain, node: Node) -> Verdict:
         switch = self.backend.switch_against(chain.head.op, traits_of(node).link or "")
@@ -147,10 +125,6 @@ class Support:
             return Verdict("a batch norm carries one relu and nothing else")
         if carries == "quantize" and node.op != "quantize":
             return Verdict("pooling carries a quantization and nothing else")
-        if not sums_products(chain.head) and _has_operand(node):
-            return Verdict(
-                "only a layer carries a post-op with an operand; oneDNN's binary kernel misreads it"
-            )
         return Verdict("one primitive carries no more post-ops") if len(chain.links) >= MAX_LINKS else YES
 
     def _is_post_op(self, value: Value, node: Node) -> Verdict:
@@ -167,20 +141,3 @@ class Support:
         if node.op == "batch_norm" and not all(statistic.constant for statistic in node.operands[1:]):
             return Verdict("its statistics are not constants")
         return YES
-
-
-def runs_in_bf16(layer: Node) -> bool:
-    """Some release of oneDNN gets 3-D convolutions wrong, and those with padding as wide as the kernel."""
-    if layer.op != "conv":
-        return layer.op == "fc"
-    window = window_of(layer)
-    return len(window.kernel) <= 2 and not window.can_miss_data
-
-
-def _has_operand(link: Node) -> bool:
-    return link.op not in ELTWISE and link.op != "quantize"
-
-
-def _widest_padding(node: Node) -> int:
-    window = window_of(node)
-    return max((*window.before, *window.reach), default=0)

@@ -7,9 +7,9 @@ import pytest
 
 import dnnlfuse
 from dnnlfuse import capacity, sym
-from dnnlfuse.kernels.steps import Buffer
 from dnnlfuse.onednn import leak
 from dnnlfuse.onednn.handles import Handle
+from dnnlfuse.plan.steps import Buffer
 from dnnlfuse.runtime import plan_cache, program, slicing
 from dnnlfuse.runtime.context import Context
 from testkit.checks import assert_matches_reference, compute_steps

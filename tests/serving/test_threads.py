@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from dnnlfuse import capacity
-from dnnlfuse.kernels import weights
 from dnnlfuse.onednn.forks import once
 from dnnlfuse.onednn.library import library
+from dnnlfuse.plan import weights
 from dnnlfuse.runtime import program
 from testkit.checks import assert_matches_reference, plan_of
 from testkit.serving import classifier, images, run_python

@@ -62,7 +62,7 @@ BINARY = {
         "binary_add",
         commutes=True,
         scalar_forms=("add_scalar",) * 2,
-        traits=replace(_HOMOGENEOUS, codes="rescaled"),
+        traits=replace(_HOMOGENEOUS, reads_bf16=True, codes="rescaled"),
     ),
     "sub": Binary(np.subtract, "binary_sub", scalar_forms=("sub_scalar", "rsub_scalar"), traits=_HOMOGENEOUS),
     "mul": Binary(np.multiply, "binary_mul", commutes=True, scalar_forms=("mul_scalar",) * 2),

@@ -93,6 +93,7 @@ _CONV = _layer_traits(
     working_bytes=lambda x, w, bias=None, **attrs: _padded_bytes(
         x.shape, conv_window(x.shape, w.shape, **attrs)
     ),
+    reads_bf16=True,
     has_int8_form=True,
 )
 
@@ -247,6 +248,7 @@ _FC = _layer_traits(
     channel_axis=-1,
     products=lambda node: math.prod(node.operands[0].shape[:-1]) * node.operands[1].type.size,
     separable=has_batch_of_rows,
+    reads_bf16=True,
     has_int8_form=True,
 )
 
@@ -280,7 +282,7 @@ _POOLING = Traits(
 )
 
 
-@operator(_pool_type, replace(_POOLING, onednn="pooling", carries="quantize", codes="kept"))
+@operator(_pool_type, replace(_POOLING, onednn="pooling", carries="quantize", reads_bf16=True, codes="kept"))
 def max_pool(x: Array, **attrs: Any) -> Array:
     window = pool_window(x.shape, **attrs)
     lowest: Any = np.finfo(x.dtype).min if x.dtype.kind == "f" else np.iinfo(x.dtype).min
@@ -303,7 +305,9 @@ def _avg_pool_type(x: TensorType, **attrs: Any) -> TensorType:
     return _pool_type(x, **attrs)
 
 
-@operator(_avg_pool_type, replace(_POOLING, onednn="pooling", carries="quantize", codes="rescaled"))
+@operator(
+    _avg_pool_type, replace(_POOLING, onednn="pooling", carries="quantize", reads_bf16=True, codes="rescaled")
+)
 def avg_pool(x: Array, *, count_pads: bool = False, **attrs: Any) -> Array:
     """The overhang of a rounded-up window never counts towards the divisor."""
     window = pool_window(x.shape, **attrs)

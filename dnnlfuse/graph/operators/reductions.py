@@ -50,7 +50,7 @@ def _reduce_type(
     )
 
 
-@operator(_reduce_type, Traits(separable=spares_batch_axes))
+@operator(_reduce_type, Traits(separable=spares_batch_axes, onednn="reduction"))
 def reduce(x: Array, *, function: str, axes: Shape | None = None, keep: bool = False) -> Array:
     """With `keep`, the reduced axes stay, with size 1."""
     axes = reduced_axes(axes, x.ndim)

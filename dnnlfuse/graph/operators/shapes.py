@@ -144,7 +144,7 @@ def _joins_within_samples(node: Node) -> bool:
     return node.attrs["axis"] % node.output.rank != 0 and not any(value.constant for value in node.operands)
 
 
-@operator(_concat_type, Traits(separable=_joins_within_samples, codes="kept"))
+@operator(_concat_type, Traits(separable=_joins_within_samples, onednn="concat", codes="kept"))
 def concat(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
 

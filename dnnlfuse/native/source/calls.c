@@ -1,18 +1,22 @@
 /* Making a plan's calls one after another, without going back to Python between them. */
 
-#include "vector.h"
+#include "export.h"
 
-/* Our kernels and dnnl_primitive_execute both have this form, and return 0 for success. */
-typedef struct {
-    int (*function)(void *, void *, int, void *);
+/* dnnl_primitive_execute has this form. A microkernel takes the first argument alone. */
+typedef int Function(void *, void *, int, void *);
+
+STRUCT(Call,
+    Function *function;
     void *first, *second;
-    intptr_t count;
+    int64_t count;
     void *last;
-} Call;
+);
 
 /* The list ends with a null function. */
-KERNEL run_calls(const Call *call) {
+static int run_calls(const Call *call) {
     int status = 0;
     for (; call->function && !status; call++) status = call->function(call->first, call->second, call->count, call->last);
     return status;
 }
+
+MICROKERNEL(run_calls, Call);

@@ -9,8 +9,9 @@ typedef struct {
 } __attribute__((aligned(128))) Queue;
 
 /* Calls `function(..., job, thread)` for each job. */
-#define RUN_JOBS(count, threads, function, ...)                                                           \
+#define RUN_JOBS(count, team, function, ...)                                                              \
     do {                                                                                                  \
+        const int threads = (team);                                                                       \
         Queue queues[threads];                                                                            \
         for (int owner = 0; owner < threads; owner++) {                                                   \
             queues[owner] = (Queue){share(count, threads, owner), share(count, threads, owner + 1)};      \

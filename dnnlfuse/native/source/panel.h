@@ -1,10 +1,10 @@
 /* A block of rows times one panel of weights, over one part of the depth. */
 #pragma once
 
-#include "finish.h"
+#include "epilogue.h"
 #include "product.h"
 
-/* A part's rows stay in the second-level cache, and its weights in the first. kernels/jobs.py has the same. */
+/* A part's rows stay in the second-level cache, and its weights in the first. */
 #define MOST_DEPTH 256
 #define ROW (MOST_DEPTH + 16)
 
@@ -13,7 +13,7 @@ typedef struct {
     const float *earlier; /* What the sums start from besides the bias, if anything. */
     float *result;
     int64_t rows, depth, filters, input_pitch, earlier_pitch, pitch;
-    const Activation *bounds;
+    const Bounds *bounds;
 } Part;
 
 static const float NO_BIAS[PANEL];

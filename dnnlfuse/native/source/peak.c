@@ -2,8 +2,11 @@
 
 #include "product.h"
 
-/* Does `steps` times MOST_ROWS * PANEL of them. */
-KERNEL multiply_in_registers(int64_t steps) {
+STRUCT(PeakArguments, int64_t steps;);
+
+/* Each step multiplies one tile. */
+static int multiply_in_registers(const PeakArguments *a) {
+    const int64_t steps = a->steps;
     static const float ZEROS[PANEL];
     Sums sums;
     clear(MOST_ROWS, sums);
@@ -15,3 +18,5 @@ KERNEL multiply_in_registers(int64_t steps) {
     UNROLLED for (int row = 0; row < MOST_ROWS; row++) __asm__ volatile("" : : "v"(sums[row][0]), "v"(sums[row][1]));
     return 0;
 }
+
+MICROKERNEL(multiply_in_registers, PeakArguments, .rows = MOST_ROWS, .panel = PANEL);

@@ -5,7 +5,6 @@
 
 /* A panel holds, for each input, the weights of this many outputs. */
 #define PANEL (2 * LANES)
-#define MOST_ROWS (LANES == 16 ? 12 : 6)
 
 typedef vec Sums[MOST_ROWS][2];
 

@@ -3,17 +3,13 @@
 
 #include "jobs.h"
 
-typedef struct {
-    int64_t outer, inputs, outputs, inner, taps, lines_a_job;
-} Sizes;
-
-typedef struct {
+STRUCT(ResampleArguments,
+    int64_t outer, inputs, outputs, inner, taps, lines_a_job, threads;
     float *result;
-    void *scratch;
     const float *source;
     const int64_t *indices; /* [output][tap] */
     const float *weights;   /* [output][tap] */
-} Buffers;
+);
 
 INLINE void blend(int64_t taps, int64_t inner, const int64_t *indices, const float *weights, const float *from, float *to) {
     for (int64_t at = 0; at < inner; at += LANES) {
@@ -23,22 +19,24 @@ INLINE void blend(int64_t taps, int64_t inner, const int64_t *indices, const flo
     }
 }
 
-static void resample_lines(const Sizes *s, const Buffers *b, int64_t job, int thread) {
-    const int64_t first = job * s->lines_a_job, stop = smaller(first + s->lines_a_job, s->outer * s->outputs);
-    int64_t outer = first / s->outputs, output = first % s->outputs;
+static void resample_lines(const ResampleArguments *a, int64_t job, int thread) {
+    const int64_t first = job * a->lines_a_job, stop = smaller(first + a->lines_a_job, a->outer * a->outputs);
+    int64_t outer = first / a->outputs, output = first % a->outputs;
     for (int64_t line = first; line < stop; line++) {
-        const int64_t *indices = b->indices + output * s->taps;
-        const float *weights = b->weights + output * s->taps, *from = b->source + outer * s->inputs * s->inner;
-        float *to = b->result + line * s->inner;
-        if (s->taps == 2) blend(2, s->inner, indices, weights, from, to);
-        else blend(s->taps, s->inner, indices, weights, from, to);
-        if (++output == s->outputs) output = 0, outer++;
+        const int64_t *indices = a->indices + output * a->taps;
+        const float *weights = a->weights + output * a->taps, *from = a->source + outer * a->inputs * a->inner;
+        float *to = a->result + line * a->inner;
+        if (a->taps == 2) blend(2, a->inner, indices, weights, from, to);
+        else blend(a->taps, a->inner, indices, weights, from, to);
+        if (++output == a->outputs) output = 0, outer++;
     }
 }
 
-KERNEL resample_axis(const Sizes *s, const Buffers *b, int threads) {
-    const int64_t jobs = divided_up(s->outer * s->outputs, s->lines_a_job);
-    if (jobs == 1) resample_lines(s, b, 0, 0);
-    else RUN_JOBS(jobs, threads, resample_lines, s, b);
+static int resample_axis(const ResampleArguments *a) {
+    const int64_t jobs = divided_up(a->outer * a->outputs, a->lines_a_job);
+    if (jobs == 1) resample_lines(a, 0, 0);
+    else RUN_JOBS(jobs, a->threads, resample_lines, a);
     return 0;
 }
+
+MICROKERNEL(resample_axis, ResampleArguments);

@@ -3,10 +3,8 @@
 
 #include "window.h"
 
-/* A job is a block of rows and a range of panels. kernels/jobs.py divides them. */
-typedef struct {
-    int64_t row_blocks, panel_ranges, scratch_rows;
-} Jobs;
+/* A job is a block of rows and a range of panels. */
+STRUCT(Jobs, int64_t row_blocks, panel_ranges, scratch_rows;);
 
 typedef struct {
     int64_t pixel, rows, first_panel, last_panel;

@@ -1,14 +1,20 @@
 /* Winograd's method in float. */
 
-#include "finish.h"
+#include "epilogue.h"
+#include "tiling.h"
+#include "window.h"
 
-typedef vec Inputs, Products;
-
-typedef struct {
+STRUCT(WinogradArguments,
+    Window window;
+    Tiling tiling;
+    int64_t threads;
     float *result, *scratch;
     const float *x, *weights;
-    Finish finish;
-} Buffers;
+    Epilogue epilogue;
+);
+
+typedef WinogradArguments Arguments;
+typedef vec Inputs, Products;
 
 /* The largest tile is evaluated at 0, +-A, +-B and infinity. These lose less to rounding than 1 and 2. */
 #define A 0.625f
@@ -17,22 +23,22 @@ typedef struct {
 
 #include "winograd.h"
 
-INLINE Inputs load_inputs(const Sizes *s, const Buffers *b, int64_t at, int64_t count) { return load_some(b->x + at, count); }
+INLINE Inputs load_inputs(const Arguments *a, int64_t at, int64_t count) { return load_some(a->x + at, count); }
 
 INLINE void add_products(int rows, Sums sums, const float *inputs, const float *weights) { accumulate(rows, sums, inputs, LANES, weights); }
 
-INLINE void finish_tile(int tile, const Sizes *s, const Buffers *b, Corner at, int64_t first, const float *products) {
-    const int is_simple = only_clamps(&b->finish);
-    const int64_t filters = s->w.filters, pitch = s->w.out_pitch, width = s->w.out_width;
-    const int64_t rows = smaller(tile, s->w.out_height - at.y), columns = smaller(tile, width - at.x);
-    const int64_t corner = (at.image * s->w.out_height + at.y) * width + at.x;
-    const Activation *bounds = is_simple ? b->finish.activation : &UNBOUNDED;
-    const float *addend = b->finish.addend_before;
-    float *result = b->result;
+INLINE void store_tile(int tile, const Arguments *a, Corner at, int64_t first, const float *products) {
+    Activation *activation = a->epilogue.activation;
+    const int64_t filters = a->window.filters, pitch = a->window.out_pitch, width = a->window.out_width;
+    const int64_t rows = smaller(tile, a->window.out_height - at.y), columns = smaller(tile, width - at.x);
+    const int64_t corner = (at.image * a->window.out_height + at.y) * width + at.x;
+    const Bounds *bounds = own_bounds(&a->epilogue);
+    const float *addend = a->epilogue.addend_before;
+    float *result = a->result;
     for (int64_t filter = first; filter < smaller(first + PANEL, filters); filter += LANES, products += LANES) {
         vec sums[4][6];
-        restore_tile(tile, s, products, sums);
-        const vec bias = load(b->finish.bias + filter), low = splat(bounds->low), high = splat(bounds->high);
+        restore_tile(tile, a, products, sums);
+        const vec bias = load(a->epilogue.bias + filter), low = splat(bounds->low), high = splat(bounds->high);
         for (int64_t i = 0, pixel = corner, count = filters - filter; i < rows; i++, pixel += width) {
             UNROLLED for (int j = 0; j < tile; j++) {
                 if (j >= columns) break;
@@ -40,9 +46,11 @@ INLINE void finish_tile(int tile, const Sizes *s, const Buffers *b, Corner at, i
                 if (addend) y += load_some(addend + (pixel + j) * filters + filter, count);
                 store_some(result + (pixel + j) * pitch + filter, clamped(y, low, high), count);
             }
-            if (!is_simple) activate(&b->finish, result, pitch, pixel, columns, filters, filter, smaller(count, LANES));
+            if (activation) activation(&a->epilogue, &(Block){result + pixel * pitch + filter, pitch, pixel, columns, filter, smaller(count, LANES), filters});
         }
     }
 }
 
-KERNEL winograd(const Sizes *s, const Buffers *b, int threads) { return convolve(s, b, threads); }
+static int winograd(const Arguments *a) { return convolve(a); }
+
+MICROKERNEL(winograd, WinogradArguments, WINOGRAD_TILE);

@@ -1,33 +1,27 @@
-/* A 3 x 3 convolution by Winograd's method, with the channels last. kernels/winograd.py has the algebra.
+/* A 3 x 3 convolution by Winograd's method, with the channels last. kernels/native/winograd.py has the algebra.
  *
  * A job is a block of tiles and a range of panels. It transforms its own inputs, so jobs share nothing
  * that is written, and no thread waits for another.
  *
- * Whoever includes this chooses the arithmetic. It defines the vectors `Inputs` and `Products`, `Buffers`,
+ * Whoever includes this chooses the arithmetic. It defines the vectors `Inputs` and `Products`, `Arguments`,
  * the largest tile's points A and B and its LAST_GAIN, and the three functions that are declared below.
  * Memory is counted in floats, each of which may stand for any 32 bits.
  */
 
 #include "jobs.h"
 #include "product.h"
-#include "window.h"
 
 #define CHANNELS ((int)(sizeof(Inputs) / sizeof((Inputs){0}[0])))
 
-typedef struct {
-    Window w;
-    int64_t tile; /* The side of a tile of results: 2, 3 or 4. */
-    int64_t tile_blocks, panel_ranges;
-    int64_t input_plane, product_plane; /* Floats from one point of a transformed tile to the next. */
-} Sizes;
+#define WINOGRAD_TILE .rows = MOST_ROWS, .panel = PANEL, .channels = CHANNELS, .near_point = A, .far_point = B
 
 typedef struct {
     int64_t image, y, x;
 } Corner;
 
-INLINE Inputs load_inputs(const Sizes *s, const Buffers *b, int64_t at, int64_t count);
+INLINE Inputs load_inputs(const Arguments *a, int64_t at, int64_t count);
 INLINE void add_products(int rows, Sums sums, const float *inputs, const float *weights);
-INLINE void finish_tile(int tile, const Sizes *s, const Buffers *b, Corner at, int64_t filter, const float *products);
+INLINE void store_tile(int tile, const Arguments *a, Corner at, int64_t filter, const float *products);
 
 INLINE void transform_line(int tile, Inputs *d) {
     Inputs d0 = d[0], d1 = d[1], d2 = d[2], d3 = d[3];
@@ -67,16 +61,16 @@ INLINE void restore_line(int tile, Products *m) {
     m[3] = LAST_GAIN * m[5] + A * A * A * difference_a + B * B * B * difference_b;
 }
 
-INLINE Corner corner_of(int tile, const Sizes *s, int64_t index) {
-    int64_t across = divided_up(s->w.out_width, tile), down = divided_up(s->w.out_height, tile);
+INLINE Corner corner_of(int tile, const Arguments *a, int64_t index) {
+    int64_t across = divided_up(a->window.out_width, tile), down = divided_up(a->window.out_height, tile);
     return (Corner){index / across / down, index / across % down * tile, index % across * tile};
 }
 
 /* Writes [point][vector of channels][tile][lane], for one of the block's `tiles`. */
-INLINE void transform_tile(int tile, const Sizes *s, const Buffers *b, Corner at, int64_t tiles, float *to) {
+INLINE void transform_tile(int tile, const Arguments *a, Corner at, int64_t tiles, float *to) {
     const int side = tile + 2;
-    const int64_t top = at.y - s->w.top, left = at.x - s->w.left, channels = s->w.channels, pitch = s->w.pitch, plane = s->input_plane;
-    const int64_t height = s->w.height, width = s->w.width;
+    const int64_t top = at.y - a->window.top, left = at.x - a->window.left, channels = a->window.channels, pitch = a->window.pitch, plane = a->tiling.input_plane;
+    const int64_t height = a->window.height, width = a->window.width;
     const int is_inside = top >= 0 && left >= 0 && top + side <= height && left + side <= width;
     const int64_t patch = ((at.image * height + top) * width + left) * pitch;
     for (int64_t channel = 0; channel < channels; channel += CHANNELS, to += tiles * LANES) {
@@ -84,11 +78,11 @@ INLINE void transform_tile(int tile, const Sizes *s, const Buffers *b, Corner at
         for (int i = 0; i < side; i++) {
             const int64_t line = patch + i * width * pitch + channel;
             if (is_inside && channel + CHANNELS <= channels) {
-                UNROLLED for (int j = 0; j < side; j++) d[i * side + j] = load_inputs(s, b, line + j * pitch, CHANNELS);
+                UNROLLED for (int j = 0; j < side; j++) d[i * side + j] = load_inputs(a, line + j * pitch, CHANNELS);
             } else {
                 UNROLLED for (int j = 0; j < side; j++) {
                     int is_data = top + i >= 0 && top + i < height && left + j >= 0 && left + j < width;
-                    d[i * side + j] = is_data ? load_inputs(s, b, line + j * pitch, channels - channel) : (Inputs){0};
+                    d[i * side + j] = is_data ? load_inputs(a, line + j * pitch, channels - channel) : (Inputs){0};
                 }
             }
             transform_line(tile, d + i * side);
@@ -132,9 +126,9 @@ static void multiply(const float *inputs, int64_t tiles, int64_t vectors, const 
 }
 
 /* From one vector at each point to the tile's results, line by line. */
-INLINE void restore_tile(int tile, const Sizes *s, const float *products, Products results[4][6]) {
+INLINE void restore_tile(int tile, const Arguments *a, const float *products, Products results[4][6]) {
     const int side = tile + 2;
-    const int64_t plane = s->product_plane;
+    const int64_t plane = a->tiling.product_plane;
     for (int j = 0; j < side; j++) {
         Products column[6];
         UNROLLED for (int i = 0; i < side; i++) column[i] = (Products)load(products + (i * side + j) * plane);
@@ -144,33 +138,33 @@ INLINE void restore_tile(int tile, const Sizes *s, const float *products, Produc
     UNROLLED for (int i = 0; i < tile; i++) restore_line(tile, results[i]);
 }
 
-INLINE void run_job(int tile, const Sizes *s, const Buffers *b, int64_t job, int thread) {
+INLINE void run_job(int tile, const Arguments *a, int64_t job, int thread) {
     const int points = (tile + 2) * (tile + 2);
-    const int64_t all_tiles = s->w.batch * divided_up(s->w.out_height, tile) * divided_up(s->w.out_width, tile);
-    const int64_t block = job / s->panel_ranges, range = job % s->panel_ranges;
-    const int64_t first = share(all_tiles, s->tile_blocks, block);
-    const int64_t tiles = share(all_tiles, s->tile_blocks, block + 1) - first;
-    const int64_t panels = divided_up(s->w.filters, PANEL), vectors = divided_up(s->w.channels, CHANNELS);
-    float *inputs = (float *)b->scratch + thread * points * (s->input_plane + s->product_plane);
-    float *products = inputs + points * s->input_plane;
+    const int64_t all_tiles = a->window.batch * divided_up(a->window.out_height, tile) * divided_up(a->window.out_width, tile);
+    const int64_t block = job / a->tiling.panel_ranges, range = job % a->tiling.panel_ranges;
+    const int64_t first = share(all_tiles, a->tiling.tile_blocks, block);
+    const int64_t tiles = share(all_tiles, a->tiling.tile_blocks, block + 1) - first;
+    const int64_t panels = divided_up(a->window.filters, PANEL), vectors = divided_up(a->window.channels, CHANNELS);
+    float *inputs = (float *)a->scratch + thread * points * (a->tiling.input_plane + a->tiling.product_plane);
+    float *products = inputs + points * a->tiling.input_plane;
 
     Corner corners[tiles];
     for (int64_t t = 0; t < tiles; t++) {
-        corners[t] = corner_of(tile, s, first + t);
-        transform_tile(tile, s, b, corners[t], tiles, inputs + t * LANES);
+        corners[t] = corner_of(tile, a, first + t);
+        transform_tile(tile, a, corners[t], tiles, inputs + t * LANES);
     }
-    for (int64_t panel = share(panels, s->panel_ranges, range); panel < share(panels, s->panel_ranges, range + 1); panel++) {
+    for (int64_t panel = share(panels, a->tiling.panel_ranges, range); panel < share(panels, a->tiling.panel_ranges, range + 1); panel++) {
         for (int point = 0; point < points; point++) {
-            const float *weights = (const float *)b->weights + (panel * points + point) * vectors * LANES * PANEL;
-            multiply(inputs + point * s->input_plane, tiles, vectors, weights, products + point * s->product_plane);
+            const float *weights = (const float *)a->weights + (panel * points + point) * vectors * LANES * PANEL;
+            multiply(inputs + point * a->tiling.input_plane, tiles, vectors, weights, products + point * a->tiling.product_plane);
         }
-        for (int64_t t = 0; t < tiles; t++) finish_tile(tile, s, b, corners[t], panel * PANEL, products + t * PANEL);
+        for (int64_t t = 0; t < tiles; t++) store_tile(tile, a, corners[t], panel * PANEL, products + t * PANEL);
     }
 }
 
-static int convolve(const Sizes *s, const Buffers *b, int threads) {
-    if (s->tile == 4) RUN_JOBS(s->tile_blocks * s->panel_ranges, threads, run_job, 4, s, b);
-    else if (s->tile == 3) RUN_JOBS(s->tile_blocks * s->panel_ranges, threads, run_job, 3, s, b);
-    else RUN_JOBS(s->tile_blocks * s->panel_ranges, threads, run_job, 2, s, b);
+static int convolve(const Arguments *a) {
+    if (a->tiling.tile == 4) RUN_JOBS(a->tiling.tile_blocks * a->tiling.panel_ranges, a->threads, run_job, 4, a);
+    else if (a->tiling.tile == 3) RUN_JOBS(a->tiling.tile_blocks * a->tiling.panel_ranges, a->threads, run_job, 3, a);
+    else RUN_JOBS(a->tiling.tile_blocks * a->tiling.panel_ranges, a->threads, run_job, 2, a);
     return 0;
 }

@@ -1,0 +1,26 @@
+"""What a plan is built for. Passes, selectors and kernels ask this value, and never the machine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dnnlfuse.native.library import Microkernel, native
+from dnnlfuse.onednn.platform import Platform, loaded_platform
+
+
+@dataclass(frozen=True)
+class Target:
+    platform: Platform
+    threads: int
+    microkernels: Mapping[str, Microkernel]
+    """Those of our C kernels that may be used."""
+    bf16: bool = False
+    """Whether float layers multiply in bf16."""
+    cache_bytes: int = 256 << 10
+    """How much of one job's data stays in the second-level cache."""
+
+    @classmethod
+    def of_this_machine(cls, threads: int, with_c_kernels: bool, wants_bf16: bool) -> Target:
+        platform, build = loaded_platform(), native() if with_c_kernels else None
+        return cls(platform, threads, build.microkernels if build else {}, wants_bf16 and platform.has_bf16)
