@@ -13,7 +13,7 @@ demo: $(VENV)/.runtime
 
 test: check
 	$(PYTEST)
-	limits=$$($(BIN)/python -m testkit.instruction_sets) && for limit in $$limits; do \
+	limits=$$($(BIN)/python -m testkit.kernels.instruction_sets) && for limit in $$limits; do \
 		echo "With oneDNN held to $$limit:"; ONEDNN_MAX_CPU_ISA=$$limit $(PYTEST) -m int8 || exit; \
 	done
 

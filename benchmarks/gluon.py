@@ -14,8 +14,8 @@ from benchmarks.agreement import disagreements
 from benchmarks.models import zoo_workload
 from benchmarks.report import OURS, Report, Row, print_table
 from benchmarks.workload import Feeds, Workload
-from testkit import zoo
-from testkit.mxnet_shim import import_mxnet
+from testkit.models import zoo
+from testkit.mxnet.shim import import_mxnet
 
 MODELS = ["resnet50_v1", "mobilenetv2_1.0", zoo.MLP]
 PRECISIONS = ["f32", "int8"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.workload import Feeds, Precision, Workload
-from testkit import sentences, zoo
+from testkit.models import sentences, zoo
 
 CACHE = Path(__file__).resolve().parents[1] / ".cache" / "models"
 MINILM_TOKENS = 128
@@ -47,7 +47,7 @@ def cached_checkpoint(name: str, export: Callable[[str, Path], Path]) -> Path:
 
 def cached_onnx_file(checkpoint: Path, input_shape: tuple[int, ...]) -> Path:
     """There is a file for each batch size, since static shapes let a runtime optimize the most."""
-    from testkit.onnx_export import export_onnx  # A race of checkpoint readers needs no onnx.
+    from testkit.onnx.export import export_onnx  # A race of checkpoint readers needs no onnx.
 
     file = checkpoint.with_name(f"{checkpoint.name}-batch{input_shape[0]}.onnx")
     if not file.exists():

@@ -10,7 +10,7 @@ from benchmarks.engines.mxnet import MXNetExecutorEngine
 from benchmarks.models import cached_checkpoint
 from benchmarks.report import Report, Row, print_table
 from benchmarks.workload import Workload
-from testkit.published import Published, published
+from testkit.models.published import Published, published
 
 _ENGINES = {"dnnlfuse": DnnlfuseEngine, "mxnet": MXNetExecutorEngine}
 

@@ -12,8 +12,8 @@ from benchmarks.models import minilm_workload, zoo_workload
 from benchmarks.peak import operations_and_peak
 from benchmarks.report import OURS, Report, Row, print_table
 from benchmarks.workload import Precision
-from testkit import zoo
-from testkit.sentences import MINILM
+from testkit.models import zoo
+from testkit.models.sentences import MINILM
 
 DEFAULT_MODELS = ["resnet50_v1", "resnet18_v1", "mobilenetv2_1.0", zoo.MLP]
 

@@ -14,7 +14,7 @@ from rich.table import Table
 import dnnlfuse
 from benchmarks import machine
 from benchmarks.report import print_table
-from testkit.large_graphs import GRAPHS, write_graph
+from testkit.graphs.large_graphs import GRAPHS, write_graph
 
 _WARM_UP_NODES = 12
 

@@ -18,8 +18,8 @@ from dnnlfuse import sym
 from dnnlfuse.native.library import NATIVE_VARIABLE
 from dnnlfuse.onednn import leak
 from dnnlfuse.onednn.library import version
-from testkit.nets import Net
-from testkit.serving import classifier, images, resident_bytes
+from testkit.graphs.nets import Net
+from testkit.graphs.serving import classifier, images, resident_bytes
 
 _READINGS = 10
 _CALLS_A_VISIT = 25

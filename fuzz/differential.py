@@ -14,8 +14,8 @@ from collections import Counter
 from typing import Any
 from unittest import mock
 
-from testkit import differential
-from testkit.instruction_sets import distinct_limits
+from testkit.kernels import differential
+from testkit.kernels.instruction_sets import distinct_limits
 
 _MOST_SEEDS_A_PROCESS = 500
 # A process reads these as it starts. Half of the graphs run with none.

@@ -19,8 +19,8 @@ with atheris.instrument_imports(include=["dnnlfuse"]):
     from dnnlfuse.formats.mxnet.translate import translate
     from dnnlfuse.formats.saved import deserialize
 
-from testkit.checkpoints import npy_bytes, sample_checkpoint, tar_bytes, write_files, zip_bytes
-from testkit.specimens import params_specimens, saved_body, sealed
+from testkit.files.specimens import params_specimens, saved_body, sealed
+from testkit.mxnet.checkpoints import npy_bytes, sample_checkpoint, tar_bytes, write_files, zip_bytes
 
 _SAMPLE = sample_checkpoint()
 _MODEL = dnnlfuse.load(SimpleNamespace(tojson=lambda: _SAMPLE.text), _SAMPLE.params)

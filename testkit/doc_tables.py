@@ -9,7 +9,7 @@ from dnnlfuse.backends import SWITCHES
 from dnnlfuse.formats.mxnet.operators import TRANSLATORS
 from dnnlfuse.formats.onnx.operators import TRANSLATORS as ONNX_TRANSLATORS
 from dnnlfuse.graph.eltwise import ELTWISE
-from testkit.eltwise import sample_parameters
+from testkit.graphs.eltwise import sample_parameters
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 

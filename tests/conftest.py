@@ -5,8 +5,8 @@ from hypothesis import settings
 
 from dnnlfuse import capacity
 from dnnlfuse.onednn import leak
-from testkit.checkpoints import sample_checkpoint, write_files
-from testkit.nets import Net
+from testkit.graphs.nets import Net
+from testkit.mxnet.checkpoints import sample_checkpoint, write_files
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")

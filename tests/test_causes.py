@@ -14,8 +14,8 @@ import pytest
 import dnnlfuse
 from dnnlfuse import sym
 from dnnlfuse.cli import main
-from testkit.checkpoints import SYMBOL, write_files
-from testkit.onnx_nets import OnnxNet
+from testkit.mxnet.checkpoints import SYMBOL, write_files
+from testkit.onnx.nets import OnnxNet
 
 
 @pytest.fixture

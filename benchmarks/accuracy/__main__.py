@@ -15,8 +15,8 @@ from benchmarks.engines.registry import ENGINES, Engine, MXNetEngine
 from benchmarks.models import cached_checkpoint, cached_onnx_file
 from benchmarks.report import print_table
 from benchmarks.workload import Workload
-from testkit import trained
-from testkit.zoo import INPUT_NAME
+from testkit.models import trained
+from testkit.models.zoo import INPUT_NAME
 
 
 def main() -> None:

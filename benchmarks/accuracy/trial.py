@@ -12,8 +12,8 @@ from benchmarks.engines.base import Engine
 from benchmarks.engines.dnnlfuse import DnnlfuseEngine
 from benchmarks.runner import own_process
 from benchmarks.workload import Workload
-from testkit import trained
-from testkit.zoo import INPUT_NAME
+from testkit.models import trained
+from testkit.models.zoo import INPUT_NAME
 
 
 @dataclass(frozen=True)

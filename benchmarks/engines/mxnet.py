@@ -12,9 +12,9 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.workload import Feeds, Workload
-from testkit.mxnet_shim import import_mxnet
-from testkit.oracle import bind
-from testkit.zoo import params_file, symbol_file
+from testkit.models.zoo import params_file, symbol_file
+from testkit.mxnet.oracle import bind
+from testkit.mxnet.shim import import_mxnet
 
 _STDERR = 2
 

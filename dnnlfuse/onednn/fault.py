@@ -29,6 +29,8 @@ class Reproducer:
     threads: int = 1
     source_values: tuple[float, float] = (0, 255)
     weight_values: tuple[float, float] = (-8, 8)
+    post_op_operand: Shape | None = None
+    """By default it has the result's shape."""
     tolerance: float = 1e-5
     """As a share of the largest right value."""
 

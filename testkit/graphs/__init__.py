@@ -1,0 +1,1 @@
+"""Small and random graphs."""

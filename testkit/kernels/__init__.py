@@ -1,0 +1,1 @@
+"""Putting kernels to the test."""

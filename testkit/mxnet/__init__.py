@@ -1,0 +1,1 @@
+"""Real MXNet as an oracle, and its files."""

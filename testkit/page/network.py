@@ -1,0 +1,15 @@
+"""A small network with something of everything that the HTML page draws."""
+
+import dnnlfuse
+from dnnlfuse import sym
+from testkit.graphs.nets import Net
+
+
+def residual_net() -> tuple[Net, dnnlfuse.Model]:
+    """`last` is an output, so the fusion of `last_tanh` is refused."""
+    net = Net()
+    x = net.conv(net.input(2, 16, 8, 8), 16, 16, kernel=(1, 1), name="first")
+    x = sym.relu(net.batch_norm(x, 16, name="first_bn"), name="first_relu")
+    x = sym.elemwise_add(net.conv(x, 16, 16, kernel=(1, 1), name="second"), x, name="join")
+    x = net.conv(x, 16, 16, kernel=(1, 1), name="last")
+    return net, net.load(x, sym.tanh(x, name="last_tanh"))
