@@ -5,6 +5,7 @@ from dataclasses import replace
 from benchmarks.engines.dnnlfuse import DnnlfuseEngine
 from benchmarks.runner import own_process
 from benchmarks.workload import Workload
+from dnnlfuse.model import program_of
 
 
 def operations_and_peak(workload: Workload) -> tuple[int, float]:
@@ -19,7 +20,7 @@ def _operations_and_peak(workload: Workload) -> tuple[int, float]:
     from dnnlfuse.graph.specialize import specialize
     from dnnlfuse.native.peak import peak_operations
 
-    graph = DnnlfuseEngine(replace(workload, precision="f32")).model._graph
+    graph = program_of(DnnlfuseEngine(replace(workload, precision="f32")).model).graph
     typed = specialize(graph, [TensorType.of(workload.feeds[item.name]) for item in graph.inputs])
     return 2 * sum(map(products_in, typed.nodes)), peak_operations(workload.threads).get(
         workload.precision, 0

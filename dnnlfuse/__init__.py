@@ -1,12 +1,12 @@
 """Fuse a trained network, and run it on oneDNN."""
 
 from dnnlfuse import sym
-from dnnlfuse.blocks import quantize_net
 from dnnlfuse.errors import Error, FormatError, InputError, UnsupportedError
 from dnnlfuse.graph.operators.custom import register_operator
 from dnnlfuse.loading import load
 from dnnlfuse.model import Model
 from dnnlfuse.quantization import quantize_model
+from dnnlfuse.quantize_dispatch import quantize_net
 
 __version__ = "0.1.0"
 

@@ -23,7 +23,7 @@ from dnnlfuse.formats.mxnet.weight_types import typed_for
 from dnnlfuse.formats.mxnet.weights import Params, read_weights
 from dnnlfuse.graph import Graph
 from dnnlfuse.graph.cut import cut
-from dnnlfuse.model import Model
+from dnnlfuse.model import Model, program_of
 from dnnlfuse.onednn.forks import no_fork
 from dnnlfuse.onednn.platform import loaded_platform
 from dnnlfuse.onednn.threads import default_thread_count
@@ -95,7 +95,7 @@ def _read_graph(source: object, params: Params | None, outputs: list[str] | None
     if hasattr(source, "opset_import"):  # An onnx.ModelProto.
         return _from_onnx(source, params, outputs)
     if isinstance(source, Model):
-        return _self_contained(source._graph, params, outputs)
+        return _self_contained(program_of(source).graph, params, outputs)
     if not isinstance(source, str | PathLike):
         raise InputError(f"the first argument must be a path or a symbol, not {type(source).__name__}")
     return _from_file(_model_file(as_path(source)), params, outputs)
@@ -111,7 +111,13 @@ def _model_file(path: Path) -> File:
             raise InputError(f"there is no file or folder {path}, and no checkpoint {candidates[1]}")
         return _only_model(in_folder(path), path)
     file = on_disk(found)
-    if is_archive(file.content) and not checkpoint.is_params(file):
+    # A zip is known by a few bytes near its end, which a model's weights may hold by chance.
+    has_weights = (
+        file.content.startswith(saved.MAGIC)
+        or onnx_extra.is_onnx("", file.content)
+        or checkpoint.is_params(file)
+    )
+    if not has_weights and is_archive(file.name, file.content):
         return _only_model(in_archive(file), file)
     return file
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -21,19 +20,13 @@ from dnnlfuse.reports.quantization import QuantizationReport
 from dnnlfuse.runtime.feeds import as_feed, as_shape, by_name, in_input_order
 from dnnlfuse.runtime.program import Program, Settings
 
-_MAX_OVERRIDES = 4
-
 
 class Model:
     """A network that is ready to run. Get one from `load`. It never changes, and threads may share it."""
 
     def __init__(self, graph: Graph, settings: Settings, report: QuantizationReport | None = None) -> None:
-        self._graph, self._settings, self._report = graph, settings, report
-        self._program = Program(graph, settings)
-        self._names = frozenset(self.input_names)
-        self._overriding = functools.lru_cache(_MAX_OVERRIDES)(
-            functools.partial(_overriding, graph, settings)
-        )
+        self._program, self._report = Program(graph, settings), report
+        self._graph, self._names = graph, frozenset(item.name for item in graph.inputs)
 
     @property
     def input_names(self) -> list[str]:
@@ -48,7 +41,7 @@ class Model:
     @property
     def backend(self) -> str:
         """The backend's name, with aliases resolved."""
-        return self._settings.backend.name
+        return self._program.settings.backend.name
 
     @property
     def quantization_report(self) -> QuantizationReport | None:
@@ -59,26 +52,28 @@ class Model:
         """Compute every output. The feeds are never written to, and the results are the caller's to keep."""
         if type(feeds) is dict and feeds.keys() == self._names:  # The usual case, which small models feel.
             return self._program.run([as_feed(item, feeds[item.name]) for item in self._graph.inputs])
-        model = self._taking(feeds)
-        return model._run(in_input_order(model._graph, feeds))
+        program = self._program.taking(feeds)
+        return _run(program, in_input_order(program.graph, feeds))
 
     def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> Any:
         """As `run`, with feeds by position or by name. A single output comes back bare."""
         if named or len(arrays) != len(self._graph.inputs):
             outputs = self.run(by_name(self._graph, arrays, named))
         else:
-            outputs = self._run(arrays)
+            outputs = _run(self._program, arrays)
         return outputs[0] if len(outputs) == 1 else outputs
 
     def optimize_for(self, backend: str) -> Model:
         """The same network on another backend."""
-        return Model(self._graph, replace(self._settings, backend=Backend.named(backend)), self._report)
+        return Model(
+            self._graph, replace(self._program.settings, backend=Backend.named(backend)), self._report
+        )
 
     def explain(self, shapes: Mapping[str, Sequence[int]]) -> Explanation:
         """The plan that runs for these input shapes: what fused, what did not, and why."""
-        model = self._taking(shapes)
-        given = in_input_order(model._graph, shapes)
-        return Explanation(model._program.plan_for(*map(as_shape, model._graph.inputs, given)))
+        program = self._program.taking(shapes)
+        given = in_input_order(program.graph, shapes)
+        return Explanation(program.plan_for(*map(as_shape, program.graph.inputs, given)))
 
     def save(self, path: str | PathLike[str], *, shapes: Mapping[str, Sequence[int]] | None = None) -> None:
         """Write one `.dnnlfuse` file that loads on any CPU or, if `path` ends in `.onnx`, standard ONNX.
@@ -105,24 +100,19 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the saved file and the options. Plans are made again where it is loaded."""
-        return _unpickled, (b"".join(saved.serialize(self._graph)), self._settings, self._report)
+        return _unpickled, (b"".join(saved.serialize(self._graph)), self._program.settings, self._report)
 
     def __repr__(self) -> str:
         return f"<dnnlfuse.Model {self.input_names} -> {self.output_names} on {self.backend}>"
 
-    def _taking(self, given: Mapping[str, Any]) -> Model:
-        """This model or, where `given` overrides stored values, one that has those as inputs."""
-        stored = self._graph.overridable
-        names = sorted(stored.keys() & given.keys()) if stored and isinstance(given, Mapping) else ()
-        return self._overriding(*names) if names else self
 
-    def _run(self, given: Sequence[ArrayLike]) -> list[Array]:
-        return self._program.run(list(map(as_feed, self._graph.inputs, given)))
+def program_of(model: Model) -> Program:
+    """What the rest of the package works with. It is no method, since a model's methods are public."""
+    return model._program  # noqa: SLF001
 
 
-def _overriding(graph: Graph, settings: Settings, *names: str) -> Model:
-    with no_fork():
-        return Model(graph.overriding(names), settings)
+def _run(program: Program, given: Sequence[ArrayLike]) -> list[Array]:
+    return program.run(list(map(as_feed, program.graph.inputs, given)))
 
 
 def _unpickled(content: bytes, settings: Settings, report: QuantizationReport | None) -> Model:

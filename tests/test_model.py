@@ -8,6 +8,7 @@ import pytest
 
 import dnnlfuse
 from dnnlfuse import sym
+from dnnlfuse.model import program_of
 from dnnlfuse.onednn.handles import Handle
 from dnnlfuse.plan import weights
 from testkit.checks import assert_close, assert_matches_reference, plan_of
@@ -92,7 +93,7 @@ def test_buffers_are_reused_once_dead(net):
     y = net.input(1, 16, 32, 32)
     for _ in range(30):
         y = net.conv(y, 16, 16, kernel=(1, 1))
-    plan = net.load(y)._program.plan_for((1, 16, 32, 32))
+    plan = program_of(net.load(y)).plan_for((1, 16, 32, 32))
     assert plan._schedule.arena.size < 6 * net.feeds["data"].nbytes
 
 

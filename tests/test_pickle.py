@@ -8,6 +8,7 @@ import pytest
 import dnnlfuse
 from dnnlfuse import sym
 from dnnlfuse.graph.operators.custom import REGISTERED
+from dnnlfuse.model import program_of
 
 
 def pickled(model):
@@ -39,14 +40,14 @@ def test_options_travel_with_the_model(net, output, monkeypatch):
     content = pickle.dumps(model)
     monkeypatch.delenv("MXNET_DISABLE_ONEDNN_FUSE_CONV_RELU")
     monkeypatch.setenv("OMP_NUM_THREADS", "5")
-    assert pickle.loads(content)._settings == model._settings
+    assert program_of(pickle.loads(content)).settings == program_of(model).settings
 
 
 def test_a_default_thread_count_is_the_receivers(net, output, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "7")
     content = pickle.dumps(net.load(output).optimize_for("NONE"))
     monkeypatch.setenv("OMP_NUM_THREADS", "5")
-    assert pickle.loads(content)._settings.threads == 5
+    assert program_of(pickle.loads(content)).settings.threads == 5
 
 
 def test_a_custom_operator_is_registered_by_the_receiver(tmp_path):

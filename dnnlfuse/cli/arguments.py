@@ -14,7 +14,7 @@ from dnnlfuse.errors import InputError, some_of
 from dnnlfuse.formats.files import as_path
 from dnnlfuse.graph import Array, Shape
 from dnnlfuse.graph.input_shapes import propose_shapes
-from dnnlfuse.model import Model
+from dnnlfuse.model import Model, program_of
 from dnnlfuse.reports.table import shapes_text
 from dnnlfuse.runtime.feeds import in_input_order
 
@@ -57,7 +57,7 @@ def given_shapes(model: Model, texts: Iterable[str], fed: Collection[str] = ()) 
 def all_shapes(model: Model, texts: Iterable[str], feeds: Mapping[str, Array]) -> dict[str, Shape]:
     """For every input. Says so where a size other than the batch had to be chosen."""
     given = {name: feed.shape for name, feed in feeds.items()} | given_shapes(model, texts, feeds)
-    graph = model._taking(given)._graph
+    graph = program_of(model).taking(given).graph
     in_input_order(graph, dict.fromkeys([*model.input_names, *given]))  # Refuses unknown names.
     if given.keys() >= set(model.input_names):
         return given

@@ -16,12 +16,13 @@ from dnnlfuse.cli.arguments import feeds_in, given_shapes, named_path
 from dnnlfuse.cli.console import tell, with_progress
 from dnnlfuse.cli.feed_files import Contents, Source, read_source, unused_arrays
 from dnnlfuse.errors import InputError, some_of
+from dnnlfuse.formats.folders import visible_files
 from dnnlfuse.graph import Array, Shape, TensorType
 from dnnlfuse.graph.declared import specialize_as_declared
 from dnnlfuse.graph.input_shapes import propose_shapes
 from dnnlfuse.graph.missing_weights import refuse_missing_weights
 from dnnlfuse.graph.shape_advice import advising
-from dnnlfuse.model import Model
+from dnnlfuse.model import Model, program_of
 from dnnlfuse.runtime.feeds import as_feed, in_input_order
 
 Batch = dict[str, Array]
@@ -32,7 +33,7 @@ _IMAGE_FLAGS = ("size", "resize", "mean", "std", "pixel_max", "bgr")
 
 class Calibration:
     def __init__(self, model: Model, options: Namespace) -> None:
-        self._model, self._options = model, options
+        self._model, self._graph, self._options = model, program_of(model).graph, options
         self._complaints: dict[tuple[Shape, ...], InputError | None] = {}
         self._mentioned: set[tuple[str, ...]] = set()
         self.first: Batch = {}
@@ -65,7 +66,7 @@ class Calibration:
         return [f"--{name.replace('_', '-')}" for name in _IMAGE_FLAGS if getattr(self._options, name)]
 
     def _chosen_files(self, folder: Path) -> list[Path]:
-        files = _visible_files(folder)
+        files = sorted(visible_files(folder, follow_links=True, on_error=_refuse_unreadable))
         pictures, arrays = (
             [file for file in files if file.suffix.lower() in kind.SUFFIXES] for kind in (images, array_files)
         )
@@ -85,13 +86,13 @@ class Calibration:
         contents = [read_source(self._model, source, allow_others=True) for source in sources]
         feeds, unused = feeds_in(self._model, contents), unused_arrays(sources, contents)
         try:
-            first = in_input_order(self._model._graph, feeds)
+            first = in_input_order(self._graph, feeds)
             further = self._further_batches(first, contents[0]) if len(contents) == 1 else {}
             used = [key for keys in further for key in keys]
             for path, keys in unused.items():
                 self._mention("taking", used, f"of {path} as more calibration data")
                 self._mention("not using", [key for key in keys if key not in used], f"of {path}")
-            with advising(self._model._graph, self._types([array.shape for array in first])):
+            with advising(self._graph, self._types([array.shape for array in first])):
                 batches = list(self._cut(first))
             yield from map(self._checked, itertools.chain(batches, *further.values()))
         except InputError as error:
@@ -131,7 +132,7 @@ class Calibration:
 
     def _batch_size(self, total: int, samples: Sequence[Shape]) -> int:
         """One that the model takes, as it does the last and shorter batch. 0 if there is none."""
-        declared = next((item.shape[0] for item in self._model._graph.inputs if item.shape), None)
+        declared = next((item.shape[0] for item in self._graph.inputs if item.shape), None)
         usual = [declared] if isinstance(declared, int) and declared > 0 else [_USUAL_BATCH, 1]
         for size in [self._options.batch_size] if self._options.batch_size else usual:
             lengths = {min(size, total), total % size} - {0}
@@ -142,18 +143,18 @@ class Calibration:
     def _complaint(self, shapes: Sequence[Shape]) -> InputError | None:
         if (key := tuple(shapes)) not in self._complaints:
             try:
-                specialize_as_declared(self._model._graph, self._types(shapes))
+                specialize_as_declared(self._graph, self._types(shapes))
                 self._complaints[key] = None
             except InputError as error:
                 self._complaints[key] = error
         return self._complaints[key]
 
     def _types(self, shapes: Sequence[Shape]) -> list[TensorType]:
-        inputs = self._model._graph.inputs
+        inputs = self._graph.inputs
         return [TensorType(shape, item.dtype) for item, shape in zip(inputs, shapes, strict=True)]
 
     def _checked(self, arrays: Sequence[Array]) -> Batch:
-        inputs = self._model._graph.inputs
+        inputs = self._graph.inputs
         batch = {item.name: as_feed(item, array) for item, array in zip(inputs, arrays, strict=True)}
         if spoilt := [name for name, feed in batch.items() if not np.isfinite(feed).all()]:
             raise InputError(f"input {spoilt[0]!r} holds NaN or Inf")
@@ -169,24 +170,13 @@ class Calibration:
             yield self._checked([np.stack(list(map(preprocessing.read, files[start : start + size])))])
 
 
-def _visible_files(folder: Path) -> list[Path]:
-    """At any depth, without hidden files and what macOS adds to an archive."""
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}")
-
-    files, visited = [], set()
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        is_new = (real := os.path.realpath(parent)) not in visited
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if is_new and not name.startswith((".", "__MACOSX")))
-        files += [Path(parent, name) for name in names if is_new and not name.startswith(".")]
-    return sorted(files)
+def _refuse_unreadable(error: OSError) -> None:
+    raise InputError(f"cannot read {error.filename}: {error.strerror}")
 
 
 def _preprocessing(model: Model, options: Namespace) -> images.Preprocessing:
     if len(model.input_names) != 1:
-        refuse_missing_weights(model._graph, model._graph.inputs)
+        refuse_missing_weights(program_of(model).graph, program_of(model).graph.inputs)
         raise InputError(
             f"images suit a model with one input, not {some_of(model.input_names)}; use .npz files"
         )
@@ -207,7 +197,7 @@ def _image_form(
 ) -> tuple[int, bool, tuple[int, int]]:
     """The number of channels, whether they come last, and the height and width."""
     try:
-        ((shape, settled),) = propose_shapes(model._graph, given).values()
+        ((shape, settled),) = propose_shapes(program_of(model).graph, given).values()
     except InputError:
         if given or not size:
             raise

@@ -18,7 +18,7 @@ from dnnlfuse.formats import onnx_extra, saved
 from dnnlfuse.graph import Array, Shape
 from dnnlfuse.graph.missing_weights import refuse_missing_weights
 from dnnlfuse.loading import load
-from dnnlfuse.model import Model
+from dnnlfuse.model import Model, program_of
 from dnnlfuse.quantization import quantize_net
 from dnnlfuse.reports.outputs import Outputs
 
@@ -30,7 +30,7 @@ def run(options: Namespace) -> None:
     if target and target.suffix.lower() == ".npy" and len(model.output_names) != 1:
         raise InputError(f"{target} can hold just one of {some_of(model.output_names)}; name an .npz file")
     if model.input_names and not options.input:
-        refuse_missing_weights(model._graph, model._graph.inputs)
+        refuse_missing_weights(program_of(model).graph, program_of(model).graph.inputs)
         raise InputError(f"give --input for {some_of(model.input_names)}")
     results = model.run(given_feeds(model, options.input))
     if target:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dnnlfuse.cli.array_files import read_arrays
 from dnnlfuse.errors import InputError, some_of
 from dnnlfuse.graph import Array
-from dnnlfuse.model import Model
+from dnnlfuse.model import Model, program_of
 
 _UNNAMED = re.compile(r"arr_\d+")  # What numpy.savez calls the arrays that it is given by position.
 
@@ -50,7 +50,7 @@ def read_source(model: Model, source: Source, allow_others: bool) -> Contents:
             raise InputError(f"{path} has no array {name!r}; it holds {some_of([*found])}")
         names = {name if name in found else next(iter(found)): name}
     elif all(map(_UNNAMED.fullmatch, found)) or len(found) == len(inputs) == 1:
-        known = {*inputs, *model._graph.overridable}
+        known = {*inputs, *program_of(model).graph.overridable}
         keys = list(found)[: len(inputs) if allow_others else None]
         names = {key: key if key in known else None for key in keys}
     elif allow_others and found.keys().isdisjoint(inputs):

@@ -7,7 +7,7 @@ from time import perf_counter
 import numpy as np
 
 from dnnlfuse.diagnostics.workload import Feeds, Shapes, Workload, check_duration, rounds, warm_up
-from dnnlfuse.model import Model
+from dnnlfuse.model import Model, program_of
 from dnnlfuse.reports.benchmark import Benchmark
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
@@ -42,7 +42,7 @@ def bench(
     return Benchmark(
         shapes={name: list(shape) for name, shape in workload.shapes.items()},
         backend=model.backend,
-        threads=model._program.threads,
+        threads=program_of(model).threads,
         calls=len(times),
         first_call_milliseconds=first,
         milliseconds={**latency, "mean": mean},

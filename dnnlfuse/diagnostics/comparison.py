@@ -18,7 +18,7 @@ from dnnlfuse.diagnostics.probes import Probes
 from dnnlfuse.diagnostics.workload import Feeds, Shapes, Workload
 from dnnlfuse.errors import InputError, some_of
 from dnnlfuse.graph import Array, Value
-from dnnlfuse.model import Model
+from dnnlfuse.model import Model, program_of
 from dnnlfuse.reports.comparison import Comparison, LayerError
 
 # Results of different operators, in the same place, are taken for the same if they are this close.
@@ -77,7 +77,7 @@ def _with_same_feeds(model: Model, first: Workload) -> Workload:
         )
     names = model.input_names
     if first.feeds.keys() >= set(names):
-        taken = {*names, *model._graph.overridable}
+        taken = {*names, *program_of(model).graph.overridable}
         return Workload.of(model, {name: feed for name, feed in first.feeds.items() if name in taken}, None)
     if len(names) != len(first.feeds):
         raise InputError(f"the models take different inputs: {some_of([*first.feeds])} and {some_of(names)}")
@@ -122,7 +122,7 @@ def _paired_by_place(
 def _allow_for_gains(trusted: Probes, suspect: Probes) -> list[str]:
     """Brings the quantized model's results to the other's scale. Returns a note if some cannot be."""
     quantized, other = (suspect, trusted) if is_quantized(suspect) else (trusted, suspect)
-    if not is_quantized(quantized) or trusted.workload.model._graph is suspect.workload.model._graph:
+    if not is_quantized(quantized) or trusted.workload.program.graph is suspect.workload.program.graph:
         return []
     quantized.gains, unknown = channel_gains(quantized, other)
     note = f"If quantization rescaled the channels of {some_of(unknown)}, that shows as an error."

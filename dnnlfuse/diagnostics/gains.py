@@ -21,7 +21,7 @@ from dnnlfuse.graph.queries import (
 )
 from dnnlfuse.graph.specialize import annotate, inferred_types
 from dnnlfuse.graph.traits import has_constant_parameters
-from dnnlfuse.passes import canonicalize
+from dnnlfuse.passes.pipeline import canonicalize
 from dnnlfuse.quantization.equalization import scalable_channels
 from dnnlfuse.runtime.program import Program
 
@@ -62,7 +62,7 @@ def _in_float(probes: Probes) -> Graph:
     graph, workload = probes.graph, probes.workload
     types = inferred_types(graph, workload.types)
     if unknown := [value for value, type in types.items() if type is None]:
-        arrays = Program(graph.returning(unknown), workload.model._settings).run(workload.arrays)
+        arrays = Program(graph.returning(unknown), workload.program.settings).run(workload.arrays)
         types |= dict(zip(unknown, map(TensorType.of, arrays), strict=True))
     editor = Editor(annotate(graph, types))
     for node in editor.walk():

@@ -56,9 +56,9 @@ class Probes:
     """The results with which the steps of a model's own plan end."""
 
     def __init__(self, workload: Workload) -> None:
-        self.workload, self.graph = workload, folded(workload.model._graph)
+        self.workload, self.graph = workload, folded(workload.program.graph)
         self._steps: dict[Origin, set[int]] = defaultdict(set)
-        for position, step in enumerate(workload.model._program.plan_for(*workload.shapes.values()).steps):
+        for position, step in enumerate(workload.program.plan_for(*workload.shapes.values()).steps):
             only_moves = step.engine == "view" or (
                 step.op in OPERATORS and OPERATORS[step.op].traits.rearranges
             )
@@ -111,7 +111,7 @@ class Probes:
         graph = replace(self.graph, inputs=inputs, nodes=tuple(nodes)).returning(taps.values())
         scaled = (array * self.gains[v] if v in self.gains else array for v, array in given.items())
         feeds = [*self.workload.arrays, *(np.require(array, None, ["C", "A"]) for array in scaled)]
-        arrays = Program(graph, self.workload.model._settings).run(feeds) if taps else []
+        arrays = Program(graph, self.workload.program.settings).run(feeds) if taps else []
         found = {value: _real(array, rounders[value]) for value, array in zip(taps, arrays, strict=True)}
         return {v: array / self.gains[v] if v in self.gains else array for v, array in found.items()}
 

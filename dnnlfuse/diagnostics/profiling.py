@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 from dnnlfuse.diagnostics.workload import Feeds, Shapes, Workload, check_duration, rounds, warm_up
-from dnnlfuse.model import Model
+from dnnlfuse.model import Model, program_of
 from dnnlfuse.native.peak import peak_operations
 from dnnlfuse.reports.explanation import shown_steps, step_record
 from dnnlfuse.reports.profile import Profile
@@ -32,7 +32,7 @@ def profile(
     check_duration(seconds, calls)
     workload = Workload.of(model, feeds, shapes).unchecked()
     workload.model.run(workload.feeds)
-    plan = workload.model._program.plan_for(*workload.shapes.values())
+    plan = workload.program.plan_for(*workload.shapes.values())
     spans: list[Span] = []
     clocked = timed(plan, spans.append)
 
@@ -58,13 +58,13 @@ def profile(
                 step_record(inner[0][0].step) | _measures(inner, total, peaks)
                 for inner in _grouped(own, lambda span: id(span.step)).values()
             ]
-    threads = model._program.threads
+    threads = program_of(model).threads
     return Profile(records, workload.shapes, threads, len(by_duration), duration, peaks, typical)
 
 
 def _peaks(model: Model) -> dict[str, float]:
-    has_kernels = model._settings.native and model.backend != "REFERENCE"
-    return peak_operations(model._program.threads) if has_kernels else {}
+    has_kernels = program_of(model).settings.native and model.backend != "REFERENCE"
+    return peak_operations(program_of(model).threads) if has_kernels else {}
 
 
 def _grouped(calls: _Calls, key: Callable[[Span], _Key]) -> dict[_Key, _Calls]:

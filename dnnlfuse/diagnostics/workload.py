@@ -20,8 +20,9 @@ from dnnlfuse.graph.queries import (
     traits_of,
 )
 from dnnlfuse.graph.specialize import folded
-from dnnlfuse.model import Model
+from dnnlfuse.model import Model, program_of
 from dnnlfuse.runtime.feeds import as_feed, as_shape, by_name, in_input_order
+from dnnlfuse.runtime.program import Program
 
 Feeds = Mapping[str, ArrayLike] | ArrayLike | None
 Shapes = Mapping[str, Sequence[int]] | None
@@ -44,13 +45,13 @@ class Workload:
         if not isinstance(shapes, Mapping | None):
             raise InputError(f"shapes must map input names to shapes, not be a {type(shapes).__name__}")
         if not isinstance(feeds, Mapping):
-            feeds = {} if feeds is None else by_name(model._graph, [feeds], {})
+            feeds = {} if feeds is None else by_name(program_of(model).graph, [feeds], {})
         if twice := feeds.keys() & (shapes or {}).keys():
             raise InputError(f"input {min(twice)!r} is given both an array and a shape; give one of them")
         given: dict[str, Any] = {**(shapes or {}), **feeds}
-        model = model._taking(given)
-        graph = model._graph
-        in_input_order(graph, dict.fromkeys([*model.input_names, *given]))  # Refuses unknown names.
+        graph = program_of(model).taking(given).graph
+        names = [item.name for item in graph.inputs]
+        in_input_order(graph, dict.fromkeys([*names, *given]))  # Refuses unknown names.
         arrays = {item.name: as_feed(item, feeds[item.name]) for item in graph.inputs if item.name in feeds}
         known = {**given, **arrays}
         sizes = {item.name: as_shape(item, known[item.name]) for item in graph.inputs if item.name in known}
@@ -61,14 +62,21 @@ class Workload:
             for item in fixed.inputs:
                 if item.name not in arrays:
                     arrays[item.name] = as_feed(item, _made_up(fixed, item, sizes[item.name], rng))
-        return cls(model, {name: arrays[name] for name in model.input_names})
+        return cls(model, {name: arrays[name] for name in names})
 
     def unchecked(self) -> Workload:
         """Without `check_finite`, whose checks are no steps and would stop at what is to be reported."""
-        model = self.model
-        if not model._settings.check_finite:
-            return self
-        return Workload(Model(model._graph, replace(model._settings, check_finite=False)), self.feeds)
+        graph, settings = self.program.graph, self.program.settings
+        return (
+            Workload(Model(graph, replace(settings, check_finite=False)), self.feeds)
+            if settings.check_finite
+            else self
+        )
+
+    @property
+    def program(self) -> Program:
+        """That which takes these feeds."""
+        return program_of(self.model).taking(self.feeds)
 
     @property
     def arrays(self) -> list[Array]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import os
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
@@ -41,16 +43,27 @@ def on_disk(path: Path) -> File:
     return File(PurePosixPath(path), partial(read_bytes, path), partial(in_folder, path.parent, depth=0))
 
 
+def visible_files(
+    folder: Path,
+    depth: float = math.inf,
+    follow_links: bool = False,
+    on_error: Callable[[OSError], None] | None = None,
+) -> Iterator[Path]:
+    """Of a folder, and of those inside it down to `depth`. No folder is visited twice."""
+    visited = set()
+    for parent, folders, names in os.walk(folder, onerror=on_error, followlinks=follow_links):
+        is_new = (real := os.path.realpath(parent)) not in visited
+        visited.add(real)
+        goes_on = is_new and len(Path(parent).parts) - len(folder.parts) < depth
+        folders[:] = sorted(name for name in folders if goes_on and not _is_litter(name))
+        yield from (Path(parent, name) for name in sorted(names) if is_new and not _is_litter(name))
+
+
 def in_folder(folder: Path, depth: int = MAX_FOLDER_DEPTH) -> list[File]:
-    """The files of a folder, and of those inside it down to `depth`."""
-    files: list[File] = []
-    for parent, folders, names in os.walk(folder):
-        is_deepest = len(Path(parent).parts) - len(folder.parts) >= depth
-        folders[:] = [] if is_deepest else sorted(name for name in folders if not _is_litter(name))
-        if depth and len(files) + len(names) > MAX_MEMBERS:
-            raise InputError(f"{folder} holds more than {MAX_MEMBERS} files; name the model's own file")
-        files += [on_disk(Path(parent, name)) for name in sorted(names) if not _is_litter(name)]
-    return files
+    paths = list(itertools.islice(visible_files(folder, depth), MAX_MEMBERS + 1 if depth else None))
+    if depth and len(paths) > MAX_MEMBERS:
+        raise InputError(f"{folder} holds more than {MAX_MEMBERS} files; name the model's own file")
+    return list(map(on_disk, paths))
 
 
 def in_archive(archive: File) -> list[File]:

@@ -110,6 +110,9 @@ class Graph:
         """A node that reads `value` twice is listed twice."""
         return self._readers.get(value, ())
 
+    def position(self, node: Node) -> int:
+        return self._positions[node]
+
     def is_output(self, value: Value) -> bool:
         return value in self._output_values
 
@@ -155,6 +158,10 @@ class Graph:
     @cached_property
     def _producers(self) -> dict[Value | None, Node]:
         return {value: node for node in self.nodes for value in node.outputs}
+
+    @cached_property
+    def _positions(self) -> dict[Node, int]:
+        return {node: position for position, node in enumerate(self.nodes)}
 
     @cached_property
     def _readers(self) -> dict[Value, list[Node]]:

@@ -78,7 +78,7 @@ class Constant:
     def __init__(self, type: TensorType, compute: Callable[[], Array], recipe: Hashable, depth: int) -> None:
         self.type = type
         self.storage: Storage | None = None
-        self._compute, self._recipe, self._depth = compute, recipe, depth
+        self._compute, self._recipe, self.depth = compute, recipe, depth
 
     @classmethod
     def of(cls, data: ArrayLike) -> Constant:
@@ -102,7 +102,7 @@ class Constant:
         if type.size <= _SMALL:
             return cls.of(evaluate())
         recipe = (how, type, *(operand.key for operand in operands))
-        depth = 1 + max((operand._depth for operand in operands), default=0)
+        depth = 1 + max((operand.depth for operand in operands), default=0)
         return cls(type, evaluate, recipe, depth) if depth <= _LONGEST_RECIPE else cls.of(evaluate())
 
     @classmethod
@@ -110,7 +110,7 @@ class Constant:
         """`scales` holds one number, or one for each index of the first axis."""
         storage = Storage(codes, np.broadcast_to(np.asarray(scales, FLOAT32).ravel(), codes.type.shape[:1]))
         recipe = "stored", codes.key, storage.scales.tobytes()
-        constant = cls(TensorType(codes.type.shape), storage.dequantized, recipe, codes._depth + 1)
+        constant = cls(TensorType(codes.type.shape), storage.dequantized, recipe, codes.depth + 1)
         constant.storage = storage
         return constant
 

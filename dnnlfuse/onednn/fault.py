@@ -27,6 +27,8 @@ class Reproducer:
     isa: Isa = Isa.AVX2
     release: Version = (3, 2)
     threads: int = 1
+    runs: int = 1
+    """More, for a fault that depends on timing."""
     source_values: tuple[float, float] = (0, 255)
     weight_values: tuple[float, float] = (-8, 8)
     post_op_operand: Shape | None = None

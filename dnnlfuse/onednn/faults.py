@@ -19,7 +19,7 @@ FAULTS = (
         "oneDNN needs too much memory for more than 8192 pixels of padding",
         "convolution pooling",
         lambda p: p.sliding.widest_pad > 8192,
-        Reproducer(convolution("f32", (2, 6, 4), (1, 6, 1), stride=2, pad=2**20)),
+        Reproducer(convolution("f32", (2, 6, 4), (1, 6, 1), stride=2, pad=2**20), Isa.AVX512_CORE),
     ),
     Fault(
         "int8-3d",
@@ -48,6 +48,7 @@ FAULTS = (
         lambda p: p.is_depthwise and p.sliding.taps in (8, 16),
         Reproducer(convolution("u8", (1, 48, 12, 12), (48, 1, 2, 4), pad=1, zero_point=True)),
         precision="int8",
+        fixed_in=(3, 11),
     ),
     Fault(  # It copies 16 channels at a time, even past the end of a thread's own memory.
         "int8-strided-pointwise",
@@ -59,7 +60,7 @@ FAULTS = (
             and p.group_channels % 16 > 0
             and not p.is_depthwise
         ),
-        Reproducer(convolution("u8", (8, 24, 32, 32), (24, 24, 1, 1), stride=2), threads=8),
+        Reproducer(convolution("u8", (16, 40, 64, 64), (64, 40, 1, 1), stride=2), threads=2, runs=200),
         precision="int8",
         cpus=lambda cpu: not cpu.has_avx512,
     ),
@@ -88,7 +89,10 @@ FAULTS = (
         "convolution inner_product",
         lambda _: True,
         Reproducer(
-            convolution("u8", (1, 8, 8, 8), (8, 1, 3, 3)), source_values=(255, 255), weight_values=(127, 127)
+            convolution("u8", (1, 8, 8, 8), (8, 1, 3, 3)),
+            Isa.AVX512_CORE,
+            source_values=(255, 255),
+            weight_values=(127, 127),
         ),
         precision="int8",
         kernel="(^|:)gemm",
@@ -182,10 +186,12 @@ FAULTS = (
                 TensorSpec((1, 256, 6, 18)),
                 TensorSpec((256, 512, 4, 4)),
                 Sliding.uniform((4, 4), stride=2, pad=1),
+                post_ops=("eltwise",),
             ),
             threads=2,
         ),
         kernel="strided",
+        fixed_in=(3, 13),
     ),
     Fault(
         "matmul-deep-transposed",
@@ -214,7 +220,8 @@ FAULTS = (
                 TensorSpec((1, 2, 7, 16), strides=(16, 16, 32, 1)),
                 TensorSpec((1, 2, 7, 16), strides=(224, 112, 16, 1)),
                 TensorSpec((1, 2, 16, 16), strides=(512, 256, 16, 1)),
-            )
+            ),
+            Isa.AVX512_CORE,
         ),
     ),
     Fault(
@@ -230,6 +237,7 @@ FAULTS = (
                 has_zero_point=True,
             )
         ),
+        fixed_in=(3, 3),
     ),
     Fault(  # The later ones collide with other kinds of argument.
         "concat-of-many",
@@ -263,7 +271,7 @@ FAULTS = (
         cpus=lambda cpu: cpu.has_avx512,
         remedy=Remedy.NEXT_KERNEL,
     ),
-    Fault(
+    Fault(  # 3.13 still misreads an operand that varies along the width alone.
         "binary-post-op-operand",
         "only a layer carries a post-op with an operand; oneDNN's binary kernel misreads it",
         "binary",
@@ -271,12 +279,12 @@ FAULTS = (
         Reproducer(
             Problem(
                 "binary",
-                TensorSpec((2, 13, 5, 3)),
-                TensorSpec((2, 13, 5, 3)),
-                TensorSpec((2, 13, 5, 3)),
-                algorithm="binary_add",
+                TensorSpec((2, 8, 1, 1), strides=(8, 1, 1, 1)),
+                TensorSpec((2, 8, 1, 1), strides=(8, 1, 1, 1)),
+                TensorSpec((1, 1, 1, 1)),
                 post_ops=("binary",),
-            )
+            ),
+            post_op_operand=(1, 8, 1, 1),
         ),
     ),
     Fault(
@@ -290,8 +298,8 @@ FAULTS = (
                 TensorSpec((2, 8, 5, 3), strides=(15, 30, 3, 1)),
                 TensorSpec((2, 8, 5, 3), strides=(15, 30, 3, 1)),
                 TensorSpec((1, 8, 1, 1)),
-                algorithm="binary_add",
-            )
+            ),
+            Isa.AVX512_CORE,
         ),
     ),
     Fault(  # A recurrent layer that is built from GEMMs calls itself `ref`.
@@ -300,7 +308,8 @@ FAULTS = (
         "convolution deconvolution inner_product matmul rnn",
         lambda _: True,
         Reproducer(
-            Problem("matmul", TensorSpec((64, 2048)), TensorSpec((64, 512)), TensorSpec((2048, 512))),
+            Problem("matmul", TensorSpec((2, 5, 3000)), TensorSpec((2, 5, 40)), TensorSpec((2, 3000, 40))),
+            runs=300,
         ),
         kernel="(?<!br)gemm|^ref",
         fixed_in=(3, 12),
@@ -311,8 +320,9 @@ FAULTS = (
         "oneDNN keeps the code of every brgconv kernel until the process ends",
         "convolution deconvolution",
         lambda _: True,
-        Reproducer(convolution("f32", (1, 16, 8, 8), (16, 16, 3, 3))._replace(post_ops=("eltwise",))),
+        Reproducer(convolution("f32", (1, 64, 8, 8), (64, 64, 1, 1))._replace(post_ops=("eltwise",))),
         kernel="brgconv",
+        fixed_in=(3, 11),
         remedy=Remedy.LIMIT_COMPILATIONS,
     ),
 )

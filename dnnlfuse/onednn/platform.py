@@ -51,6 +51,13 @@ class Platform:
         return 16 if self.has_avx512 else 8
 
 
+ANY_PLATFORM = Platform(Isa.AVX512_CORE_VNNI, version=None)
+"""For what must come out the same everywhere, as a quantized file must.
+
+It has the faults that all CPUs share, in every release. A CPU with more runs the affected layers in float.
+"""
+
+
 @functools.cache
 def loaded_platform() -> Platform:
     return Platform(library().dnnl_get_effective_cpu_isa(), version())

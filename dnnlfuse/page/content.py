@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from dnnlfuse.errors import InputError
 from dnnlfuse.graph import Graph, Shape
-from dnnlfuse.model import Model
+from dnnlfuse.model import Model, program_of
 from dnnlfuse.page.boxes import Diagram
 from dnnlfuse.page.drawing import drawing
 from dnnlfuse.page.measurements import with_errors, with_times
@@ -26,7 +26,7 @@ def content(
         if not isinstance(given, Model):
             raise InputError(f"{name} must be a model from dnnlfuse.load, not {type(given).__name__}")
     explanation = model.explain(shapes).to_dict()
-    graph = model._taking(shapes)._graph
+    graph = program_of(model).taking(shapes).graph
     sizes = {item.name: as_shape(item, shapes[item.name]) for item in graph.inputs}
     _check_feeds(feeds, graph, sizes)
     unfed = {name: shape for name, shape in sizes.items() if name not in (feeds or {})}
@@ -39,7 +39,7 @@ def content(
         if box.kind != "output"
         for node in box.nodes
     }
-    threads = model._program.threads
+    threads = program_of(model).threads
     facts = [f"{name} {list(shape)}" for name, shape in sizes.items()]
     facts += [model.backend, f"{threads} thread{'s' * (threads != 1)}"]
     return {

@@ -7,15 +7,16 @@ of one tensor, that function is multiplied out, and its terms are compared with 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
-from dnnlfuse.graph import Editor, Graph, Node, Value
+from dnnlfuse.graph import Editor, Node, Value
 from dnnlfuse.graph.eltwise import ELTWISE
-from dnnlfuse.graph.graph import origins_of
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.passes.algebra import ARITHMETIC, ONE, Formula, ScaledCurve, Term, X, curve_of, formula_of
+from dnnlfuse.passes.patterns import ANYTHING, Match, Pattern
+from dnnlfuse.passes.rules import Rule
 
 _MOST_NODES = 12
 # Inside a curve, constants that were written to five digits pass. Neither slack moves a result by more than
@@ -30,46 +31,18 @@ _SOFTPLUS = {Term(0, curve_of("soft_relu", {X: 1.0})): 1.0}
 _Activation = tuple[str, dict[str, float]]
 
 
-def recognise_activations(graph: Graph) -> Graph:
-    position = {node: index for index, node in enumerate(graph.nodes)}
-    editor = Editor(graph)
-    for node in editor.walk():
-        if spelling := _spelling_that_ends_at(graph, node, position):
-            x, nodes = spelling
-            if (formula := formula_of(x, nodes)) and (activation := _identify(formula)):
-                editor.origins = origins_of(nodes)
-                editor.replace(node.output, editor(activation[0], x, **activation[1]))
-    return editor.finish()
-
-
-def merge_clamps(graph: Graph) -> Graph:
-    """A lower and an upper bound, one after the other, are a clip."""
-    editor = Editor(graph)
-    for node in editor.walk():
-        first = graph.producer(node.operands[0]) if node.op in ("max_scalar", "min_scalar") else None
-        if first and graph.sole_reader(first.output):
-            bounds = {clamp.op: clamp.attrs.get("scalar") for clamp in (first, node)}
-            low, high = 0.0 if "relu" in bounds else bounds.get("max_scalar"), bounds.get("min_scalar")
-            if low is not None and high is not None and low <= high:
-                editor.origins = origins_of([first, node])
-                editor.replace(node.output, editor("clip", first.operands[0], a_min=low, a_max=high))
-    return editor.finish()
-
-
-def _spelling_that_ends_at(
-    graph: Graph, last: Node, position: Mapping[Node, int]
-) -> tuple[Value, list[Node]] | None:
-    """The nearest tensor that is read twice and is all that `last` depends on, and the nodes between."""
-    needed, nodes = {last.output}, list[Node]()
+def _function_of_one_tensor(match: Match, result: Value) -> Iterator[Match]:
+    """Back to `x`, the nearest tensor that is read twice and is all that the result depends on."""
+    graph, needed, nodes = match.graph, {result}, list[Node]()
     while len(nodes) < _MOST_NODES:
         producers = [node for node in map(graph.producer, needed) if node and _is_elementwise(node)]
         if not producers:
-            break
-        nodes.append(max(producers, key=position.__getitem__))
+            return
+        nodes.append(max(producers, key=graph.position))
         needed = needed - {nodes[-1].output} | set(nodes[-1].operands)
         if len(needed) == 1 and any(node.op in ARITHMETIC for node in nodes):
-            return needed.pop(), nodes[::-1]
-    return None
+            yield from ANYTHING.named("x").matches(match.including(*reversed(nodes)), needed.pop())
+            return
 
 
 def _is_elementwise(node: Node) -> bool:
@@ -77,13 +50,17 @@ def _is_elementwise(node: Node) -> bool:
     return same_types and node.output.dtype == FLOAT32 and (node.op in ELTWISE or node.op in ARITHMETIC)
 
 
-def _identify(formula: Formula) -> _Activation | None:
+def _gate(match: Match) -> ScaledCurve | None:
     """Each activation is x times a gate that rises from 0 to 1."""
-    if any(term.power != 1 for term in formula):
+    formula = formula_of(match.values["x"], match.nodes)
+    if not formula or any(term.power != 1 for term in formula):
         return None
-    gate = ScaledCurve.of({Term(0, term.curve): factor for term, factor in formula.items()})
-    if gate is None:
-        return None
+    return ScaledCurve.of({Term(0, term.curve): factor for term, factor in formula.items()})
+
+
+def _identify(match: Match) -> _Activation | None:
+    gate = _gate(match)
+    assert gate is not None
     name, argument = gate.curve.name, dict(gate.curve.argument)
     is_mish = name == "tanh" and argument == _SOFTPLUS
     if not _rises_from_0_to_1(gate, 0 if is_mish else gate.curve.lowest):
@@ -114,3 +91,18 @@ def _is_close(found: Formula, wanted: Formula) -> bool:
     return found.keys() == wanted.keys() and all(
         math.isclose(found[term], factor, rel_tol=_INNER_TOLERANCE) for term, factor in wanted.items()
     )
+
+
+def _objection(match: Match) -> str | None:
+    return None if _identify(match) else "it is x times a gate, but its constants are those of no activation"
+
+
+def _as_activation(editor: Editor, match: Match) -> Value:
+    activation = _identify(match)
+    assert activation is not None
+    return editor(activation[0], match.values["x"], **activation[1])
+
+
+recognise_activations = Rule(
+    Pattern(_function_of_one_tensor).where(lambda match, _: _gate(match)), _as_activation, _objection
+)

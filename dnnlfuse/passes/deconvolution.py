@@ -12,15 +12,15 @@ from __future__ import annotations
 
 import math
 
-from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Editor, Graph, Node, Value
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.layers import deconv_window
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.graph.window import Window
+from dnnlfuse.passes.context import PassContext
 
 
-def deconvolve_by_phases(graph: Graph, backend: Backend) -> Graph:
+def deconvolve_by_phases(graph: Graph, context: PassContext) -> Graph:
     editor = Editor(graph)
     for node in editor.walk():
         if node.op == "deconv" and node.output.dtype == FLOAT32 and node.attrs.get("groups", 1) == 1:
@@ -28,7 +28,11 @@ def deconvolve_by_phases(graph: Graph, backend: Backend) -> Graph:
             if max(window.strides) > 1 and max(window.dilations) == 1 and node.output.type.size:
                 phases, starts = _phases(editor, node, window)
                 last = node
-                while backend.fuses and (reader := graph.sole_reader(last.output)) and reader.op in ELTWISE:
+                while (
+                    context.backend.fuses
+                    and (reader := graph.sole_reader(last.output))
+                    and reader.op in ELTWISE
+                ):
                     editor.origins, last = reader.origins, reader
                     phases = editor(reader.op, phases, **reader.attrs)
                 editor.origins = node.origins

@@ -17,13 +17,14 @@ from dnnlfuse.graph.queries import (
     traits_of,
 )
 from dnnlfuse.graph.values import FLOAT32
+from dnnlfuse.passes.context import PassContext
 
 
-def fold_affine(graph: Graph, backend: Backend) -> Graph:
+def fold_affine(graph: Graph, context: PassContext) -> Graph:
     editor = Editor(graph)
     for layer in editor.walk():
         if is_layer(layer) and layer.output.dtype == FLOAT32:
-            followers, affine = _affine_followers(graph, layer, backend)
+            followers, affine = _affine_followers(graph, layer, context.backend)
             if followers:
                 editor.origins = origins_of([layer, *followers])
                 editor.replace(followers[-1].output, _folded(editor, layer, affine))

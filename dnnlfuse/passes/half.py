@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from dnnlfuse.graph import Editor, Graph, Node, Value
+from dnnlfuse.graph import Editor, Graph, Value
+from dnnlfuse.graph.queries import sums_products
+from dnnlfuse.passes.context import PassContext
+from dnnlfuse.selectors import Refusal
+
+_REASON = "oneDNN has no float16 kernel, so it computes in float32 and is rounded to float16 at the outputs"
 
 
-def widen_half(graph: Graph) -> tuple[Graph, list[Node]]:
-    """Only an output or a cast still rounds to float16. Also returns the nodes that were widened."""
-    editor, widened = Editor(graph), []
+def widen_half(graph: Graph, context: PassContext) -> Graph:
+    """Only an output or a cast still rounds to float16."""
+    editor = Editor(graph)
     wide: dict[Value, Value] = {}
 
     def as_wide(value: Value) -> Value:
@@ -27,5 +32,6 @@ def widen_half(graph: Graph) -> tuple[Graph, list[Node]]:
                 if new.dtype != old.dtype:
                     wide[old], new = new, editor("cast", new, dtype=old.dtype.name)
                 editor.replace(old, new)
-            widened.append(node)
-    return editor.finish(), widened
+            if sums_products(node):
+                context.refusals.append(Refusal(node, _REASON))
+    return editor.finish()

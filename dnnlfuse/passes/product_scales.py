@@ -9,12 +9,13 @@ from dnnlfuse.graph.graph import origins_of
 from dnnlfuse.graph.queries import (
     traits_of,
 )
+from dnnlfuse.passes.context import PassContext
 
 # Within this, moving a factor across a sum of products cannot make it overflow or vanish.
 _LARGEST_FACTOR = 2.0**16
 
 
-def scale_after_products(graph: Graph) -> Graph:
+def scale_after_products(graph: Graph, context: PassContext) -> Graph:
     """Attention often scales its queries or keys. After their product, that scale is a post-op."""
     editor = Editor(graph)
     for node in editor.walk():

@@ -7,6 +7,7 @@ import numpy as np
 from dnnlfuse.graph import Array, Editor, Graph, Node
 from dnnlfuse.graph.operators.resampling import Taps, by_axis, linear_taps, nearest_taps
 from dnnlfuse.graph.values import FLOAT32
+from dnnlfuse.passes.context import PassContext
 
 
 def centred_mode(node: Node) -> str | None:
@@ -18,7 +19,7 @@ def centred_mode(node: Node) -> str | None:
     return modes.pop() if len(modes) == 1 else None
 
 
-def resample_axis_by_axis(graph: Graph) -> Graph:
+def resample_axis_by_axis(graph: Graph, context: PassContext) -> Graph:
     """Our kernel takes one axis. The last goes first, so that the other, and larger, step has long lines."""
     editor = Editor(graph)
     for node in editor.walk():

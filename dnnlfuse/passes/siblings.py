@@ -7,19 +7,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Constant, Editor, Graph, Node, Value
 from dnnlfuse.graph.graph import origins_of
 from dnnlfuse.graph.queries import (
     is_int8,
     traits_of,
 )
+from dnnlfuse.passes.context import PassContext
 
 
-def merge_siblings(graph: Graph, backend: Backend) -> Graph:
+def merge_siblings(graph: Graph, context: PassContext) -> Graph:
     families: dict[object, list[Node]] = defaultdict(list)
     for node in graph.nodes:
-        if node.op == "fc" and not backend.switch_against("fc", "fc") and _may_merge(graph, node):
+        if node.op == "fc" and not context.backend.switch_against("fc", "fc") and _may_merge(graph, node):
             weight = node.operands[1]
             kind = weight.storage.codes.type.dtype if weight.storage else weight.dtype
             families[node.operands[0], kind, is_int8(node)].append(node)

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import operator
+
 from dnnlfuse.graph import Editor, Graph, Node, Value
 from dnnlfuse.graph.operators.arithmetic import BINARY
+from dnnlfuse.passes.context import PassContext
+from dnnlfuse.passes.patterns import ANYTHING, CONSTANT, Match, op
+from dnnlfuse.passes.rules import Rule
+
+_X = ANYTHING.named("x")
 
 
-def remove_copies(graph: Graph) -> Graph:
+def remove_copies(graph: Graph, context: PassContext) -> Graph:
     """Dropout, copies, and casts and transposes that change nothing."""
     editor = Editor(graph)
     for node in editor.walk():
@@ -24,7 +31,7 @@ def _is_copy(node: Node) -> bool:
     return node.op == "identity"
 
 
-def use_scalar_forms(graph: Graph) -> Graph:
+def use_scalar_forms(graph: Graph, context: PassContext) -> Graph:
     """Arithmetic with a one-element constant becomes the eltwise operation that it is."""
     editor = Editor(graph)
     for node in editor.walk():
@@ -42,14 +49,27 @@ def _both_ways(node: Node) -> tuple[tuple[Value, ...], ...]:
     return node.operands, node.operands[::-1]
 
 
-def use_layers_for_products(graph: Graph) -> Graph:
-    """A product with a constant matrix is a fully connected layer, whose weight is packed once."""
-    editor = Editor(graph)
-    for node in editor.walk():
-        if (
-            node.op in ("matmul", "matmul_with_vectors")
-            and (matrix := node.operands[1]).constant
-            and matrix.rank == 2
-        ):
-            editor.replace(node.output, editor("fc", node.operands[0], editor("transpose", matrix)))
-    return editor.finish()
+def _as_layer(editor: Editor, match: Match) -> Value:
+    return editor("fc", match.values["x"], editor("transpose", match.values["matrix"]))
+
+
+# A product with a constant matrix is a fully connected layer, whose weight is packed once.
+use_layers_for_products = Rule(
+    op("matmul matmul_with_vectors", _X, CONSTANT.where(lambda _, value: value.rank == 2).named("matrix")),
+    _as_layer,
+)
+
+
+def _bounds(match: Match) -> dict[str, float]:
+    low, high = sorted(match.nodes, key=lambda node: node.op == "min_scalar")
+    return {"a_min": 0.0 if low.op == "relu" else low.attrs["scalar"], "a_max": high.attrs["scalar"]}
+
+
+# A lower and an upper bound, one after the other, are a clip.
+merge_clamps = Rule(
+    (
+        op("min_scalar", op("max_scalar relu", _X).private())
+        | op("max_scalar", op("min_scalar", _X).private())
+    ).where(lambda match, _: operator.le(*_bounds(match).values())),
+    lambda editor, match: editor("clip", match.values["x"], **_bounds(match)),
+)

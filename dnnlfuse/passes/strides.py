@@ -14,12 +14,13 @@ from dnnlfuse.graph.queries import (
     traits_of,
     window_of,
 )
+from dnnlfuse.passes.context import PassContext
 
 # Smaller maps gain nothing.
 _FEWEST_PIXELS = 16
 
 
-def skip_discarded_pixels(graph: Graph) -> Graph:
+def skip_discarded_pixels(graph: Graph, context: PassContext) -> Graph:
     steps = _steps_needed(graph)
     editor, thinned = Editor(graph), dict[Value, Value]()
 

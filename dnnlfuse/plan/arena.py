@@ -33,14 +33,15 @@ def plan_arena(steps: Sequence[Step], outside: Collection[Buffer]) -> Arena:
     for index, buffers in enumerate(touched):
         for buffer in buffers:
             if buffer not in offsets:
-                offsets[buffer] = space.take(_padded(buffer))
+                offsets[buffer] = space.take(padded_size(buffer.size))
         for buffer in dying[index]:
-            space.release(offsets[buffer], _padded(buffer))
+            space.release(offsets[buffer], padded_size(buffer.size))
     return Arena(offsets, space.end)
 
 
-def _padded(buffer: Buffer) -> int:
-    return (buffer.size // ALIGNMENT + 1) * ALIGNMENT
+def padded_size(size: int) -> int:
+    """With slack for kernels that read whole vectors."""
+    return (size // ALIGNMENT + 1) * ALIGNMENT
 
 
 class _FreeSpace:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from dnnlfuse.errors import InputError, within_memory
 from dnnlfuse.graph import Graph, TensorType
 from dnnlfuse.loading import load
-from dnnlfuse.model import Model
+from dnnlfuse.model import Model, program_of
 from dnnlfuse.quantization.batches import Batches, LocalBatches
 from dnnlfuse.quantization.exclusions import Names, excluded_origins
 from dnnlfuse.quantization.observer import Observer
@@ -105,7 +105,7 @@ def quantize_net(
                 raise InputError(
                     "calib_data is empty; pass at least one batch (was the generator already used up?)"
                 )
-        observer = Observer(batches, network._settings, logger or logging.getLogger("dnnlfuse"))
+        observer = Observer(batches, program_of(network).settings, logger or logging.getLogger("dnnlfuse"))
         return quantize(graph, batches.types or _declared_types(graph, data_shapes), observer, options)
 
 
@@ -135,9 +135,9 @@ def quantize_model(
 def _float_graph(network: object) -> Graph:
     if not isinstance(network, Model):
         raise InputError(f"quantize_net takes a model from dnnlfuse.load, not {type(network).__name__}")
-    if any(node.op == "dequantize" for node in network._graph.nodes):
+    if any(node.op == "dequantize" for node in program_of(network).graph.nodes):
         raise InputError("this model is already quantized; quantize its float original instead")
-    return network._graph
+    return program_of(network).graph
 
 
 def _choice(keyword: str, given: object, options: Mapping[str, _T]) -> _T:

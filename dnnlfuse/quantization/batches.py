@@ -1,4 +1,4 @@
-"""Where the calibration data is kept between one survey and the next."""
+"""Where the calibration data is kept between one calibration pass and the next."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ import numpy as np
 
 from dnnlfuse.errors import InputError
 from dnnlfuse.graph import Graph, TensorType
+from dnnlfuse.quantization.calibration_pass import CalibrationPass
 from dnnlfuse.quantization.pieces import Cutter, Piece
-from dnnlfuse.quantization.survey import Survey
 
 Progress = Callable[[Iterable[Any], int], Iterable[Any]]
 """Takes items and their number, and gives them back while it shows how far they have come."""
@@ -31,8 +31,8 @@ class Batches(ABC):
         """Read the data, once."""
 
     @abstractmethod
-    def conduct(self, survey: Survey, pieces: int, progress: Progress) -> None:
-        """Add this many pieces, from the first on, to the survey's tallies."""
+    def run_pass(self, calibration_pass: CalibrationPass, pieces: int, progress: Progress) -> None:
+        """Add this many pieces, from the first on, to the pass's statistics."""
 
     @abstractmethod
     def close(self) -> None:
@@ -56,8 +56,8 @@ class LocalBatches(Batches):
             self.pieces += 1
         self.types, self.samples = cutter.types, cutter.samples
 
-    def conduct(self, survey: Survey, pieces: int, progress: Progress) -> None:
-        survey.add(progress(self._read(pieces), pieces))
+    def run_pass(self, calibration_pass: CalibrationPass, pieces: int, progress: Progress) -> None:
+        calibration_pass.add(progress(self._read(pieces), pieces))
 
     def close(self) -> None:
         self._file.close()

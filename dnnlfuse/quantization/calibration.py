@@ -12,7 +12,7 @@ from dnnlfuse.quantization.observer import Observer
 from dnnlfuse.quantization.placement import Placement
 from dnnlfuse.quantization.ranges import RANGE_RULES, Histogram, Range
 from dnnlfuse.quantization.smoothing import sequence_inputs, smooth
-from dnnlfuse.quantization.tallies import Extremes, Magnitudes
+from dnnlfuse.quantization.statistics import Extremes, Magnitudes
 
 # With fewer, a channel may stand out by chance.
 _FEWEST_TOKENS = 64
@@ -41,15 +41,15 @@ def _magnitudes(
     observer: Observer, graph: Graph, axes: Mapping[Value, int], purpose: str
 ) -> dict[Value, Array]:
     """The largest of each channel along each tensor's axis."""
-    tallies = {Magnitudes(axis): [value] for value, axis in axes.items()}
-    observer.watch(graph, tallies, purpose, finite=True)
-    return {value: magnitudes.largest for magnitudes, (value,) in tallies.items()}
+    statistics = {Magnitudes(axis): [value] for value, axis in axes.items()}
+    observer.watch(graph, statistics, purpose, finite=True)
+    return {value: magnitudes.largest for magnitudes, (value,) in statistics.items()}
 
 
 def measure_inputs(observer: Observer, graph: Graph, layers: tuple[Node, ...]) -> dict[Node, InputMoments]:
-    tallies = {InputMoments(layer, observer.batches.pieces): layer.operands[:1] for layer in layers}
-    observer.watch(graph, tallies, "Measuring correlations", finite=True)
-    return dict(zip(layers, tallies, strict=True))
+    statistics = {InputMoments(layer, observer.batches.pieces): layer.operands[:1] for layer in layers}
+    observer.watch(graph, statistics, "Measuring correlations", finite=True)
+    return dict(zip(layers, statistics, strict=True))
 
 
 def measure_ranges(

@@ -27,10 +27,10 @@ def collect_ranges(
         name = tensor_name(graph, value)
         values[name if name not in values else f"{name}#{len(values)}"] = value
     collector.include_layers = list(values)
-    tallies = {
+    statistics = {
         _Collection(collector, name, _op_name(graph, value)): [value] for name, value in values.items()
     }
-    observer.watch(graph, tallies, "Collecting ranges", finite=True)
+    observer.watch(graph, statistics, "Collecting ranges", finite=True)
     given = collector.post_collect() if hasattr(collector, "post_collect") else collector.min_max_dict
     ranges = {value: _checked_range(given, name) for name, value in values.items()}
     unions = {group: _union([ranges[value] for value in group]) for group in placement.groups}
@@ -38,7 +38,7 @@ def collect_ranges(
 
 
 class _Collection:
-    """The tally that hands one tensor to the collector."""
+    """The statistic that hands one tensor to the collector."""
 
     def __init__(self, collector: Any, name: str, op_name: str) -> None:
         self._collector, self._name, self._op_name = collector, name, op_name

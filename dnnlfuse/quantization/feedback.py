@@ -15,10 +15,10 @@ from dnnlfuse.graph.queries import (
     products_in,
 )
 from dnnlfuse.model import Model
+from dnnlfuse.quantization.calibration_pass import CalibrationPass
 from dnnlfuse.quantization.observer import Observer
 from dnnlfuse.quantization.recipe import Recipe
-from dnnlfuse.quantization.survey import Survey
-from dnnlfuse.quantization.tallies import Deviation
+from dnnlfuse.quantization.statistics import Deviation
 from dnnlfuse.reports.quantization import LayerRecord
 
 # Each layer is judged on the first few pieces of the data; the whole model is judged on all of it.
@@ -36,7 +36,7 @@ def output_errors(
     deviations = [Deviation() for _ in range(count)]
     pairs = [(index, count + index) for index in range(count)]
     models = [Model(quantized, observer.settings), original]
-    observer.conduct(Survey(models, dict(zip(deviations, pairs, strict=True))), pieces=pieces)
+    observer.run_pass(CalibrationPass(models, dict(zip(deviations, pairs, strict=True))), pieces=pieces)
     return [deviation.relative_error() for deviation in deviations]
 
 
@@ -62,9 +62,9 @@ def _own_errors(observer: Observer, recipe: Recipe) -> dict[Node, float]:
         if node in recipe.weights:
             x = node.operands[0]
             twins[node] = recipe.int8_layer(build, node, recipe.through_codes(build, x, x))
-    tallies = {Deviation(): (twin, layer.output) for layer, twin in twins.items()}
-    observer.watch(replace(graph, nodes=tuple(build.nodes)), tallies, "Measuring errors", SAMPLE_PIECES)
-    return {layer: deviation.relative_error() for layer, deviation in zip(twins, tallies, strict=True)}
+    statistics = {Deviation(): (twin, layer.output) for layer, twin in twins.items()}
+    observer.watch(replace(graph, nodes=tuple(build.nodes)), statistics, "Measuring errors", SAMPLE_PIECES)
+    return {layer: deviation.relative_error() for layer, deviation in zip(twins, statistics, strict=True)}
 
 
 def layers_to_float(

@@ -11,12 +11,12 @@ from typing import TypeVar
 from dnnlfuse.graph import Graph, Value
 from dnnlfuse.model import Model
 from dnnlfuse.quantization.batches import Batches
-from dnnlfuse.quantization.survey import Survey
-from dnnlfuse.quantization.tallies import Tally
+from dnnlfuse.quantization.calibration_pass import CalibrationPass
+from dnnlfuse.quantization.statistics import Statistic
 from dnnlfuse.runtime.program import Settings
 
 _T = TypeVar("_T")
-_Tally = TypeVar("_Tally", bound=Tally)
+_Statistic = TypeVar("_Statistic", bound=Statistic)
 
 
 @dataclass(frozen=True)
@@ -28,27 +28,31 @@ class Observer:
     def watch(
         self,
         graph: Graph,
-        tallies: Mapping[_Tally, Sequence[Value]],
+        statistics: Mapping[_Statistic, Sequence[Value]],
         purpose: str = "",
         pieces: int | None = None,
         *,
         finite: bool = False,
     ) -> None:
-        """Add its values' arrays to each tally. With `finite`, NaN or Inf in one of them is an error."""
-        watched = dict.fromkeys(value for values in tallies.values() for value in values)
+        """Add its values' arrays to each statistic. With `finite`, NaN or Inf in one of them is an error."""
+        watched = dict.fromkeys(value for values in statistics.values() for value in values)
         index = {value: position for position, value in enumerate(watched)}
-        survey = Survey(
+        calibration_pass = CalibrationPass(
             [Model(graph.returning(watched), self.settings)],
-            {tally: [index[value] for value in values] for tally, values in tallies.items()},
+            {statistic: [index[value] for value in values] for statistic, values in statistics.items()},
             {index[value]: tensor_name(graph, value) for value in watched if finite},
         )
-        self.conduct(survey, purpose, pieces)
+        self.run_pass(calibration_pass, purpose, pieces)
 
-    def conduct(self, survey: Survey, purpose: str = "", pieces: int | None = None) -> None:
+    def run_pass(
+        self, calibration_pass: CalibrationPass, purpose: str = "", pieces: int | None = None
+    ) -> None:
         """On all of the data, or its first few pieces."""
         count = min(self.batches.pieces, pieces or self.batches.pieces)
-        if count and survey.tallies:
-            self.batches.conduct(survey, count, lambda items, total: self.progress(items, purpose, total))
+        if count and calibration_pass.statistics:
+            self.batches.run_pass(
+                calibration_pass, count, lambda items, total: self.progress(items, purpose, total)
+            )
 
     def progress(self, items: Iterable[_T], purpose: str, count: int) -> Iterable[_T]:
         """With a bar on a terminal, for work that has a purpose to show."""

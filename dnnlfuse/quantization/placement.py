@@ -17,11 +17,9 @@ from dnnlfuse.graph.queries import (
     traits_of,
 )
 from dnnlfuse.graph.values import FLOAT32
-from dnnlfuse.onednn.platform import Isa, Platform
+from dnnlfuse.onednn.platform import ANY_PLATFORM
 from dnnlfuse.selectors import Chain, Support, partition
 
-# The same file must come out everywhere. A CPU with faults of its own runs the affected layers in float.
-_ANY_PLATFORM = Platform(Isa.AVX512_CORE_VNNI, version=None)
 # Below these, int8 saves less time than quantizing the input costs.
 _PAYING_PRODUCTS, _PAYING_REDUCTION = 100_000, 16
 
@@ -40,7 +38,7 @@ class Placer:
 
     def __init__(self, graph: Graph, backend: Backend, excluded: Collection[Origin]) -> None:
         self.graph = graph
-        self._support = Support(graph, backend, _ANY_PLATFORM)
+        self._support = Support(graph, backend, ANY_PLATFORM)
         self.chains = partition(self._support).chains
         self.chain_of = {node: chain for chain in self.chains for node in chain.nodes}
         self._excluded = {

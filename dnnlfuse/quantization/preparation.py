@@ -11,10 +11,10 @@ from dnnlfuse.graph import Editor, Graph, Origin, TensorType, Value
 from dnnlfuse.graph.affine import as_affine
 from dnnlfuse.graph.specialize import annotate, folded, inferred_types
 from dnnlfuse.graph.values import FLOAT32
-from dnnlfuse.passes import canonicalize
+from dnnlfuse.passes.pipeline import canonicalize
 from dnnlfuse.quantization.observer import Observer
 from dnnlfuse.quantization.placement import Placer
-from dnnlfuse.quantization.tallies import Types
+from dnnlfuse.quantization.statistics import Types
 
 
 def prepare(

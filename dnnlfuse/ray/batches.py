@@ -19,11 +19,11 @@ from ray.exceptions import RayTaskError
 from dnnlfuse.backends import Backend
 from dnnlfuse.errors import Error
 from dnnlfuse.graph import Graph
-from dnnlfuse.model import Model
+from dnnlfuse.model import Model, program_of
 from dnnlfuse.quantization.batches import Batches, Progress
+from dnnlfuse.quantization.calibration_pass import CalibrationPass
 from dnnlfuse.quantization.pieces import Cutter, check_ranks
-from dnnlfuse.quantization.survey import Survey
-from dnnlfuse.quantization.tallies import Tally
+from dnnlfuse.quantization.statistics import Statistic
 from dnnlfuse.ray.columns import as_feeds, input_columns, require_inputs
 from dnnlfuse.ray.worker import load_here
 from dnnlfuse.runtime.program import Settings
@@ -66,8 +66,8 @@ class ClusterBatches(Batches):
             self.types, self.samples = self.types or types, self.samples + samples
         self.pieces = len(self._stored)
 
-    def conduct(self, survey: Survey, pieces: int, progress: Progress) -> None:
-        task, blank = _conduct.options(num_cpus=self._cpus), ray.put(survey)
+    def run_pass(self, calibration_pass: CalibrationPass, pieces: int, progress: Progress) -> None:
+        task, blank = _run_pass.options(num_cpus=self._cpus), ray.put(calibration_pass)
         results = [
             task.remote(blank, self._stored[share.start : share.stop], share.start)
             for share in self._shares(pieces)
@@ -75,8 +75,8 @@ class ClusterBatches(Batches):
         # After an error the other tasks are left to finish: a race in `ray.cancel` can abort the driver.
         for _ in progress(range(len(results)), len(results)):
             # In order, so that sums are repeatable, and each is let go at once, since covariances are large.
-            for tally, part in zip(survey.tallies, _result(results.pop(0)), strict=True):
-                tally.merge(part)
+            for statistic, part in zip(calibration_pass.statistics, _result(results.pop(0)), strict=True):
+                statistic.merge(part)
 
     def close(self) -> None:
         self._stored.clear()
@@ -105,18 +105,20 @@ def _cut(
     most_samples: int | None,
 ) -> Iterator[Any]:
     """The pieces of the shard that begins at row `start`. Last come their types and number of samples."""
-    cutter = Cutter(model._graph, None, most_samples and most_samples - start)
+    cutter = Cutter(program_of(model).graph, None, most_samples and most_samples - start)
     batches: Any = shard.iter_batches(batch_size=batch_size, batch_format="numpy")
     yield from cutter.pieces((as_feeds(batch, columns) for batch in batches), start // batch_size)
     yield cutter.types, cutter.samples
 
 
 @ray.remote
-def _conduct(blank: Survey, pieces: list[ray.ObjectRef[Any]], first: int) -> list[Tally]:
+def _run_pass(blank: CalibrationPass, pieces: list[ray.ObjectRef[Any]], first: int) -> list[Statistic]:
     # Arrays that come from the object store are read-only.
-    survey = replace(blank, models=list(map(load_here, blank.models)), tallies=copy.deepcopy(blank.tallies))
-    survey.add(map(ray.get, pieces), first)
-    return list(survey.tallies)
+    calibration_pass = replace(
+        blank, models=list(map(load_here, blank.models)), statistics=copy.deepcopy(blank.statistics)
+    )
+    calibration_pass.add(map(ray.get, pieces), first)
+    return list(calibration_pass.statistics)
 
 
 def _result(reference: ray.ObjectRef[Any]) -> Any:

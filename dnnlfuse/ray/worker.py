@@ -9,13 +9,13 @@ import ray
 
 from dnnlfuse.capacity import usable_cpus
 from dnnlfuse.loading import load
-from dnnlfuse.model import Model
+from dnnlfuse.model import Model, program_of
 
 
 def load_here(source: str | PathLike[str] | Model, threads: int | None = None, **options: Any) -> Model:
     """As `load`, but on the CPUs that Ray assigned, and a model keeps its backend and precision."""
     if isinstance(source, Model):
-        options = {"backend": source.backend, "precision": source._settings.precision, **options}
+        options = {"backend": source.backend, "precision": program_of(source).settings.precision, **options}
     return load(source, threads=_assigned_cpus() if threads is None else threads, **options)
 
 

@@ -68,7 +68,7 @@ class InterpretedPlan:
     """The oracle. It shares no pass, layout or buffer with the compiled plan, and needs no oneDNN."""
 
     def __init__(self, graph: Graph, watch: Watch | None = None) -> None:
-        self._graph, self._watch = graph, watch
+        self.graph, self._watch = graph, watch
         self.constants: Mapping[Hashable, int] = {
             value.constant.key: value.type.nbytes
             for node in graph.nodes
@@ -79,7 +79,7 @@ class InterpretedPlan:
         self.refusals: tuple[Refusal, ...] = ()
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
-        graph = self._graph
+        graph = self.graph
         arrays = {item.value: feed for item, feed in zip(graph.inputs, feeds, strict=True)}
 
         def array(value: Value) -> Array:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from dnnlfuse.backends import Backend
 from dnnlfuse.capacity import release_free_memory
@@ -16,12 +17,14 @@ from dnnlfuse.graph.declared import specialize_as_declared
 from dnnlfuse.graph.shape_advice import advising
 from dnnlfuse.graph.stages import Stages
 from dnnlfuse.native.library import is_switched_on
+from dnnlfuse.onednn.forks import no_fork
 from dnnlfuse.onednn.threads import cause_of_short_team, default_thread_count, team_size
+from dnnlfuse.passes.context import PassContext
+from dnnlfuse.passes.pipeline import optimize
 from dnnlfuse.plan.weights import WeightStore
 from dnnlfuse.runtime.context_pool import IdleBudget
 from dnnlfuse.runtime.finite import CheckedEnds, CheckedLayers
 from dnnlfuse.runtime.footprint import check_footprint, check_results
-from dnnlfuse.runtime.optimize import optimize
 from dnnlfuse.runtime.plan_cache import PlanCache
 from dnnlfuse.runtime.plans import CompiledPlan, InterpretedPlan, Plan
 from dnnlfuse.runtime.slicing import in_slices
@@ -29,6 +32,7 @@ from dnnlfuse.runtime.staging import StagedPlan
 from dnnlfuse.target import Target
 
 MAX_PLANS = 32
+_MAX_OVERRIDES = 4
 # For each calling thread. A model of over four threads gets more, since it runs more slices at a time.
 IDLE_BYTES = 128 << 20
 _BYTES_WORTH_RELEASING = 1 << 20
@@ -57,11 +61,20 @@ class Program:
         self._uses_openmp = settings.backend.name != "REFERENCE"
         # The planner does not refer back: a cycle would keep native memory until the collector runs.
         self._plans = PlanCache(_Planner(graph, settings, self.planned).for_shapes, MAX_PLANS).get
+        self._overriding = functools.lru_cache(_MAX_OVERRIDES)(
+            functools.partial(_overriding, graph, settings)
+        )
 
     @property
     def threads(self) -> int:
         """How many a call from this thread gets."""
         return team_size(self.settings.threads) if self._uses_openmp else self.settings.threads
+
+    def taking(self, given: Mapping[str, Any]) -> Program:
+        """This program or, where `given` overrides stored values, one that has those as inputs."""
+        stored = self.graph.overridable
+        names = sorted(stored.keys() & given.keys()) if stored and isinstance(given, Mapping) else ()
+        return self._overriding(*names) if names else self
 
     def plan_for(self, *shapes: Shape) -> Plan:
         return self._plans(self.threads, *shapes)
@@ -72,6 +85,11 @@ class Program:
             return self._plans(self.threads, *[feed.shape for feed in feeds]).run(feeds)
         except MemoryError as error:
             raise InputError(f"the call ran out of memory: {error}. Feed smaller arrays.") from error
+
+
+def _overriding(graph: Graph, settings: Settings, *names: str) -> Program:
+    with no_fork():
+        return Program(graph.overriding(names), settings)
 
 
 class _Planner:
@@ -130,11 +148,12 @@ class _Planner:
         settings = self._settings
         with_c_kernels = settings.native and settings.backend.fuses
         target = Target.of_this_machine(threads, with_c_kernels, settings.precision == "bf16")
-        optimized, refusals = optimize(typed, settings.backend, target.platform)
+        context = PassContext(settings.backend, target.platform)
+        optimized = optimize(typed, context)
 
         def compile(graph: Graph, threads: int) -> CompiledPlan:
             check_footprint(graph)
             share = replace(target, threads=threads)
-            return CompiledPlan(graph, settings.backend, self._weights, share, refusals, self._budget)
+            return CompiledPlan(graph, settings.backend, self._weights, share, context.refusals, self._budget)
 
         return in_slices(optimized, threads, compile, self._budget)

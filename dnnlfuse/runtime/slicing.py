@@ -64,7 +64,7 @@ class SlicedPlan:
             (slice(start, start + size), plans[min(size, batch - start)]) for start in range(0, batch, size)
         ]
         self._types = [value.type for _, value in graph.outputs]
-        self._teams: ContextPool[list[dict[CompiledPlan, Context]]] = ContextPool(
+        self.teams: ContextPool[list[dict[CompiledPlan, Context]]] = ContextPool(
             lambda: [{} for _ in range(workers)],
             workers * sum(plan.context_size for plan in plans.values()),
             budget,
@@ -81,7 +81,7 @@ class SlicedPlan:
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
         outputs = [np.empty(type.shape, type.dtype) for type in self._types]
-        waiting, team = deque(self.slices), self._teams.take()
+        waiting, team = deque(self.slices), self.teams.take()
 
         def work(contexts: dict[CompiledPlan, Context]) -> None:
             for rows, plan in drained(waiting):
@@ -90,5 +90,5 @@ class SlicedPlan:
                 contexts[plan].run([feed[rows] for feed in feeds], [output[rows] for output in outputs])
 
         run_in_threads(work, team, stop=waiting.clear)
-        self._teams.put_back(team)
+        self.teams.put_back(team)
         return outputs

@@ -27,18 +27,18 @@ class StagedPlan:
     """The head is planned now. The rest is planned for each set of awaited values that the head gives."""
 
     def __init__(self, stages: Stages, plan: Callable[[Graph], Plan]) -> None:
-        self._stages, self._head = stages, plan(stages.head)
-        self._rest_for = PlanCache(functools.partial(_plan_rest, stages, plan), MAX_CONTINUATIONS).get
-        self.constants = self._head.constants
+        self._stages, self.head = stages, plan(stages.head)
+        self.rest_for = PlanCache(functools.partial(_plan_rest, stages, plan), MAX_CONTINUATIONS).get
+        self.constants = self.head.constants
         deferred = list(filter(is_deferred, stages.rest.nodes))
         blocked = [node for node in deferred if all(value.known_type for value in node.operands)]
         later = Step("deferred", "view", "planned during the call", "", origins_of(deferred))
-        self.steps: tuple[Step, ...] = (*self._head.steps, later)
-        self.refusals: tuple[Refusal, ...] = (*self._head.refusals, *(Refusal(n, _REASON) for n in blocked))
+        self.steps: tuple[Step, ...] = (*self.head.steps, later)
+        self.refusals: tuple[Refusal, ...] = (*self.head.refusals, *(Refusal(n, _REASON) for n in blocked))
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
-        stages, results = self._stages, iter(self._head.run(feeds))
-        rest = self._rest_for(*(next(results).tobytes() for _ in stages.awaited))
+        stages, results = self._stages, iter(self.head.run(feeds))
+        rest = self.rest_for(*(next(results).tobytes() for _ in stages.awaited))
         later = iter(rest.run([*feeds, *(next(results) for _ in range(stages.passed))]))
         return [next(results if is_ready else later) for is_ready in stages.is_ready]
 

@@ -51,7 +51,7 @@ def timed(plan: Plan, note: Note) -> Plan:
     if isinstance(plan, StagedPlan):
         return _timed_staged(plan, note)
     assert isinstance(plan, InterpretedPlan)
-    return _TimedInterpreter(plan._graph, note)
+    return _TimedInterpreter(plan.graph, note)
 
 
 def _clocked(function: Callable[..., Any], position: int, step: Step, note: Note) -> Callable[..., Any]:
@@ -83,8 +83,8 @@ def _timed_compiled(plan: CompiledPlan, note: Note) -> CompiledPlan:
 
 
 def _timed_sliced(plan: SlicedPlan, note: Note) -> SlicedPlan:
-    team = plan._teams.take()
-    plan._teams.put_back(team)
+    team = plan.teams.take()
+    plan.teams.put_back(team)
 
     @functools.cache
     def timed_part(part: CompiledPlan) -> CompiledPlan:
@@ -95,7 +95,7 @@ def _timed_sliced(plan: SlicedPlan, note: Note) -> SlicedPlan:
 
     twin = copy.copy(plan)
     twin.slices = [(rows, timed_part(part)) for rows, part in plan.slices]
-    twin._teams = ContextPool(lambda: [{} for _ in team], 0, IdleBudget.of(0))
+    twin.teams = ContextPool(lambda: [{} for _ in team], 0, IdleBudget.of(0))
     return twin
 
 
@@ -116,10 +116,10 @@ def _timed_staged(plan: StagedPlan, note: Note) -> StagedPlan:
 
     @functools.cache
     def rest_for(*contents: bytes) -> Plan:
-        return timed(plan._rest_for(*contents), lambda span: note(span._replace(position=deferred)))
+        return timed(plan.rest_for(*contents), lambda span: note(span._replace(position=deferred)))
 
     twin = copy.copy(plan)
-    twin._head, twin._rest_for = timed(plan._head, note), rest_for
+    twin.head, twin.rest_for = timed(plan.head, note), rest_for
     return twin
 
 

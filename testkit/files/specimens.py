@@ -6,6 +6,7 @@ import numpy as np
 
 import dnnlfuse
 from dnnlfuse.formats import saved
+from dnnlfuse.model import program_of
 from testkit.mxnet.checkpoints import (
     DENSE_LAYOUTS,
     Checkpoint,
@@ -32,7 +33,7 @@ def sparse_npz() -> bytes:
 
 def saved_body(model: dnnlfuse.Model) -> bytes:
     """A .dnnlfuse file without its checksum, which would stop every mutation at the door."""
-    return b"".join(list(saved.serialize(model._graph))[:-1])
+    return b"".join(list(saved.serialize(program_of(model).graph))[:-1])
 
 
 def sealed(body: bytes) -> bytes:

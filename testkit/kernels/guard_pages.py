@@ -9,7 +9,7 @@ from unittest import mock
 
 import numpy as np
 
-from dnnlfuse.plan.arena import _padded
+from dnnlfuse.plan.arena import padded_size
 from dnnlfuse.plan.steps import Buffer
 from dnnlfuse.runtime.context import Context
 
@@ -24,7 +24,11 @@ def guarded_buffers() -> Iterator[None]:
 
     @functools.cache
     def own_bytes(context: Context, buffer: Buffer) -> np.ndarray:
-        return guarded_bytes(_padded(buffer))[: buffer.size] if buffer.constant is None else buffer.constant
+        return (
+            guarded_bytes(padded_size(buffer.size))[: buffer.size]
+            if buffer.constant is None
+            else buffer.constant
+        )
 
     def run_on_copies(context: Context, feeds: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
         originals = (*feeds, *outputs)

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -15,16 +15,22 @@ from dnnlfuse.onednn.attributes import Attributes, BinaryPostOp, EltwisePostOp
 from dnnlfuse.onednn.fault import Reproducer
 from dnnlfuse.onednn.handles import Stream
 from dnnlfuse.onednn.library import check, library
-from dnnlfuse.onednn.memory import ALIGNMENT, Descriptor, Memory
+from dnnlfuse.onednn.memory import Descriptor, Memory
 from dnnlfuse.onednn.primitive import Implementation, Invocation, Primitive
 from dnnlfuse.onednn.problem import TensorSpec
 from dnnlfuse.onednn.signals import without_signals
+from dnnlfuse.plan.arena import padded_size
 from dnnlfuse.plan.layout import BFLOAT16, ONEDNN_TYPES, Layout
 from dnnlfuse.plan.weights import reordered
 from testkit.kernels.guard_pages import guarded_bytes
 
 _DTYPES = {name: dtype for dtype, name in ONEDNN_TYPES.items()}
 _ZERO_POINT = 100
+
+
+def _memory_for(descriptor: Descriptor) -> np.ndarray:
+    """With the slack that the arena gives."""
+    return guarded_bytes(padded_size(descriptor.size))
 
 
 class Tensor:
@@ -35,7 +41,7 @@ class Tensor:
         usual = Layout.channels_last(type) if type.rank > 3 else Layout.plain(type)
         self.layout = Layout(type.shape, type.dtype, spec.strides) if spec.strides else usual
         self.descriptor, self.values = self.layout.descriptor, values
-        self.bytes = guarded_bytes(self.descriptor.size)
+        self.bytes = _memory_for(self.descriptor)
         self.array = self.layout.view(self.bytes, 0)
         if values is not None and type.dtype == BFLOAT16:  # Whole numbers up to 256 lose nothing.
             self.array["bf16"] = values.astype(np.float32).view(np.uint32) >> 16
@@ -65,23 +71,23 @@ class Trial:
         while self.found and not re.search(kernel, self.found.name):
             self.found = self.found if self.found.advance() else None
 
-    def run(self, times: int = 1) -> np.ndarray:
+    def results(self, runs: int) -> Iterator[np.ndarray]:
         found = self.found
         places = {argument: (tensor.descriptor, tensor.bytes) for argument, tensor in self._tensors.items()}
         if self._problem.operation.endswith("convolution"):
             wanted, plain = found.descriptor(Arg.WEIGHTS), self._weights.layout
             places[Arg.WEIGHTS] = wanted, reordered(self._weights.array, Layout.plain(plain.type), wanted)
         scratch = found.descriptor(Arg.SCRATCHPAD)
-        places[Arg.SCRATCHPAD] = scratch, guarded_bytes(scratch.size + -scratch.size % ALIGNMENT)
+        places[Arg.SCRATCHPAD] = scratch, _memory_for(scratch)
         memories = {
             int(argument): Memory(each, data.ctypes.data) for argument, (each, data) in places.items()
         }
         primitive = Primitive(found)
         invocation, execute = Invocation(primitive, Stream(), memories), library().dnnl_primitive_execute
         execute = functools.partial(without_signals, execute) if primitive.needs_signal_mask else execute
-        for _ in range(times):
+        for _ in range(runs):
             check(execute(*invocation.arguments), "primitive_execute")
-        return self.result.array
+            yield self.result.array
 
     def _drawn(self, spec: TensorSpec, bounds: Sequence[float]) -> Tensor:
         low, high = bounds

@@ -51,17 +51,16 @@ def _run(fault: Fault, lifted: bool) -> str:
         return "no kernel"
     if fault.remedy is Remedy.LIMIT_COMPILATIONS and _leaks(fault):
         return "leaked"
-    if is_amid_signals := fault.remedy is Remedy.MASK_SIGNALS:
+    if fault.remedy is Remedy.MASK_SIGNALS:
         signal.signal(signal.SIGALRM, lambda *_: None)
         signal.setitimer(signal.ITIMER_REAL, 0.0002, 0.0002)
-    found = trial.run(times=300 if is_amid_signals else 5)
-    signal.setitimer(signal.ITIMER_REAL, 0)
-    largest = np.abs(trial.expected[np.isfinite(trial.expected)]).max(initial=0)
-    return (
-        "right"
-        if np.allclose(found, trial.expected, rtol=0, atol=fault.reproducer.tolerance * largest)
-        else "wrong"
+    expected, reproducer = trial.expected.astype(np.float32), fault.reproducer
+    slack = reproducer.tolerance * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    is_right = all(
+        np.allclose(found, expected, rtol=0, atol=slack) for found in trial.results(reproducer.runs)
     )
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    return "right" if is_right else "wrong"
 
 
 def _leaks(fault: Fault) -> bool:

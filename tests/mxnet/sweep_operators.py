@@ -24,7 +24,9 @@ IS_VERSION_1 = mx.__version__.startswith("1")
 REGISTERED = {name: found for name in TRANSLATORS if (found := Registered.named(name))}
 TESTS = Path(__file__).parents[1]
 NAMED_BY_A_TEST = {
-    word for path in TESTS.glob("formats/mxnet/operators/*.py") for word in re.findall(r"\w+", path.read_text())
+    word
+    for path in TESTS.glob("formats/mxnet/operators/*.py")
+    for word in re.findall(r"\w+", path.read_text())
 }
 
 # With ties, zeros, halves, and every pair of signs.

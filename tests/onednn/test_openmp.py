@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from dnnlfuse.model import program_of
+
 GNU = "libgomp.so.1"
 
 
@@ -69,7 +71,7 @@ def test_settings_may_change_after_a_plan_is_made():
 
     with_setting("dynamic", 1)
     with_setting("max_active_levels", 0)
-    assert model._program.threads == 4
+    assert program_of(model).threads == 4
 
 
 def test_a_call_from_inside_a_parallel_region():
@@ -150,7 +152,7 @@ def call_in_child(path, parent_does):
 
         own = model or load()
         assert_matches_reference(own, {"data": images(2, 20, 20)})
-        print(own._program.threads, flush=True)
+        print(program_of(own).threads, flush=True)
 
     def child():
         call()
@@ -187,7 +189,7 @@ def load_both_in_child():
         start_a_team(GNU)
         from testkit.graphs.serving import classifier
 
-        print(classifier(threads=2)._program.threads)
+        print(program_of(classifier(threads=2)).threads)
 
     in_child(child)
 

@@ -12,6 +12,7 @@ import pytest
 import dnnlfuse
 from dnnlfuse import sym
 from dnnlfuse.capacity import usable_cpus
+from dnnlfuse.model import program_of
 from testkit.checks import assert_close, relative_error
 from testkit.graphs.nets import Net
 
@@ -88,7 +89,7 @@ def quantized_both_ways(ray, model, array, **options):
 
 
 def int8_weights(model):
-    values = [node.operands[0] for node in model._graph.nodes if node.op == "dequantize"]
+    values = [node.operands[0] for node in program_of(model).graph.nodes if node.op == "dequantize"]
     return np.concatenate([value.array().ravel() for value in values if value.constant])
 
 
@@ -155,7 +156,7 @@ def check_an_actor_loads_once_for_its_cpus(ray, small, images):
         def __call__(self, batch):
             self.first_model = getattr(self, "first_model", self.model)
             self.calls = getattr(self, "calls", 0) + (self.model is self.first_model)
-            facts = {"threads": self.model._settings.threads, "calls": self.calls}
+            facts = {"threads": program_of(self.model).settings.threads, "calls": self.calls}
             return super().__call__(batch) | {name: np.full(len(batch["id"]), facts[name]) for name in facts}
 
     columns = predicted(ray, Telling, small, images, actors=1, num_cpus=2)

@@ -7,6 +7,7 @@ import pytest
 
 import dnnlfuse
 from dnnlfuse import capacity, sym
+from dnnlfuse.model import program_of
 from dnnlfuse.onednn import leak
 from dnnlfuse.onednn.handles import Handle
 from dnnlfuse.plan.steps import Buffer
@@ -24,7 +25,7 @@ def in_a_thread(function, *arguments):
 
 
 def test_the_plans_used_last_are_kept():
-    plan_for = classifier(8)._program.plan_for
+    plan_for = program_of(classifier(8)).plan_for
     favourite, others = plan_for((1, 3, 3, 3)), []
     for size in range(4, 44):
         others.append(weakref.ref(plan_for((1, 3, size, 4))))

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 from dnnlfuse import capacity
+from dnnlfuse.model import program_of
+from dnnlfuse.native.library import is_switched_on, native
 from dnnlfuse.onednn.forks import once
 from dnnlfuse.onednn.library import library
 from dnnlfuse.plan import weights
@@ -37,7 +39,7 @@ def test_eight_threads_give_the_answers_of_one(int8):
     expected = [alone(x) for x in feeds]
     engines = {step["engine"] for x in feeds for step in plan_of(alone, {"data": x})["steps"]}
     assert {"onednn", "numpy"} <= engines
-    if not int8 and program.is_switched_on() and (kernels := program.native()) and kernels.isa == "avx2":
+    if not int8 and is_switched_on() and (kernels := native()) and kernels.isa == "avx2":
         assert "native" in engines
 
     def count_right(seed):
@@ -60,7 +62,7 @@ def test_threads_that_race_for_the_first_plan_pack_the_weights_once():
     with mock.patch.object(weights, "_reordered", wraps=weights._reordered) as pack:
         classifier()(x)
         alone, model = pack.call_count, classifier()
-        plans = together(8, lambda _: model._program.plan_for(x.shape))
+        plans = together(8, lambda _: program_of(model).plan_for(x.shape))
     assert pack.call_count == 2 * alone > 0
     assert all(plan is plans[0] for plan in plans)
 
@@ -86,7 +88,7 @@ def test_models_with_different_thread_counts_live_together():
 def test_python_runs_while_kernels_do(net, monkeypatch, switch):
     monkeypatch.setenv("DNNLFUSE_NATIVE", switch)
     model = net.load(net.conv(net.input(1, 64, 64, 64), 64, 64), threads=1)
-    plan = model._program.plan_for(net.shapes["data"])
+    plan = program_of(model).plan_for(net.shapes["data"])
     context, output = plan.contexts.take(), model.run(net.feeds)
     context.point_at([net.feeds["data"]], output)
     go, ran, interval = threading.Event(), [], sys.getswitchinterval()
@@ -113,7 +115,7 @@ from testkit.graphs.serving import classifier, images
 before = dict(os.environ)
 classifier(threads=4)(images(2, 20, 20))
 assert os.environ == before
-print(classifier()._settings.threads, _workers()._parallel is not None)
+print(program_of(classifier()).settings.threads, _workers()._parallel is not None)
 """
 
 
@@ -159,4 +161,4 @@ def test_the_default_follows_affinity_and_quota(cgroups, monkeypatch, files, thr
         monkeypatch.delenv(variable)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)))
     cgroups(files)
-    assert classifier()._settings.threads == threads
+    assert program_of(classifier()).settings.threads == threads

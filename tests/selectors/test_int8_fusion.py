@@ -6,6 +6,7 @@ import pytest
 import dnnlfuse
 from dnnlfuse import sym
 from dnnlfuse.graph.weight_scales import PAIR_LIMIT, pair_sums
+from dnnlfuse.model import program_of
 from dnnlfuse.onednn.platform import loaded_platform
 from testkit.checks import assert_matches_reference, compute_steps, plan_of, refusals, relative_error
 from testkit.graphs import eltwise
@@ -90,7 +91,9 @@ def test_the_largest_codes_do_not_saturate(net, rows, features):
     y = sym.FullyConnected(x, net.random(40, features, low=0.95), num_hidden=40, no_bias=True)
     model = quantized(net, y)
     assert outline(model, net.feeds)[-1] == ("fc", "int8")
-    [codes] = [node.operands[0].array() for node in model._graph.nodes if node.attrs.get("axis") == 0]
+    [codes] = [
+        node.operands[0].array() for node in program_of(model).graph.nodes if node.attrs.get("axis") == 0
+    ]
     assert pair_sums(codes.astype(int)).max() <= PAIR_LIMIT
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from dnnlfuse.capacity import require_memory
 from dnnlfuse.errors import FormatError
-from dnnlfuse.formats.archives import ZIP_MAGIC, unpack
+from dnnlfuse.formats.archives import is_archive, unpack
 from dnnlfuse.graph import Array, Shape
 from dnnlfuse.graph.values import MAX_RANK
 
@@ -29,11 +29,15 @@ DTYPES = ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8", "?", "<i2", "<u2", "<u4
 def parse_params(content: bytes, label: str) -> dict[str, Array]:
     if content.startswith(_NPY_MAGIC):
         raise FormatError(f"{label} holds one array with no name; pass params={{name: numpy.load(path)}}")
-    if not content.startswith((CONTAINER_MAGIC, ZIP_MAGIC)):
-        hint = "; it looks like a symbol file, which goes first" if b"{" in content[:8] else ""
+    is_npz = not content.startswith(CONTAINER_MAGIC)
+    if is_npz and not is_archive(label, content):
+        hint = (
+            "; it looks like a symbol file, which goes first"
+            if b"{" in content[:8]
+            else ", or it is damaged or cut short"
+        )
         raise FormatError(f"{label} is not an MXNet parameter file{hint}")
     try:
-        is_npz = content.startswith(ZIP_MAGIC)
         return without_prefixes(_npz(unpack(content, label)) if is_npz else _container(_Reader(content)))
     except (ValueError, OverflowError, MemoryError) as error:
         raise FormatError(f"{label} cannot be read: {error}. If it is damaged, copy it again.") from error

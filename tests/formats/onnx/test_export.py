@@ -15,6 +15,7 @@ from dnnlfuse import sym
 from dnnlfuse.cli.resnet import SeededResNet
 from dnnlfuse.formats.onnx.export import assembly
 from dnnlfuse.graph.input_shapes import propose_shapes
+from dnnlfuse.model import program_of
 from testkit.checks import assert_close, compute_steps, relative_error
 from testkit.graphs import eltwise
 from testkit.graphs.nets import Net
@@ -143,7 +144,7 @@ def test_ranks_and_channels_come_from_the_graph(path):
 def test_proposal_finds_the_side_that_a_dense_layer_needs():
     net = Net()
     model = net.load(net.fc(net.conv(net.input(1, 2, 37, 37), 2, 1), 37 * 37, 3))
-    assert propose_shapes(model._graph) == {"data": ((1, 2, 37, 37), (False, True, False, False))}
+    assert propose_shapes(program_of(model).graph) == {"data": ((1, 2, 37, 37), (False, True, False, False))}
 
 
 def test_a_node_that_needs_sizes_fixes_them_or_is_refused(path):

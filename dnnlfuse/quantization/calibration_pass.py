@@ -10,14 +10,14 @@ import numpy as np
 from dnnlfuse.errors import InputError
 from dnnlfuse.model import Model
 from dnnlfuse.quantization.pieces import Piece
-from dnnlfuse.quantization.tallies import Tally
+from dnnlfuse.quantization.statistics import Statistic
 
 
 @dataclass(frozen=True)
-class Survey:
+class CalibrationPass:
     models: Sequence[Model]
     """Their outputs, one model's after another's, are the arrays that the other fields refer to."""
-    tallies: Mapping[Tally, Sequence[int]]
+    statistics: Mapping[Statistic, Sequence[int]]
     """Each with the arrays that it takes."""
     finite: Mapping[int, str] = field(default_factory=dict)
     """The arrays that may hold no NaN or Inf, with their names."""
@@ -25,12 +25,16 @@ class Survey:
     def add(self, pieces: Iterable[Piece], first: int = 0) -> None:
         """`first` is the position of the first of these pieces in all of the data."""
         for position, (batch, feeds) in enumerate(pieces, first):
-            arrays = [array for model in self.models for array in model._run(feeds)]
+            arrays = [
+                array
+                for model in self.models
+                for array in model.run(dict(zip(model.input_names, feeds, strict=True)))
+            ]
             for index, name in self.finite.items():
                 if not np.isfinite(arrays[index]).all():
                     raise InputError(
                         f"calibration batch {batch}: tensor {name!r} holds NaN or Inf. Check the data's "
                         "scale, or keep the layers that read it in float with exclude_layers=."
                     )
-            for tally, indices in self.tallies.items():
-                tally.add([arrays[index] for index in indices], position)
+            for statistic, indices in self.statistics.items():
+                statistic.add([arrays[index] for index in indices], position)

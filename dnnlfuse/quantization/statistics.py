@@ -11,12 +11,12 @@ import numpy as np
 from dnnlfuse.graph import Array, TensorType
 
 
-class Tally(Protocol):
+class Statistic(Protocol):
     def add(self, arrays: Sequence[Array], position: int) -> None:
         """Take in what the piece of data at this position gave."""
 
     def merge(self, other: Any) -> None:
-        """Take in all that a copy of this tally took in, from later pieces. `other` is only read."""
+        """Take in all that a copy of this statistic took in, from later pieces. `other` is only read."""
 
 
 class Types:
