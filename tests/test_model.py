@@ -85,7 +85,7 @@ def test_threads_share_a_model(net, classifier):
 def test_a_new_shape_reuses_packed_weights(net, classifier, monkeypatch):
     model = net.load(classifier, outputs=["relu"])
     model.run(net.feeds)
-    monkeypatch.setattr(weights, "_reordered", lambda *_: pytest.fail("the weights were packed again"))
+    monkeypatch.setattr(weights, "reordered", lambda *_: pytest.fail("the weights were packed again"))
     assert model(np.zeros((3, 32, 8, 8))).shape == (3, 64, 8, 8)
 
 

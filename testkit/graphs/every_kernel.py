@@ -5,7 +5,7 @@ import numpy as np
 import dnnlfuse
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.arithmetic import BINARY
-from dnnlfuse.kernels.lowering import KERNELS
+from dnnlfuse.kernels.onednn import KERNELS
 from testkit.checks import assert_matches_reference, plan_of
 from testkit.onnx.nets import OnnxNet
 

@@ -1,6 +1,7 @@
 """A bad file is refused with its name and the cause."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -96,3 +97,13 @@ def test_an_archive_over_a_limit(checkpoint, tmp_path, monkeypatch, pack, limit)
 def test_a_step_far_beyond_its_axis(net):
     y = dnnlfuse.sym.slice(net.input(3, 4), begin=(0, 1), end=(3, 4), step=(1, 2**62))
     assert net.load(y)(**net.feeds).tolist() == net.feeds["data"][:, 1:2].tolist()
+
+
+@pytest.mark.parametrize("kept", [0.1, 0.5, 0.9])
+@pytest.mark.parametrize(
+    ("name", "pack"), [("m.zip", zip_bytes), ("m.tar.gz", partial(tar_bytes, compression="gz"))]
+)
+def test_an_archive_that_is_cut_short(checkpoint, tmp_path, name, pack, kept):
+    whole = pack(checkpoint.files())
+    with pytest.raises(dnnlfuse.FormatError, match=rf"{name} cannot be unpacked.*cut short"):
+        dnnlfuse.load(write_files(tmp_path, {name: whole[: int(kept * len(whole))]}) / name)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import dnnlfuse
+from dnnlfuse import sym
 from testkit.checks import assert_close
 from testkit.mxnet.checkpoints import PARAMS, SYMBOL, params_bytes, tar_bytes, write_files, zip_bytes
 
@@ -106,3 +107,18 @@ def test_weights_under_other_names_are_pointed_out(checkpoint, tmp_path):
     write_files(tmp_path, checkpoint.files() | {PARAMS: params_bytes({"0.weight": np.float32([1])})})
     with pytest.raises(dnnlfuse.InputError, match=r"'conv_weight'.*'0\.weight'.*save_parameters"):
         dnnlfuse.load(tmp_path).run(checkpoint.feeds)
+
+
+def test_a_tar_that_ends_in_a_zip_is_a_tar(checkpoint, tmp_path, assert_same):
+    members = checkpoint.files() | {"notes.zip": zip_bytes({"notes.txt": b"trained in March"})}
+    assert_same(write_files(tmp_path, {"download": tar_bytes(members)}) / "download")
+
+
+@pytest.mark.parametrize("name", ["m.dnnlfuse", "m.onnx"])
+def test_weights_that_look_like_the_end_of_a_zip(net, tmp_path, name):
+    weight = np.frombuffer(zip_bytes({}) + bytes(10), np.float32)
+    net.load(sym.broadcast_add(net.input(8), net.constant(weight))).save(
+        tmp_path / name, **({"shapes": net.shapes} if "onnx" in name else {})
+    )
+    assert zipfile.is_zipfile(tmp_path / name)
+    np.testing.assert_array_equal(dnnlfuse.load(tmp_path / name)(**net.feeds), net.feeds["data"] + weight)

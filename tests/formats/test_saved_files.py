@@ -10,6 +10,7 @@ import pytest
 import dnnlfuse
 from dnnlfuse import sym
 from dnnlfuse.formats import saved
+from dnnlfuse.graph.registry import OPERATORS
 from testkit.checks import assert_close, plan_of
 from testkit.files.saved_samples import DATA, calls
 
@@ -79,3 +80,8 @@ def test_a_failed_save_leaves_the_old_file(model, tmp_path, monkeypatch, failure
     with pytest.raises((KeyboardInterrupt, dnnlfuse.InputError)):
         model.save(path)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+
+
+def test_every_operator_that_a_release_may_have_written_keeps_its_name():
+    released = set((DATA / "v1-operators.txt").read_text().split())
+    assert {"conv", "fc", "dequantize"} < released <= OPERATORS.keys()

@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from dnnlfuse.kernels import post_ops
+from dnnlfuse.graph.eltwise import ELTWISE, Stage
+from dnnlfuse.kernels import epilogue
 from fuzz.differential import OPENMP_LIMITS, in_processes
 from testkit.checks import assert_matches_reference
 from testkit.graphs.spelled_activations import spelled_activation
@@ -20,8 +21,12 @@ def test_random_graph(seed):
 @pytest.mark.int8
 @pytest.mark.parametrize("first", [5000, 5001], ids=["f32", "int8"])
 def test_a_small_planted_fault_is_found(monkeypatch, first):
-    right = post_ops.eltwise_post_ops
-    monkeypatch.setattr(post_ops, "eltwise_post_ops", lambda node: [*right(node), post_ops.linear(1.01)])
+    right = epilogue._post_ops_of
+
+    def slightly_wrong(link, value):
+        return [*right(link, value), *[Stage("linear", 1.01)] * (link.op in ELTWISE)]
+
+    monkeypatch.setattr(epilogue, "_post_ops_of", slightly_wrong)
     with pytest.raises(AssertionError, match="off by"):
         for seed in range(first, first + 40, 2):
             differential.check(seed)

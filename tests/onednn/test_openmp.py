@@ -10,8 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from dnnlfuse.model import program_of
-
 GNU = "libgomp.so.1"
 
 
@@ -19,6 +17,12 @@ def in_own_process(scenario, *arguments, **environment):
     from testkit.graphs.serving import run_python
 
     return run_python(__file__, scenario.__name__, *map(str, arguments), **environment)
+
+
+def threads_of(model):
+    from dnnlfuse.model import program_of
+
+    return program_of(model).threads
 
 
 def run_every_kernel(threads=4):
@@ -71,7 +75,7 @@ def test_settings_may_change_after_a_plan_is_made():
 
     with_setting("dynamic", 1)
     with_setting("max_active_levels", 0)
-    assert program_of(model).threads == 4
+    assert threads_of(model) == 4
 
 
 def test_a_call_from_inside_a_parallel_region():
@@ -152,7 +156,7 @@ def call_in_child(path, parent_does):
 
         own = model or load()
         assert_matches_reference(own, {"data": images(2, 20, 20)})
-        print(program_of(own).threads, flush=True)
+        print(threads_of(own), flush=True)
 
     def child():
         call()
@@ -189,7 +193,7 @@ def load_both_in_child():
         start_a_team(GNU)
         from testkit.graphs.serving import classifier
 
-        print(program_of(classifier(threads=2)).threads)
+        print(threads_of(classifier(threads=2)))
 
     in_child(child)
 

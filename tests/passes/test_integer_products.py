@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dnnlfuse
-from testkit.checks import compute_steps
+from testkit.checks import compute_steps, refusals
 from testkit.onnx.nets import OnnxNet
 
 pytestmark = pytest.mark.int8
@@ -89,3 +89,9 @@ def test_a_zero_point_for_each_row_stays_with_its_row():
     sums = net("MatMulInteger", net.fed(x), weight, zero_points)
     [found] = dnnlfuse.load(net.proto(net("Cast", sums, to=1))).run(net.feeds)  # The oracle lacks this form.
     np.testing.assert_array_equal(found, (x.astype(int) - zero_points[:, None]) @ weight)
+
+
+def test_a_product_that_stays_exact_says_why():
+    net = OnnxNet()
+    model = net.check(net("Cast", dynamic_product(net, "MatMulInteger")[0], to=11, name="cast"))
+    assert "cast to float32, not float64" in refusals(model, net.feeds)["cast"]

@@ -4,6 +4,9 @@ import pytest
 
 import dnnlfuse
 from dnnlfuse import sym
+from dnnlfuse.backends import Backend
+from dnnlfuse.onednn.platform import ANY_PLATFORM
+from dnnlfuse.passes.context import PassContext
 from dnnlfuse.passes.strides import skip_discarded_pixels
 from testkit.checks import assert_matches_reference, compute_steps, relative_error
 from testkit.graphs.canonical import Sketch
@@ -106,7 +109,7 @@ def first_size(build, *outputs):
     """Of the first convolution's result after the pass, with the model's numbers checked."""
     model = build.model(*outputs)
     assert_matches_reference(model, build.feeds)
-    graph = skip_discarded_pixels(build.graph(*outputs))
+    graph = skip_discarded_pixels(build.graph(*outputs), PassContext(Backend("ONEDNN"), ANY_PLATFORM))
     return next(node for node in graph.nodes if node.op == "conv").output.shape[2:]
 
 

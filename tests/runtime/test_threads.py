@@ -59,7 +59,7 @@ def test_plans_may_be_evicted_while_they_run(monkeypatch):
 
 def test_threads_that_race_for_the_first_plan_pack_the_weights_once():
     x = images(1, 8, 8)
-    with mock.patch.object(weights, "_reordered", wraps=weights._reordered) as pack:
+    with mock.patch.object(weights, "reordered", wraps=weights.reordered) as pack:
         classifier()(x)
         alone, model = pack.call_count, classifier()
         plans = together(8, lambda _: program_of(model).plan_for(x.shape))
@@ -109,6 +109,7 @@ def test_python_runs_while_kernels_do(net, monkeypatch, switch):
 
 OPENMP_PROBE = """
 import os
+from dnnlfuse.model import program_of
 from dnnlfuse.onednn.threads import _workers
 from testkit.graphs.serving import classifier, images
 

@@ -7,6 +7,7 @@ import dnnlfuse
 from dnnlfuse import sym
 from dnnlfuse.graph.weight_scales import PAIR_LIMIT, pair_sums
 from dnnlfuse.model import program_of
+from dnnlfuse.onednn import operations
 from dnnlfuse.onednn.platform import loaded_platform
 from testkit.checks import assert_matches_reference, compute_steps, plan_of, refusals, relative_error
 from testkit.graphs import eltwise
@@ -172,3 +173,21 @@ def test_patches_are_right_whatever_their_channels(net, channels, side, stride):
     geometry = {"kernel": (side, side), "stride": (stride, stride), "pad": (0, 0)}
     y = net.conv(net.input(1, channels, 16, 24), channels, 16, **geometry)
     assert outline(quantized(net, y, quantize_mode="full"), net.feeds)[-1] == ("conv", "int8")
+
+
+def test_an_int8_layer_without_a_fast_kernel_says_that_it_computes_in_float(net, monkeypatch):
+    model = dnnlfuse.quantize_net(
+        net.load(net.conv(net.input(1, 8, 4, 4), 8, 8, name="conv")), calib_data=net.feeds
+    )
+    find = operations.convolution
+    monkeypatch.setattr(
+        operations,
+        "convolution",
+        lambda x, *rest, **how: find(x, *rest, **how) if x.spec.data_type == "f32" else None,
+    )
+    model = dnnlfuse.load(model)
+    assert outline(model, net.feeds)[-1] == ("conv", "f32")
+    assert refusals(model, net.feeds) == {
+        "conv": "oneDNN has no fast int8 kernel for it, so it computes in float"
+    }
+    assert_matches_reference(model, net.feeds, tolerance=0.01)

@@ -37,7 +37,7 @@ def fit_beside(build: Builder, x: Value, neighbour: Value, *, axis: int) -> Valu
 
 
 @composite
-def run_in_threads(build: Builder, *parts: Value, as_columns: bool = False) -> Value:
+def side_by_side(build: Builder, *parts: Value, as_columns: bool = False) -> Value:
     """Join along axis 1. Vectors are joined end to end, unless they are taken `as_columns`."""
     vector = (-1, 1) if as_columns else (-1,)
     parts = tuple(part if part.rank > 1 else reshaped(build, part, vector) for part in parts)

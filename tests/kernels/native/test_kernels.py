@@ -25,7 +25,7 @@ without_vnni = pytest.mark.skipif(
 # The int8 runs hold the CPU to AVX2, which is also the only way to reach those kernels on a newer one.
 pytestmark = pytest.mark.int8
 
-FINISHES = [
+EPILOGUES = [
     lambda net, y, other: y,
     lambda net, y, other: sym.relu(y),
     lambda net, y, other: sym.clip(y + other(), a_min=-0.5, a_max=1),
@@ -48,8 +48,8 @@ def kernels(model, feeds):
     return [step["impl"].split(":")[0] for step in compute_steps(model, feeds) if step["engine"] == "native"]
 
 
-def random_conv(seed, channels, filters, finishes=FINISHES, size=None, **fixed):
-    """Any finish, after a convolution whose geometry is seeded where it is not fixed."""
+def random_conv(seed, channels, filters, epilogues=EPILOGUES, size=None, **fixed):
+    """Any epilogue, after a convolution whose geometry is seeded where it is not fixed."""
     pick, net = random.Random(seed).choice, Net(seed)
     channels, filters = pick(channels), pick(filters) if filters else None
     choices = {"kernel": (1, 1, 2, 3, 3, 5), "stride": (1, 1, 2, 3), "dilate": (1, 1, 1, 2), "pad": (0, 1, 2)}
@@ -60,7 +60,7 @@ def random_conv(seed, channels, filters, finishes=FINISHES, size=None, **fixed):
     def conv():
         return net.conv(x, channels, filters or channels, num_group=1 if filters else channels, **attrs)
 
-    return net, finishes[seed % len(finishes)](net, conv(), lambda: sym.tanh(conv())), pick((1, 2, 3, 5))
+    return net, epilogues[seed % len(epilogues)](net, conv(), lambda: sym.tanh(conv())), pick((1, 2, 3, 5))
 
 
 @pytest.mark.skipif(
@@ -123,7 +123,7 @@ def test_fully_connected(net, rows, features):
 @avx2
 @pytest.mark.parametrize("seed", range(42))
 def test_depthwise(seed):
-    net, y, threads = random_conv(seed, (8, 24, 64), None, [*FINISHES[:2], FINISHES[3], *FINISHES[5:]])
+    net, y, threads = random_conv(seed, (8, 24, 64), None, [*EPILOGUES[:2], EPILOGUES[3], *EPILOGUES[5:]])
     model = net.load(y, threads=threads)
     assert kernels(model, net.feeds) == ["depthwise"]
     assert_matches_reference(model, net.feeds, tolerance=1e-5)
@@ -247,7 +247,7 @@ def test_int8_winograd_is_exact_at_the_extremes(channels, side, tile):
 @without_vnni
 @pytest.mark.parametrize("seed", range(20))
 def test_int8_depthwise(seed):
-    net, y, threads = random_conv(seed, (16, 48), None, FINISHES[:2])
+    net, y, threads = random_conv(seed, (16, 48), None, EPILOGUES[:2])
     model = with_a_reader(net, y, threads)
     assert kernels(model, net.feeds) == ["depthwise_int8", "direct_int8"]
     assert_codes_match(model, net.feeds)

@@ -52,13 +52,13 @@ def dstack(build: Builder, attrs: Attributes, first: Value, *rest: Value) -> Val
 @translates("_npi_hstack")
 def hstack(build: Builder, attrs: Attributes, first: Value, *rest: Value) -> Value:
     attrs.ignore("num_args", "dim")
-    return build("run_in_threads", first, *rest)
+    return build("side_by_side", first, *rest)
 
 
 @translates("_npi_column_stack")
 def column_stack(build: Builder, attrs: Attributes, first: Value, *rest: Value) -> Value:
     attrs.ignore("num_args")
-    return build("run_in_threads", first, *rest, as_columns=True)
+    return build("side_by_side", first, *rest, as_columns=True)
 
 
 @translates("broadcast_axis broadcast_axes")

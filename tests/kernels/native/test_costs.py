@@ -1,0 +1,60 @@
+"""Being right and being faster are separate questions, and both are put to the target."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from dnnlfuse.kernels.native import costs
+from dnnlfuse.native.library import native
+from dnnlfuse.onednn.platform import Isa, Platform
+from dnnlfuse.target import Target
+from testkit.checks import assert_matches_reference, compute_steps
+from testkit.graphs.canonical import Sketch
+from testkit.kernels.native import eager_native_kernels
+
+pytestmark = [pytest.mark.int8, pytest.mark.skipif(not native(), reason="the C kernels are not built")]
+
+
+@pytest.fixture
+def plan_as_if(monkeypatch):
+    real = Target.of_this_machine
+
+    def on(isa):
+        monkeypatch.setattr(
+            Target, "of_this_machine", lambda *given: replace(real(*given), platform=Platform(isa, None))
+        )
+
+    with eager_native_kernels():
+        yield on
+
+
+@pytest.mark.parametrize(("isa", "engine"), [(Isa.AVX2, "native"), (Isa.AVX512_CORE, "onednn")])
+@pytest.mark.parametrize("layer", ["dense", "depthwise", "fc", "matmul"])
+def test_the_target_chooses_the_engine_and_either_is_right(plan_as_if, isa, engine, layer):
+    plan_as_if(isa)
+    sketch = Sketch()
+    x = sketch.input(2, 32, 8, 16)
+    y = {
+        "dense": lambda: sketch("conv", x, sketch.random(40, 32, 1, 2)),
+        "depthwise": lambda: sketch("conv", x, sketch.random(32, 1, 3, 3), groups=32),
+        "fc": lambda: sketch("fc", x, sketch.random(40, 16)),
+        "matmul": lambda: sketch("matmul", x, sketch.input(2, 32, 16, 24)),
+    }[layer]()
+    model = sketch.model(y)
+    assert [step["engine"] for step in compute_steps(model, sketch.feeds)] == [engine]
+    assert_matches_reference(model, sketch.feeds, tolerance=1e-5)
+
+
+@pytest.mark.parametrize(("code", "is_taken"), [(64, True), (127, False)])
+def test_no_cost_rule_gives_a_kernel_weights_that_it_would_saturate(plan_as_if, monkeypatch, code, is_taken):
+    if "direct_int8" not in native().microkernels:
+        pytest.skip("this build has no int8 product")
+    plan_as_if(Isa.AVX2_VNNI)  # With VNNI, nothing divides large weights beforehand.
+    monkeypatch.setattr(costs, "onednn_int8_is_slow", lambda _: True)
+    sketch = Sketch()
+    parameters = sketch.constant(0.1, "float32"), sketch.constant(0, "int32")
+    x = sketch("dequantize", sketch("quantize", sketch.input(4, 64), *parameters, dtype="uint8"), *parameters)
+    weight = sketch("dequantize", sketch.constant(np.full((16, 64), code), "int8"), *parameters)
+    step = compute_steps(sketch.model(sketch("fc", x, weight)), sketch.feeds)[-1]
+    assert (step["precision"], step["engine"] == "native") == ("int8", is_taken)
