@@ -111,15 +111,15 @@ def _model_file(path: Path) -> File:
             raise InputError(f"there is no file or folder {path}, and no checkpoint {candidates[1]}")
         return _only_model(in_folder(path), path)
     file = on_disk(found)
-    # A zip is known by a few bytes near its end, which a model's weights may hold by chance.
-    has_weights = (
-        file.content.startswith(saved.MAGIC)
-        or onnx_extra.is_onnx("", file.content)
-        or checkpoint.is_params(file)
-    )
-    if not has_weights and is_archive(file.name, file.content):
+    if not _starts_as_a_model(file) and is_archive(file.name, file.content):
         return _only_model(in_archive(file), file)
     return file
+
+
+def _starts_as_a_model(file: File) -> bool:
+    """That outweighs an archive's suffix, and the bytes of a zip's end, which weights may hold by chance."""
+    is_graph = file.content.startswith((saved.MAGIC, b"{")) or onnx_extra.is_onnx("", file.content)
+    return is_graph or checkpoint.is_params(file)
 
 
 def _only_model(files: list[File], owner: object) -> File:

@@ -176,7 +176,8 @@ def _refuse_unreadable(error: OSError) -> None:
 
 def _preprocessing(model: Model, options: Namespace) -> images.Preprocessing:
     if len(model.input_names) != 1:
-        refuse_missing_weights(program_of(model).graph, program_of(model).graph.inputs)
+        graph = program_of(model).graph
+        refuse_missing_weights(graph, graph.inputs)
         raise InputError(
             f"images suit a model with one input, not {some_of(model.input_names)}; use .npz files"
         )

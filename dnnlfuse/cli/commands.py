@@ -30,7 +30,8 @@ def run(options: Namespace) -> None:
     if target and target.suffix.lower() == ".npy" and len(model.output_names) != 1:
         raise InputError(f"{target} can hold just one of {some_of(model.output_names)}; name an .npz file")
     if model.input_names and not options.input:
-        refuse_missing_weights(program_of(model).graph, program_of(model).graph.inputs)
+        graph = program_of(model).graph
+        refuse_missing_weights(graph, graph.inputs)
         raise InputError(f"give --input for {some_of(model.input_names)}")
     results = model.run(given_feeds(model, options.input))
     if target:

@@ -15,10 +15,7 @@ from dnnlfuse.diagnostics.probes import Probes, named_results
 from dnnlfuse.graph import Array, Editor, Graph, Node, TensorType, Value
 from dnnlfuse.graph.affine import as_affine
 from dnnlfuse.graph.operators.quantized import dequantize
-from dnnlfuse.graph.queries import (
-    channel_axis,
-    traits_of,
-)
+from dnnlfuse.graph.queries import channel_axis, traits_of
 from dnnlfuse.graph.specialize import annotate, inferred_types
 from dnnlfuse.graph.traits import has_constant_parameters
 from dnnlfuse.passes.pipeline import canonicalize

@@ -11,9 +11,7 @@ import numpy as np
 from dnnlfuse.diagnostics.workload import Workload
 from dnnlfuse.graph import Array, Graph, Input, Node, Origin, Value
 from dnnlfuse.graph.operators.quantized import dequantize
-from dnnlfuse.graph.queries import (
-    sums_products,
-)
+from dnnlfuse.graph.queries import sums_products
 from dnnlfuse.graph.registry import OPERATORS
 from dnnlfuse.graph.specialize import folded, specialize
 from dnnlfuse.runtime.program import Program

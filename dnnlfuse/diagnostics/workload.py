@@ -15,10 +15,7 @@ from dnnlfuse.capacity import require_memory
 from dnnlfuse.errors import InputError
 from dnnlfuse.graph import Array, Graph, Input, Shape, TensorType
 from dnnlfuse.graph.input_shapes import propose_shapes
-from dnnlfuse.graph.queries import (
-    sums_products,
-    traits_of,
-)
+from dnnlfuse.graph.queries import sums_products, traits_of
 from dnnlfuse.graph.specialize import folded
 from dnnlfuse.model import Model, program_of
 from dnnlfuse.runtime.feeds import as_feed, as_shape, by_name, in_input_order

@@ -7,9 +7,7 @@ from dataclasses import replace
 from dnnlfuse.graph.builder import fold
 from dnnlfuse.graph.editor import Editor
 from dnnlfuse.graph.graph import Graph, Node, Output
-from dnnlfuse.graph.queries import (
-    traits_of,
-)
+from dnnlfuse.graph.queries import traits_of
 from dnnlfuse.graph.registry import primitive
 from dnnlfuse.graph.specialize import specialize
 from dnnlfuse.graph.values import Value

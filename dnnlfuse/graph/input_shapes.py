@@ -10,10 +10,7 @@ from dnnlfuse.errors import InputError, some_of
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.graph import Graph, Input, Node
 from dnnlfuse.graph.missing_weights import refuse_missing_weights
-from dnnlfuse.graph.queries import (
-    is_layer,
-    traits_of,
-)
+from dnnlfuse.graph.queries import is_layer, traits_of
 from dnnlfuse.graph.specialize import folded
 from dnnlfuse.graph.values import Shape, TensorType, Value
 

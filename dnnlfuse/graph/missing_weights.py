@@ -6,9 +6,7 @@ from collections.abc import Iterable
 
 from dnnlfuse.errors import InputError, some_of
 from dnnlfuse.graph.graph import Graph, Input
-from dnnlfuse.graph.queries import (
-    traits_of,
-)
+from dnnlfuse.graph.queries import traits_of
 from dnnlfuse.graph.values import Value
 
 

@@ -11,11 +11,7 @@ from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Constant, Editor, Graph, Node, Value
 from dnnlfuse.graph.affine import Affine, as_affine
 from dnnlfuse.graph.graph import origins_of
-from dnnlfuse.graph.queries import (
-    channel_axis,
-    is_layer,
-    traits_of,
-)
+from dnnlfuse.graph.queries import channel_axis, is_layer, traits_of
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.passes.context import PassContext
 

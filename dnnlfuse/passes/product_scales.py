@@ -6,9 +6,7 @@ import math
 
 from dnnlfuse.graph import Editor, Graph, Node, Value
 from dnnlfuse.graph.graph import origins_of
-from dnnlfuse.graph.queries import (
-    traits_of,
-)
+from dnnlfuse.graph.queries import traits_of
 from dnnlfuse.passes.context import PassContext
 
 # Within this, moving a factor across a sum of products cannot make it overflow or vanish.

@@ -9,10 +9,7 @@ import numpy as np
 
 from dnnlfuse.graph import Constant, Editor, Graph, Node, Value
 from dnnlfuse.graph.graph import origins_of
-from dnnlfuse.graph.queries import (
-    is_int8,
-    traits_of,
-)
+from dnnlfuse.graph.queries import is_int8, traits_of
 from dnnlfuse.passes.context import PassContext
 
 

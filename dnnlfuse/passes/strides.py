@@ -10,10 +10,7 @@ import math
 
 from dnnlfuse.graph import Editor, Graph, Node, Shape, Value
 from dnnlfuse.graph.broadcasting import aligned
-from dnnlfuse.graph.queries import (
-    traits_of,
-    window_of,
-)
+from dnnlfuse.graph.queries import traits_of, window_of
 from dnnlfuse.passes.context import PassContext
 
 # Smaller maps gain nothing.

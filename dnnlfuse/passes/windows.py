@@ -6,10 +6,7 @@ from typing import Any
 
 from dnnlfuse.graph import Editor, Value
 from dnnlfuse.graph.operators.layers import conv_window
-from dnnlfuse.graph.queries import (
-    is_int8,
-    window_of,
-)
+from dnnlfuse.graph.queries import is_int8, window_of
 from dnnlfuse.passes.patterns import ANYTHING, Match, op
 from dnnlfuse.passes.rules import Rule
 

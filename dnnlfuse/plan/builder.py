@@ -12,9 +12,7 @@ import numpy as np
 from dnnlfuse.graph import Array, Graph, Node, Origin, TensorType, Value
 from dnnlfuse.graph.graph import origins_of
 from dnnlfuse.graph.operators.quantized import UINT8
-from dnnlfuse.graph.queries import (
-    products_in,
-)
+from dnnlfuse.graph.queries import products_in
 from dnnlfuse.native.structs import fill
 from dnnlfuse.onednn.abi import Arg
 from dnnlfuse.onednn.attributes import Attributes

@@ -135,9 +135,10 @@ def quantize_model(
 def _float_graph(network: object) -> Graph:
     if not isinstance(network, Model):
         raise InputError(f"quantize_net takes a model from dnnlfuse.load, not {type(network).__name__}")
-    if any(node.op == "dequantize" for node in program_of(network).graph.nodes):
+    graph = program_of(network).graph
+    if any(node.op == "dequantize" for node in graph.nodes):
         raise InputError("this model is already quantized; quantize its float original instead")
-    return program_of(network).graph
+    return graph
 
 
 def _choice(keyword: str, given: object, options: Mapping[str, _T]) -> _T:

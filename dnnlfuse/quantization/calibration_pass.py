@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dnnlfuse.errors import InputError
+from dnnlfuse.graph import Array
 from dnnlfuse.model import Model
 from dnnlfuse.quantization.pieces import Piece
 from dnnlfuse.quantization.statistics import Statistic
@@ -25,11 +26,7 @@ class CalibrationPass:
     def add(self, pieces: Iterable[Piece], first: int = 0) -> None:
         """`first` is the position of the first of these pieces in all of the data."""
         for position, (batch, feeds) in enumerate(pieces, first):
-            arrays = [
-                array
-                for model in self.models
-                for array in model.run(dict(zip(model.input_names, feeds, strict=True)))
-            ]
+            arrays = [array for model in self.models for array in _outputs(model, feeds)]
             for index, name in self.finite.items():
                 if not np.isfinite(arrays[index]).all():
                     raise InputError(
@@ -38,3 +35,7 @@ class CalibrationPass:
                     )
             for statistic, indices in self.statistics.items():
                 statistic.add([arrays[index] for index in indices], position)
+
+
+def _outputs(model: Model, feeds: Sequence[Array]) -> list[Array]:
+    return model.run(dict(zip(model.input_names, feeds, strict=True)))

@@ -13,10 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dnnlfuse.graph import Array, Editor, Graph, Node, Value
-from dnnlfuse.graph.queries import (
-    channel_axis,
-    traits_of,
-)
+from dnnlfuse.graph.queries import channel_axis, traits_of
 from dnnlfuse.graph.values import FLOAT32
 
 # A channel that was quiet in calibration may not be so later, so it is magnified this much at most.

@@ -10,10 +10,7 @@ from dataclasses import replace
 from dnnlfuse.errors import InputError
 from dnnlfuse.graph import Builder, Graph, Node
 from dnnlfuse.graph.operators.quantized import covering
-from dnnlfuse.graph.queries import (
-    is_layer,
-    products_in,
-)
+from dnnlfuse.graph.queries import is_layer, products_in
 from dnnlfuse.model import Model
 from dnnlfuse.quantization.calibration_pass import CalibrationPass
 from dnnlfuse.quantization.observer import Observer

@@ -11,11 +11,7 @@ import numpy as np
 from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Graph, Node, Origin, Value
 from dnnlfuse.graph.graph import origins_of
-from dnnlfuse.graph.queries import (
-    is_layer,
-    products_in,
-    traits_of,
-)
+from dnnlfuse.graph.queries import is_layer, products_in, traits_of
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.onednn.platform import ANY_PLATFORM
 from dnnlfuse.selectors import Chain, Support, partition

@@ -9,9 +9,7 @@ from typing import Any
 
 from dnnlfuse.errors import some_of, warn
 from dnnlfuse.graph import Graph, Node, Origin, TensorType
-from dnnlfuse.graph.queries import (
-    is_layer,
-)
+from dnnlfuse.graph.queries import is_layer
 from dnnlfuse.model import Model
 from dnnlfuse.quantization import calibration, feedback
 from dnnlfuse.quantization.collector import collect_ranges

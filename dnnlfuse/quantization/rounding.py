@@ -17,9 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dnnlfuse.graph import Array, Node
-from dnnlfuse.graph.queries import (
-    is_depthwise,
-)
+from dnnlfuse.graph.queries import is_depthwise
 from dnnlfuse.graph.weight_scales import LARGEST_CODE, PAIR_LIMIT, weight_scales
 from dnnlfuse.quantization.moments import InputMoments
 

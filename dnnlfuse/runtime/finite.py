@@ -13,10 +13,7 @@ import numpy as np
 from dnnlfuse.errors import InputError
 from dnnlfuse.graph import Array, Graph, Node
 from dnnlfuse.graph.graph import describe
-from dnnlfuse.graph.queries import (
-    sums_products,
-    traits_of,
-)
+from dnnlfuse.graph.queries import sums_products, traits_of
 from dnnlfuse.runtime.plans import InterpretedPlan, Plan
 
 

@@ -14,9 +14,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from dnnlfuse.graph import Array, Graph, Node
-from dnnlfuse.graph.queries import (
-    products_in,
-)
+from dnnlfuse.graph.queries import products_in
 from dnnlfuse.plan.steps import Step
 from dnnlfuse.runtime.context import Context
 from dnnlfuse.runtime.context_pool import ContextPool, IdleBudget

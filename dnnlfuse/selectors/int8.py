@@ -13,11 +13,7 @@ import numpy as np
 from dnnlfuse.graph import Array, Constant, Editor, Graph, Node, TensorType, Value
 from dnnlfuse.graph.builder import fold
 from dnnlfuse.graph.operators.quantized import INT8, INT32, UINT8, is_per_tensor
-from dnnlfuse.graph.queries import (
-    channel_axis,
-    is_layer,
-    traits_of,
-)
+from dnnlfuse.graph.queries import channel_axis, is_layer, traits_of
 from dnnlfuse.graph.registry import primitive
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.selectors.chain import Refusal

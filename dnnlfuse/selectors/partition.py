@@ -5,10 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dnnlfuse.graph import Node
-from dnnlfuse.graph.queries import (
-    sums_products,
-    traits_of,
-)
+from dnnlfuse.graph.queries import sums_products, traits_of
 from dnnlfuse.selectors.chain import Chain, Refusal
 from dnnlfuse.selectors.support import Support
 

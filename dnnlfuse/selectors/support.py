@@ -10,11 +10,7 @@ from dnnlfuse.graph import Graph, Node, Value
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.arithmetic import BINARY
 from dnnlfuse.graph.operators.quantized import INT8, UINT8, is_per_tensor
-from dnnlfuse.graph.queries import (
-    is_depthwise,
-    is_int8,
-    traits_of,
-)
+from dnnlfuse.graph.queries import is_depthwise, is_int8, traits_of
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.graph.weight_scales import PAIR_LIMIT
 from dnnlfuse.onednn.faults import fault_in

@@ -11,19 +11,8 @@ import numpy as np
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.eltwise import ELTWISE, Eltwise
 from dnnlfuse.graph.graph import Node
-from dnnlfuse.graph.registry import (
-    Operator,
-    composite,
-    operator,
-    positive_axis,
-    register,
-    widened,
-)
-from dnnlfuse.graph.traits import (
-    Traits,
-    all_operands,
-    always,
-)
+from dnnlfuse.graph.registry import Operator, composite, operator, positive_axis, register, widened
+from dnnlfuse.graph.traits import Traits, all_operands, always
 from dnnlfuse.graph.values import Array, TensorType, Value
 
 

@@ -7,9 +7,7 @@ from collections.abc import Sequence
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.shapes import reshaped
 from dnnlfuse.graph.registry import composite, composite_with, positive_axis
-from dnnlfuse.graph.traits import (
-    REARRANGEMENT,
-)
+from dnnlfuse.graph.traits import REARRANGEMENT
 from dnnlfuse.graph.values import Shape, Value
 
 

@@ -7,9 +7,7 @@ import math
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.shapes import reshaped
 from dnnlfuse.graph.registry import composite, composite_with, expect_shape, positive_axis
-from dnnlfuse.graph.traits import (
-    Traits,
-)
+from dnnlfuse.graph.traits import Traits
 from dnnlfuse.graph.values import Shape, Value
 
 

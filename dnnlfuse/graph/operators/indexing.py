@@ -22,9 +22,7 @@ from dnnlfuse.graph.registry import (
     operator,
     positive_axis,
 )
-from dnnlfuse.graph.traits import (
-    Traits,
-)
+from dnnlfuse.graph.traits import Traits
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 
 OutOfRange = Literal["raise", "clip", "wrap"]

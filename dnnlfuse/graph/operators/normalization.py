@@ -5,12 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from dnnlfuse.graph.registry import expect_shape, operator, positive_axis, widened
-from dnnlfuse.graph.traits import (
-    Traits,
-    always,
-    has_batch_of_rows,
-    spares_batch_axis,
-)
+from dnnlfuse.graph.traits import Traits, always, has_batch_of_rows, spares_batch_axis
 from dnnlfuse.graph.values import Array, TensorType
 
 

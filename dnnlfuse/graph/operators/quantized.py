@@ -12,10 +12,7 @@ import numpy as np
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.graph import Node
 from dnnlfuse.graph.registry import composite, operator, positive_axis, widened
-from dnnlfuse.graph.traits import (
-    Traits,
-    has_constant_parameters,
-)
+from dnnlfuse.graph.traits import Traits, has_constant_parameters
 from dnnlfuse.graph.values import Array, TensorType, Value
 
 INT32, UINT8, INT8 = np.dtype(np.int32), np.dtype(np.uint8), np.dtype(np.int8)

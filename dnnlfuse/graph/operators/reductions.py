@@ -10,11 +10,7 @@ import numpy as np
 
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.registry import composite, composite_with, contents, operator, positive_axis, widened
-from dnnlfuse.graph.traits import (
-    REARRANGEMENT,
-    Traits,
-    spares_batch_axes,
-)
+from dnnlfuse.graph.traits import REARRANGEMENT, Traits, spares_batch_axes
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 
 

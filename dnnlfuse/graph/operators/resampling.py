@@ -9,10 +9,7 @@ import numpy as np
 
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.registry import expect_shape, operator, positive_axis, widened
-from dnnlfuse.graph.traits import (
-    Traits,
-    spares_batch_axes,
-)
+from dnnlfuse.graph.traits import Traits, spares_batch_axes
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 
 _T = TypeVar("_T")

@@ -5,9 +5,7 @@ from __future__ import annotations
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.shapes import reshaped
 from dnnlfuse.graph.registry import composite_with, expect_shape
-from dnnlfuse.graph.traits import (
-    Traits,
-)
+from dnnlfuse.graph.traits import Traits
 from dnnlfuse.graph.values import Value
 
 

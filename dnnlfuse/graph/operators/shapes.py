@@ -19,12 +19,7 @@ from dnnlfuse.graph.registry import (
     positive_axis,
     view_operator,
 )
-from dnnlfuse.graph.traits import (
-    REARRANGEMENT,
-    Traits,
-    always,
-    channels_of_first_operand,
-)
+from dnnlfuse.graph.traits import REARRANGEMENT, Traits, always, channels_of_first_operand
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 
 Span = Sequence[int | None]

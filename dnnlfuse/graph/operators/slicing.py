@@ -11,11 +11,7 @@ import numpy as np
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.axes import distinct_axes
 from dnnlfuse.graph.registry import composite, operator, positive_axis, view_operator
-from dnnlfuse.graph.traits import (
-    Traits,
-    spares_batch_axes,
-    spares_batch_axis,
-)
+from dnnlfuse.graph.traits import Traits, spares_batch_axes, spares_batch_axis
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 from dnnlfuse.graph.window import Pads
 

@@ -6,9 +6,7 @@ import math
 from typing import NamedTuple
 
 from dnnlfuse.graph import Node
-from dnnlfuse.graph.queries import (
-    window_of,
-)
+from dnnlfuse.graph.queries import window_of
 from dnnlfuse.graph.window import Window
 from dnnlfuse.kernels.native.images import window_fields
 from dnnlfuse.native.structs import Fields
