@@ -1,12 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CURRENT_ONEDNN := $(abspath $(VENV))/onednn
 # The folders are listed too, so that removing a file counts as a change.
 KERNEL_SOURCES := $(shell find dnnlfuse/native/source)
 # The workers share the cores, so no idle thread may spin for long.
 PYTEST := GOMP_SPINCOUNT=300 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test check bench docs
+.PHONY: demo test test-current-onednn check bench docs
 
 demo: $(VENV)/.runtime
 	$(BIN)/dnnlfuse demo
@@ -16,6 +17,10 @@ test: check
 	limits=$$($(BIN)/python -m testkit.kernels.instruction_sets) && for limit in $$limits; do \
 		echo "With oneDNN held to $$limit:"; ONEDNN_MAX_CPU_ISA=$$limit $(PYTEST) -m int8 || exit; \
 	done
+
+# That build needs its own libstdc++, and MXNet would load the system's first.
+test-current-onednn: $(VENV)/.test $(CURRENT_ONEDNN)/lib/libdnnl.so.3
+	LD_PRELOAD=$(CURRENT_ONEDNN)/lib/libstdc++.so.6 DNNLFUSE_LIBDNNL=$(CURRENT_ONEDNN)/lib/libdnnl.so.3 $(PYTEST) $(ARGS)
 
 check: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -47,3 +52,6 @@ $(VENV)/.bench: $(VENV)/.test
 	$(BIN)/pip install -q -e '.[bench]'
 	$(BIN)/pip uninstall -q -y openvino-telemetry
 	touch $@
+
+$(CURRENT_ONEDNN)/lib/libdnnl.so.3:
+	micromamba create -q -y -p $(CURRENT_ONEDNN) -c conda-forge 'onednn=*=*omp*'

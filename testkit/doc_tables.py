@@ -9,6 +9,7 @@ from dnnlfuse.backends import SWITCHES
 from dnnlfuse.formats.mxnet.operators import TRANSLATORS
 from dnnlfuse.formats.onnx.operators import TRANSLATORS as ONNX_TRANSLATORS
 from dnnlfuse.graph.eltwise import ELTWISE
+from dnnlfuse.onednn.faults import FAULTS
 from testkit.graphs.eltwise import sample_parameters
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
@@ -40,6 +41,14 @@ def _switches() -> str:
     return _table(["Switch", "Keeps this", "apart from this"], rows)
 
 
+def _faults() -> str:
+    rows = [
+        (f"`{fault.name}`", fault.reason, fault.reproducer.isa.name, ".".join(map(str, fault.fixed_in or ())))
+        for fault in FAULTS
+    ]
+    return _table(["Row", "Fault", "Reproducer runs on", "Shed from"], rows)
+
+
 def _mxnet_operators() -> str:
     """A row for each module of translations."""
     families = defaultdict(list)
@@ -69,6 +78,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "onnx_operators": _onnx_operators,
     "mxnet_operators": _mxnet_operators,
     "eltwise": _eltwise,
+    "faults": _faults,
     "switches": _switches,
 }
 

@@ -30,7 +30,7 @@ class Microkernel:
     tile: Any
     """`Tile` in export.h."""
 
-    @property
+    @functools.cached_property
     def function(self) -> Any:
         return _FUNCTION(self.address)
 
@@ -39,7 +39,7 @@ class Microkernel:
         arguments = self.arguments()
         for offset, array in fill(arguments, fields).items():
             pointer_in(arguments, offset).value = array.ctypes.data
-        self.function(ctypes.byref(arguments))
+        self.function(ctypes.addressof(arguments))
 
 
 class Build(NamedTuple):

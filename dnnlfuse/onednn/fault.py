@@ -41,7 +41,7 @@ class Reproducer:
 class Fault:
     name: str
     reason: str
-    """For `explain`."""
+    """For `explain`, and for the table in docs/onednn.md."""
     operations: str
     """Between spaces."""
     configuration: Callable[[Problem], bool]

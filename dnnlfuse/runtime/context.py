@@ -37,7 +37,8 @@ class Context:
         """The current call's feeds and outputs, by slot."""
         self._pointers: list[list[tuple[Callable[[int], int | None], int]]] = [[] for _ in self._slots]
         """For each slot, how to set each pointer into its array, and that pointer's offset."""
-        self._invocations: list[Invocation] = []
+        self._bound: list[object] = []
+        """What the calls' arguments point into."""
         self.step_calls = [self._bind(step.call) for step in schedule.steps if step.call]
         self.calls = self._joined()
         self._is_new = True
@@ -80,15 +81,14 @@ class Context:
             views = [tensor and self._view(tensor) for tensor in call.tensors]
             return _call_numpy, (call.function, views, self._arrays)
         if isinstance(call, NativeCall):
-            return call.microkernel.function, (ctypes.pointer(self._arguments(call)),)
+            self._bound.append(struct := self._arguments(call))
+            return call.microkernel.function, (ctypes.addressof(struct),)
         memories = {argument: self._memory(operand) for argument, operand in call.operands.items()}
-        self._invocations.append(Invocation(call.primitive, self._stream, memories))
-        execute, arguments = library().dnnl_primitive_execute, self._invocations[-1].arguments
-        return (
-            (without_signals, (execute, *arguments))
-            if call.primitive.needs_signal_mask
-            else (execute, arguments)
-        )
+        self._bound.append(invocation := Invocation(call.primitive, self._stream, memories))
+        execute, arguments = library().dnnl_primitive_execute, invocation.arguments
+        if call.primitive.needs_signal_mask:
+            return without_signals, (execute, *arguments)
+        return execute, arguments
 
     def _arguments(self, call: NativeCall) -> Any:
         arguments = call.microkernel.arguments.from_buffer_copy(call.arguments)
