@@ -28,11 +28,11 @@ class Node:
     outputs: tuple[Value, ...]
     attrs: Mapping[str, Any] = field(default_factory=dict)
     origins: tuple[Origin, ...] = ()
+    operands: tuple[Value, ...] = field(init=False, repr=False)
+    """The inputs that are present."""
 
-    @property
-    def operands(self) -> tuple[Value, ...]:
-        """The inputs that are present."""
-        return tuple(value for value in self.inputs if value is not None)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "operands", tuple(value for value in self.inputs if value is not None))
 
     @property
     def output(self) -> Value:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 from dnnlfuse.onednn.library import library, version
 
@@ -22,8 +22,7 @@ class Isa(IntEnum):
     AVX512_CORE_AMX = 0xFE7
 
 
-@dataclass(frozen=True)
-class Platform:
+class Platform(NamedTuple):
     isa: int
     """As oneDNN sees it, so `ONEDNN_MAX_CPU_ISA` counts."""
     version: Version | None

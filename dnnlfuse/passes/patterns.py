@@ -29,13 +29,15 @@ class Match(NamedTuple):
 class Pattern:
     matches: Callable[[Match, Value], Iterator[Match]]
     """Every way to extend a match so that the pattern computes the value."""
+    last_ops: frozenset[str] | None = None
+    """The operators that it can end in, which spares trying it on every node. None stands for any."""
 
     def __or__(self, other: Pattern) -> Pattern:
         def matches(match: Match, value: Value) -> Iterator[Match]:
             yield from self.matches(match, value)
             yield from other.matches(match, value)
 
-        return Pattern(matches)
+        return Pattern(matches, self.last_ops and other.last_ops and self.last_ops | other.last_ops)
 
     def named(self, name: str) -> Pattern:
         """Wherever a name recurs, it must stand for the same value."""
@@ -45,18 +47,21 @@ class Pattern:
                 if found.values.get(name, value) is value:
                     yield found._replace(values={**found.values, name: value})
 
-        return Pattern(matches)
+        return Pattern(matches, self.last_ops)
 
     def where(self, test: Callable[[Match, Value], object]) -> Pattern:
-        return Pattern(
-            lambda match, value: (each for each in self.matches(match, value) if test(each, value))
-        )
+        def matches(match: Match, value: Value) -> Iterator[Match]:
+            return (found for found in self.matches(match, value) if test(found, value))
+
+        return Pattern(matches, self.last_ops)
 
     def private(self) -> Pattern:
         """Nothing outside the pattern may read it."""
         return self.where(lambda match, value: match.graph.sole_reader(value))
 
     def first_match(self, graph: Graph, value: Value) -> Match | None:
+        if self.last_ops and not graph.made_by(value, *self.last_ops):
+            return None
         return next(self.matches(Match(graph), value), None)
 
 
@@ -75,7 +80,7 @@ def op(
             for order in (node.operands, node.operands[::-1])[: 1 + commutes]:
                 yield from (found.including(node) for found in _all_of(match, operands, order))
 
-    return Pattern(matches)
+    return Pattern(matches, frozenset(ops))
 
 
 def _all_of(match: Match, patterns: Sequence[Pattern], values: Sequence[Value]) -> Iterator[Match]:

@@ -61,7 +61,7 @@ class Context:
     def point_at(self, feeds: Sequence[Array], outputs: Sequence[Array]) -> None:
         self._arrays[:] = *feeds, *outputs
         for array, pointers in zip(self._arrays, self._pointers, strict=True):
-            address = _address_of(array)
+            address = _address_of(array) if pointers else 0
             for point, offset in pointers:
                 if status := point(address + offset):
                     check(status, "memory_set_data_handle")
@@ -123,9 +123,9 @@ class Context:
         return self._arena[start : start + buffer.size]
 
 
-def _address_of(array: Array) -> int:
+def _address_of(array: Any) -> int:
     """The buffer protocol is the quicker way, but ctypes takes only writable buffers."""
-    return ctypes.addressof(_NoBytes.from_buffer(array.data)) if array.flags.writeable else array.ctypes.data
+    return ctypes.addressof(_NoBytes.from_buffer(array)) if array.flags.writeable else array.ctypes.data
 
 
 def _call_numpy(

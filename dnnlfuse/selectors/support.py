@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Graph, Node, Value
@@ -41,21 +41,13 @@ class Support:
     graph: Graph
     backend: Backend
     platform: Platform
+    _verdicts: dict[Node, Verdict] = field(default_factory=dict)
 
     def on_onednn(self, node: Node) -> Verdict:
         """Whether oneDNN computes this node right, for these types."""
-        if any(value.type.size == 0 for value in (*node.operands, *node.outputs)):
-            return Verdict("a tensor is empty")
-        if node.op in ("quantize", "dequantize"):
-            return self._converts(node)
-        floats = node.inputs[:1] if traits_of(node).parameters == "taps" else node.inputs
-        if others := [value.dtype for value in floats if value and value.dtype != FLOAT32]:
-            return Verdict(f"oneDNN has no kernel for {others[0]}")
-        if (node.op in ELTWISE and not ELTWISE[node.op].stages(node.attrs)) or (
-            node.op in BINARY and not BINARY[node.op].onednn
-        ):
-            return Verdict(f"oneDNN has no algorithm for {node.op}")
-        return self._is_sound(node, "f32")
+        if node not in self._verdicts:
+            self._verdicts[node] = self._on_onednn(node)
+        return self._verdicts[node]
 
     def runs_in_int8(self, layer: Node) -> Verdict:
         if not traits_of(layer).has_int8_form:
@@ -95,6 +87,20 @@ class Support:
         if other := next((node for node in self.graph.readers(value) if node is not reader), None):
             return Verdict(f"the result of {producer.last_name!r} is also read by {other.name!r}")
         return Verdict(f"it reads the result of {producer.last_name!r} twice")
+
+    def _on_onednn(self, node: Node) -> Verdict:
+        if any(value.type.size == 0 for value in (*node.operands, *node.outputs)):
+            return Verdict("a tensor is empty")
+        if node.op in ("quantize", "dequantize"):
+            return self._converts(node)
+        floats = node.inputs[:1] if traits_of(node).parameters == "taps" else node.inputs
+        if others := [value.dtype for value in floats if value and value.dtype != FLOAT32]:
+            return Verdict(f"oneDNN has no kernel for {others[0]}")
+        if (node.op in ELTWISE and not ELTWISE[node.op].stages(node.attrs)) or (
+            node.op in BINARY and not BINARY[node.op].onednn
+        ):
+            return Verdict(f"oneDNN has no algorithm for {node.op}")
+        return self._is_sound(node, "f32")
 
     def _converts(self, node: Node) -> Verdict:
         codes, real = (node.output, node.operands[0])[:: 1 if node.op == "quantize" else -1]
