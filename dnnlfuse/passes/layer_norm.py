@@ -11,6 +11,7 @@ from dnnlfuse.passes.patterns import ANYTHING, CONSTANT, Match, Pattern, op
 from dnnlfuse.passes.rules import Rule
 
 _POWERS = {"square": 2, "sqrt": 0.5, "rsqrt": -0.5, "reciprocal": -1}
+_LONGEST_CHAIN = 16
 
 
 def _power_of(node: Node) -> float | None:
@@ -24,17 +25,17 @@ def _power_of(node: Node) -> float | None:
     return _POWERS.get(node.op)
 
 
-def _power(base: Pattern, exponent: float) -> Pattern:
+def _power(base: Pattern, exponent: float, most_nodes: int = _LONGEST_CHAIN) -> Pattern:
     """Spelled as any chain of squares, roots and reciprocals."""
 
     def matches(match: Match, value: Value) -> Iterator[Match]:
         if exponent == 1:
             yield from base.matches(match, value)
             return
-        node = match.graph.producer(value)
+        node = match.graph.producer(value) if most_nodes else None
         # A square loses the sign, so nothing may be undone beyond it.
         if node and (power := _power_of(node)) and (power != 2 or exponent == 2):
-            yield from op(node.op, _power(base, exponent / power)).matches(match, value)
+            yield from op(node.op, _power(base, exponent / power, most_nodes - 1)).matches(match, value)
 
     return Pattern(matches)
 

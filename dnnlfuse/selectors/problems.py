@@ -7,19 +7,17 @@ from dnnlfuse.graph.queries import traits_of, window_of
 from dnnlfuse.graph.window import Window
 from dnnlfuse.onednn.problem import Problem, Sliding, TensorSpec, in_groups
 
-_SOURCE_TYPES = {"f32": "f32", "bf16": "bf16", "int8": "u8"}
-
 
 def sliding_of(window: Window) -> Sliding:
     return Sliding(window.kernel, window.strides, window.dilations, window.before, window.reach)
 
 
-def problem_of(node: Node, precision: str = "f32", link: Node | None = None) -> Problem:
+def problem_of(node: Node, in_int8: bool, link: Node | None) -> Problem:
     traits, operands = traits_of(node), node.operands
     weight = in_groups(operands[1].shape, node.attrs.get("groups", 1)) if len(operands) > 1 else ()
     return Problem(
         traits.onednn,
-        TensorSpec(operands[0].shape, _SOURCE_TYPES[precision]),
+        TensorSpec(operands[0].shape, "u8" if in_int8 else "f32"),
         TensorSpec(node.output.shape),
         TensorSpec(weight),
         sliding_of(window_of(node)) if traits.window else Sliding(),

@@ -52,7 +52,7 @@ class Support:
     def runs_in_int8(self, layer: Node) -> Verdict:
         if not traits_of(layer).has_int8_form:
             return Verdict("a transposed convolution has no int8 form")
-        return self.on_onednn(layer) and self._is_sound(layer, "int8")
+        return self.on_onednn(layer) and self._is_sound(layer, in_int8=True)
 
     def exact_weight_parts(self, layer: Node, codes: Value) -> int:
         """Into how many summands a weight's codes must be divided for int8 arithmetic to be exact."""
@@ -100,7 +100,7 @@ class Support:
             node.op in BINARY and not BINARY[node.op].onednn
         ):
             return Verdict(f"oneDNN has no algorithm for {node.op}")
-        return self._is_sound(node, "f32")
+        return self._is_sound(node, in_int8=False)
 
     def _converts(self, node: Node) -> Verdict:
         codes, real = (node.output, node.operands[0])[:: 1 if node.op == "quantize" else -1]
@@ -108,14 +108,15 @@ class Support:
             return Verdict(f"oneDNN has no kernel between {real.dtype} and {codes.dtype}")
         return YES if is_per_tensor(node) else Verdict("it has a scale for each channel")
 
-    def _is_sound(self, node: Node, precision: str, link: Node | None = None) -> Verdict:
-        fault = traits_of(node).onednn and fault_in(problem_of(node, precision, link), self.platform)
+    def _is_sound(self, node: Node, in_int8: bool, link: Node | None = None) -> Verdict:
+        fault = traits_of(node).onednn and fault_in(problem_of(node, in_int8, link), self.platform)
         return Verdict(fault.reason) if fault else YES
 
     def _brings_no_fault(self, chain: Chain, link: Node) -> Verdict:
-        precision = "int8" if is_int8(chain.head) else "f32"
-        verdict = self._is_sound(chain.head, precision, link)
-        return verdict if verdict or self._is_sound(chain.head, precision) else YES
+        """A head that has one by itself gets no primitive anyway, and a C kernel may still carry the link."""
+        head = chain.head
+        verdict = self._is_sound(head, is_int8(head), link)
+        return verdict if verdict or self._is_sound(head, is_int8(head)) else YES
 
     def _is_enabled(self, chain: Chain, node: Node) -> Verdict:
         switch = self.backend.switch_against(chain.head.op, traits_of(node).link or "")

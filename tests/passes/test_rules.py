@@ -67,3 +67,11 @@ def test_a_pad_that_stays_says_why(net):
     padded = sym.pad(net.input(1, 4, 6, 6), mode="edge", pad_width=(0, 0, 0, 0, 1, 1, 1, 1), name="pad")
     found = reasons(net, net.conv(padded, 4, 4, name="conv"))
     assert found == [("conv", "'pad' is not folded into it: it pads with something other than zeros")]
+
+
+def test_a_long_chain_of_powers_is_not_followed_to_its_end(net):
+    x = divisor = net.input(4, 8, positive=True)
+    for _ in range(600):
+        divisor = sym.reciprocal(divisor)
+    model = net.load(sym.broadcast_div(sym.broadcast_sub(x, sym.mean(x, axis=1, keepdims=True)), divisor))
+    assert_matches_reference(model, net.feeds)

@@ -30,9 +30,8 @@ INLINE void run_line(int height, int width, const DepthwiseArguments *a, int64_t
                 store(result, clamped(sum, low, high));
             }
         }
-        if (a->epilogue.activation) {
-            a->epilogue.activation(&a->epilogue, &(Block){a->result + span.pixel * w.out_pitch, w.out_pitch, span.pixel, span.pixels, 0, w.channels, w.channels});
-        }
+        const Block block = {a->result + span.pixel * w.out_pitch, w.out_pitch, span.pixel, span.pixels, 0, w.channels, w.channels};
+        if (a->epilogue.activation) a->epilogue.activation(&a->epilogue, &block);
     }
 }
 

@@ -46,7 +46,8 @@ INLINE void store_tile(int tile, const Arguments *a, Corner at, int64_t first, c
                 if (addend) y += load_some(addend + (pixel + j) * filters + filter, count);
                 store_some(result + (pixel + j) * pitch + filter, clamped(y, low, high), count);
             }
-            if (activation) activation(&a->epilogue, &(Block){result + pixel * pitch + filter, pitch, pixel, columns, filter, smaller(count, LANES), filters});
+            const Block block = {result + pixel * pitch + filter, pitch, pixel, columns, filter, smaller(count, LANES), filters};
+            if (activation) activation(&a->epilogue, &block);
         }
     }
 }
