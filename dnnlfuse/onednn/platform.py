@@ -51,7 +51,7 @@ class Platform(NamedTuple):
 
 
 ANY_PLATFORM = Platform(Isa.AVX512_CORE_VNNI, version=None)
-"""For what must come out the same everywhere, as a quantized file must.
+"""For what must come out the same everywhere, such as the layers that a model has in int8.
 
 It has the faults that all CPUs share, in every release. A CPU with more runs the affected layers in float.
 """
