@@ -52,8 +52,11 @@ def test_with_the_table_a_reproducer_does_no_harm(fault):
     assert outcome(fault, lifted=False) in HARMLESS
 
 
-# Any CPU can be held to AVX2. A fault that depends on timing may stay away, so only `fuzz.faults` runs it.
-@each_row(lambda fault: fault.reproducer.isa is Isa.AVX2 and fault.reproducer.runs == 1)
+# Any CPU can be held to AVX2. A fault that depends on timing, or on how threads divide the work, may stay
+# away on some, so only `fuzz.faults` runs it.
+@each_row(
+    lambda fault: fault.reproducer.isa is Isa.AVX2 and fault.reproducer.runs == fault.reproducer.threads == 1
+)
 def test_without_the_table_a_reproducer_shows_its_fault(fault):
     if loaded_platform().version[:2] != fault.reproducer.release or not loaded_platform().has(Isa.AVX2):
         pytest.skip(f"needs AVX2 and oneDNN {fault.reproducer.release}")
