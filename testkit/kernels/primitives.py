@@ -117,7 +117,13 @@ class Trial:
 
     def _convolution(self, transposed: bool = False) -> np.ndarray:
         problem, sliding = self._problem, self._problem.sliding
-        tensors = self._source.descriptor, Descriptor.of(problem.weights), None, self.result.descriptor
+        bias = self._tensors[Arg.BIAS] = self._drawn(TensorSpec(problem.result.shape[1:2]), (-100, 100))
+        tensors = (
+            self._source.descriptor,
+            Descriptor.of(problem.weights),
+            bias.descriptor,
+            self.result.descriptor,
+        )
         self.found = operations.convolution(
             *tensors, self._attributes, sliding=sliding, transposed=transposed
         )
@@ -125,9 +131,8 @@ class Trial:
         pads = tuple(zip(sliding.pads_before, sliding.pads_after, strict=True))
         groups = problem.weights.shape[0] if problem.is_grouped else 1
         layer = layers.deconv if transposed else layers.conv
-        return layer(
-            self._x, weight, groups=groups, strides=sliding.strides, dilations=sliding.dilations, pads=pads
-        )
+        geometry = {"strides": sliding.strides, "dilations": sliding.dilations, "pads": pads}
+        return layer(self._x, weight, bias.values, groups=groups, **geometry)
 
     def _deconvolution(self) -> np.ndarray:
         return self._convolution(transposed=True)
