@@ -41,6 +41,24 @@ FAULTS = (
         ),
         precision="int8",
     ),
+    Fault(  # As with wide padding, the window is left with nothing but padding.
+        "window-skips-image",
+        "in int8 and bf16, oneDNN is unreliable where a dilated window steps over the whole image",
+        "convolution",
+        lambda p: p.precision != "f32" and p.window_skips_image,
+        Reproducer(
+            Problem(
+                "convolution",
+                TensorSpec((3, 3, 1, 1), "u8"),
+                TensorSpec((3, 3, 1, 1)),
+                TensorSpec((3, 3, 3, 2), "s8"),
+                Sliding((3, 2), strides=(3, 2), dilations=(1, 2), pads_before=(1, 1), pads_after=(1, 1)),
+                has_zero_point=True,
+            ),
+            Isa.AVX512_CORE_AMX,
+            (3, 13),
+        ),
+    ),
     Fault(  # With as many taps as a block has channels, the correction for a zero point is wrong.
         "int8-depthwise-taps",
         "oneDNN's int8 depthwise convolution is unreliable with 8 or 16 taps",
@@ -162,7 +180,7 @@ FAULTS = (
         "oneDNN's bf16 convolutions are unreliable with padding as wide as the kernel",
         "convolution",
         lambda p: p.sliding.pads_as_wide_as_kernel,
-        Reproducer(convolution("bf16", (1, 1, 4, 4), (8, 1, 2, 2), pad=3), Isa.AVX512_CORE_BF16, (3, 13)),
+        Reproducer(convolution("bf16", (1, 1, 5, 9), (3, 1, 3, 3), pad=3), Isa.AVX512_CORE_BF16, (3, 13)),
         precision="bf16",
     ),
     Fault(
@@ -170,7 +188,7 @@ FAULTS = (
         "oneDNN's older bf16 1 x 1 kernel loads an odd last channel over its weights",
         "convolution",
         lambda _: True,
-        Reproducer(convolution("bf16", (1, 17, 8, 8), (64, 17, 1, 1)), Isa.AVX512_CORE_BF16),
+        Reproducer(convolution("bf16", (1, 17, 1, 30), (3, 17, 1, 1)), Isa.AVX512_CORE_BF16),
         kernel="^jit_bf16_1x1:",
         remedy=Remedy.NEXT_KERNEL,
     ),
@@ -217,11 +235,11 @@ FAULTS = (
         Reproducer(
             Problem(
                 "matmul",
-                TensorSpec((1, 2, 7, 16), strides=(16, 16, 32, 1)),
-                TensorSpec((1, 2, 7, 16), strides=(224, 112, 16, 1)),
-                TensorSpec((1, 2, 16, 16), strides=(512, 256, 16, 1)),
+                TensorSpec((1, 2, 33, 2), strides=(132, 66, 2, 1)),
+                TensorSpec((1, 2, 33, 2), strides=(132, 66, 2, 1)),
+                TensorSpec((1, 2, 2, 2), strides=(2, 2, 1, 4)),
             ),
-            Isa.AVX512_CORE,
+            release=(3, 13),
         ),
     ),
     Fault(
@@ -265,7 +283,7 @@ FAULTS = (
             Problem("eltwise", TensorSpec((601,)), TensorSpec((601,)), algorithm="eltwise_gelu_erf"),
             Isa.AVX512_CORE,
             source_values=(-6, -4),
-            tolerance=3e-3,
+            tolerance=1.5e-3,
         ),
         kernel="^(?!.*avx2)",
         cpus=lambda cpu: cpu.has_avx512,

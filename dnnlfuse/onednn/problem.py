@@ -95,6 +95,21 @@ class Problem(NamedTuple):
         return math.prod(self.result.shape[2:])
 
     @property
+    def window_skips_image(self) -> bool:
+        """Whether the image fits between two taps of some dilated window."""
+        sliding = self.sliding
+        sizes = self.source.shape[2:], self.result.shape[2:]
+        axes = zip(
+            *sizes, sliding.kernel, sliding.strides, sliding.dilations, sliding.pads_before, strict=True
+        )
+        return any(
+            start < 0 < start + (taps - 1) * dilation and start % dilation >= size
+            for size, windows, taps, stride, dilation, pad in axes
+            if dilation > size
+            for start in range(-pad, windows * stride - pad, stride)
+        )
+
+    @property
     def is_grouped(self) -> bool:
         return len(self.weights.shape) > len(self.result.shape)
 

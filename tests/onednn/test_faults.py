@@ -1,5 +1,6 @@
 """The table of oneDNN's faults. No one CPU has all of those kernels, so some rows are tested by name."""
 
+import itertools
 import re
 from dataclasses import replace
 
@@ -117,6 +118,17 @@ def test_a_stride_that_is_folded_into_the_channels():
     assert not faulty(f"brgconv:{AMX}", weights=(32, 64, 4, 4), stride=2)
     assert not faulty(f"brgconv:{AMX}", weights=(32, 24, 3, 3), stride=2)
     assert not faulty("brgconv:avx512_core", weights=(32, 24, 4, 4), stride=2)
+
+
+def test_a_window_skips_the_image_only_if_its_taps_lie_on_both_sides_and_none_inside():
+    for size, taps, stride, dilation, pad in itertools.product(*[range(1, 5)] * 4, range(7)):
+        starts = range(-pad, size + pad - (taps - 1) * dilation, stride)
+        windows = [range(start, start + taps * dilation, dilation) for start in starts]
+        around = [window for window in windows if window[0] < 0 and window[-1] >= size]
+        sliding = Sliding((taps,), (stride,), (dilation,), (pad,), (pad,))
+        problem = Problem("convolution", TensorSpec((1, 1, size)), TensorSpec((1, 1, len(starts))))
+        skips = any(set(window).isdisjoint(range(size)) for window in around)
+        assert problem._replace(sliding=sliding).window_skips_image == skips
 
 
 def test_a_zero_point_in_groups():

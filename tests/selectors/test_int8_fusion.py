@@ -118,6 +118,16 @@ def test_a_padded_depthwise_layer_with_a_zero_point_is_right_whatever_its_taps(n
     quantized(net, net.conv(x, 48, 48, kernel=kernel, num_group=48), quantize_mode="full")
 
 
+def test_a_dilated_window_that_steps_over_the_image_runs_in_float(net):
+    y = net.conv(net.input(3, 8, 6, 6), 8, 8, kernel=(3, 2), dilate=(1, 2), pad=(1, 1), name="conv")
+    model = quantized(net, y, quantize_mode="full")
+    assert ("conv", "int8") in outline(model, net.feeds)
+    narrow = {"data": net.feeds["data"][..., :1].copy()}
+    assert ("conv", "int8") not in outline(model, narrow)
+    assert "steps over the whole image" in refusals(model, narrow)["conv"]
+    assert_matches_reference(model, narrow)
+
+
 @pytest.mark.parametrize("shape", [(1, 64, 15, 9), (3, 64, 7, 9), (1, 32, 128, 33)])
 def test_a_zero_point_survives_a_change_of_layout(net, shape):
     """From channels last to C order, both as it is quantized and as it is dequantized."""
