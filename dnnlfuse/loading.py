@@ -23,6 +23,7 @@ from dnnlfuse.formats.mxnet.weight_types import typed_for
 from dnnlfuse.formats.mxnet.weights import Params, read_weights
 from dnnlfuse.graph import Graph
 from dnnlfuse.graph.cut import cut
+from dnnlfuse.mapping import Snapshot
 from dnnlfuse.model import Model, program_of
 from dnnlfuse.onednn.forks import no_fork
 from dnnlfuse.onednn.platform import loaded_platform
@@ -118,7 +119,7 @@ def _model_file(path: Path) -> File:
 
 def _starts_as_a_model(file: File) -> bool:
     """That outweighs an archive's suffix, and the bytes of a zip's end, which weights may hold by chance."""
-    is_graph = file.content.startswith((saved.MAGIC, b"{")) or onnx_extra.is_onnx("", file.content)
+    is_graph = file.head.startswith((saved.MAGIC, b"{")) or onnx_extra.is_onnx("", file.head)
     return is_graph or checkpoint.is_params(file)
 
 
@@ -131,9 +132,11 @@ def _only_model(files: list[File], owner: object) -> File:
 
 
 def _from_file(file: File, params: Params | File | None, outputs: list[str] | None) -> Graph:
-    if file.name.lower().endswith(saved.SUFFIX) or file.content.startswith(saved.MAGIC):
-        return _self_contained(saved.deserialize(file.content, str(file)), params, outputs)
-    if onnx_extra.is_onnx(file.name, file.content):
+    if file.name.lower().endswith(saved.SUFFIX) or file.head.startswith(saved.MAGIC):
+        with file.open() as stream:
+            graph = saved.read(stream, str(file))
+        return _self_contained(graph, params, outputs)
+    if onnx_extra.is_onnx(file.name, file.head):
         return _from_onnx(file, params, outputs)
     if checkpoint.is_params(file):
         if params is not None:
@@ -152,10 +155,12 @@ def _from_symbol(symbol: SymbolFile, params: Params | File | None, outputs: list
 
 def _from_onnx(source: Any, params: Params | File | None, outputs: list[str] | None) -> Graph:
     onnx_extra.require_onnx(str(source) if isinstance(source, File) else "this model")
-    from dnnlfuse.formats.onnx import model_file, translate
+    from dnnlfuse.formats.onnx import translate
+    from dnnlfuse.formats.onnx.model_file import ModelFile
 
-    file = model_file.ModelFile.parse(source) if isinstance(source, File) else model_file.ModelFile(source)
-    return translate.translate(file, read_weights(params).arrays, outputs)
+    with Snapshot() as snapshot:
+        file = ModelFile.parse(source, snapshot) if isinstance(source, File) else ModelFile(source, snapshot)
+        return translate.translate(file, read_weights(params).arrays, outputs)
 
 
 def _self_contained(graph: Graph, params: object, outputs: list[str] | None) -> Graph:

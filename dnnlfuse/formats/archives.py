@@ -1,4 +1,4 @@
-"""Unpacking tar and zip archives in memory. Nothing is written to disk, and no link is followed."""
+"""Unpacking tar and zip archives in memory. No member becomes a file, and no link is followed."""
 
 from __future__ import annotations
 

@@ -6,11 +6,16 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from dnnlfuse.capacity import require_memory
 from dnnlfuse.errors import FormatError, InputError
+
+HEAD_SIZE = 4096
+"""Enough of a file's start to tell its kind."""
 
 _LFS_POINTER = b"version https://git-lfs"
 _WEB_PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
@@ -25,11 +30,30 @@ def as_path(given: str | os.PathLike[str]) -> Path:
 
 
 def read_bytes(path: Path) -> bytes:
+    with _reading(path):
+        return checked_content(path.read_bytes(), str(path))
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    """A regular file, to be read in parts. They belong together only if it stays the same meanwhile."""
+    with _reading(path), path.open("rb") as stream:
+        before = os.fstat(stream.fileno())
+        checked_content(stream.read(HEAD_SIZE), str(path))
+        stream.seek(0)
+        yield stream
+        after = os.fstat(stream.fileno())
+        if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+            raise InputError(f"{path} changed while it was read; load it once it is written")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
         if path.is_char_device():
             raise InputError(f"cannot read {path}: it is a device, not a file")
         require_memory(path.stat().st_size, "it")
-        return checked_content(path.read_bytes(), str(path))
+        yield
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except MemoryError as error:

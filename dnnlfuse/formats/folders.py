@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import io
 import itertools
 import math
 import os
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO
 
 from dnnlfuse.errors import InputError, some_of
 from dnnlfuse.formats.archives import MAX_MEMBERS, unpack
-from dnnlfuse.formats.files import checked_content, read_bytes
+from dnnlfuse.formats.files import HEAD_SIZE, checked_content, opened, read_bytes
 
 MAX_FOLDER_DEPTH = 8
 
@@ -25,6 +28,19 @@ class File:
     read: Callable[[], bytes]
     neighbours: Callable[[], Iterable[File]]
     """The files of the same folder, this one among them."""
+    source: Path | None = None
+    """None for an archive's member."""
+
+    def open(self) -> AbstractContextManager[BinaryIO]:
+        """A stream that can seek. A pipe cannot, so it is read whole."""
+        if self.source and os.path.isfile(self.source):  # noqa: PTH113 - Path's own may raise.
+            return opened(self.source)
+        return io.BytesIO(self.content)
+
+    @cached_property
+    def head(self) -> bytes:
+        with self.open() as stream:
+            return stream.read(HEAD_SIZE)
 
     @cached_property
     def content(self) -> bytes:
@@ -40,7 +56,9 @@ class File:
 
 
 def on_disk(path: Path) -> File:
-    return File(PurePosixPath(path), partial(read_bytes, path), partial(in_folder, path.parent, depth=0))
+    return File(
+        PurePosixPath(path), partial(read_bytes, path), partial(in_folder, path.parent, depth=0), path
+    )
 
 
 def visible_files(

@@ -9,9 +9,9 @@ from dnnlfuse.errors import UnsupportedError
 SUFFIX = ".onnx"
 
 
-def is_onnx(name: str, content: bytes) -> bool:
+def is_onnx(name: str, head: bytes) -> bool:
     """Writers put the IR version first: field 1, and a small number."""
-    return name.lower().endswith(SUFFIX) or (content[:1] == b"\x08" and b"\x01" <= content[1:2] <= b"\x20")
+    return name.lower().endswith(SUFFIX) or (head[:1] == b"\x08" and b"\x01" <= head[1:2] <= b"\x20")
 
 
 def require_onnx(label: str) -> None:

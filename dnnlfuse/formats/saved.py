@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
+import os
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from dnnlfuse.errors import FormatError, UnsupportedError
-from dnnlfuse.graph import Array, Constant, Graph, Input, Node, Origin, Output, Value
+from dnnlfuse.graph import Array, Constant, Graph, Input, Node, Origin, Output, TensorType, Value
 from dnnlfuse.graph.graph import describe
 from dnnlfuse.graph.operators.custom import REGISTERED, unregistered
 from dnnlfuse.graph.registry import OPERATORS
 from dnnlfuse.graph.values import MAX_RANK
+from dnnlfuse.mapping import Snapshot
 
 MAGIC = b"DNNLFUSE"
 SUFFIX = ".dnnlfuse"
@@ -23,6 +26,7 @@ VERSION = 1
 
 _PREAMBLE = struct.Struct("<8sIQ")  # The magic, the version, and the header's length.
 _DIGEST_SIZE = 32
+_CHUNK = 2**18
 _DTYPES = frozenset(np.dtype(code).name for code in "?bBhHiIqQefd")
 
 
@@ -45,19 +49,24 @@ def serialize(graph: Graph) -> Iterator[bytes]:
 
 
 def deserialize(content: bytes, label: str) -> Graph:
-    if not content.startswith(MAGIC):
+    return read(io.BytesIO(content), label)
+
+
+def read(stream: BinaryIO, label: str) -> Graph:
+    if stream.read(len(MAGIC)) != MAGIC:
         raise FormatError(f"{label} is not a .dnnlfuse file")
-    body = memoryview(content)[:-_DIGEST_SIZE]
-    if len(body) < _PREAMBLE.size or _sha256(body).digest() != content[-_DIGEST_SIZE:]:
+    end = stream.seek(0, os.SEEK_END) - _DIGEST_SIZE
+    if end < _PREAMBLE.size or _digest(stream, end) != stream.read(_DIGEST_SIZE):
         raise FormatError(f"{label} is damaged or cut short: its checksum is wrong. Copy it again.")
-    _, version, header_size = _PREAMBLE.unpack_from(body)
+    stream.seek(0)
+    _, version, header_size = _PREAMBLE.unpack(stream.read(_PREAMBLE.size))
     if version > VERSION:
         raise UnsupportedError(
             f"{label} has format version {version}, and this dnnlfuse reads up to {VERSION}; upgrade it"
         )
     try:
-        document = json.loads(bytes(body[_PREAMBLE.size :][:header_size]))
-        arrays = _arrays(document["constants"], body[_PREAMBLE.size + header_size :])
+        document = json.loads(stream.read(min(header_size, end - _PREAMBLE.size)))
+        arrays = _arrays(document["constants"], stream, end - stream.tell())
         return _Reader(arrays, label).graph(document["graph"])
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         raise FormatError(f"{label} is not a valid .dnnlfuse file: {error!r}") from error
@@ -125,19 +134,20 @@ def _dtype(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-def _arrays(records: list[dict[str, Any]], data: memoryview) -> list[Array]:
-    arrays, position = [], 0
-    for record in records:
-        dtype, shape = _dtype(record["dtype"]), record["shape"]
-        if len(shape) > MAX_RANK or not all(type(size) is int and size >= 0 for size in shape):
-            raise ValueError(f"a constant claims the shape {shape!r:.60}")
-        size = math.prod(shape) * dtype.itemsize
-        stored = np.frombuffer(data[position : position + size], dtype.newbyteorder("<"))
-        arrays.append(stored.reshape(shape).astype(dtype))
-        position += size
-    if position != len(data):
-        raise ValueError(f"its constants take {position} bytes, and it holds {len(data)}")
-    return arrays
+def _type(record: dict[str, Any]) -> TensorType:
+    dtype, shape = _dtype(record["dtype"]), record["shape"]
+    if len(shape) > MAX_RANK or not all(type(size) is int and size >= 0 for size in shape):
+        raise ValueError(f"a constant claims the shape {shape!r:.60}")
+    return TensorType(tuple(shape), dtype)
+
+
+def _arrays(records: list[dict[str, Any]], stream: BinaryIO, size: int) -> list[Array]:
+    """`size` is how many bytes the file has for them."""
+    types = list(map(_type, records))
+    if (needed := sum(each.nbytes for each in types)) != size:
+        raise ValueError(f"its constants take {needed} bytes, and it holds {size}")
+    with Snapshot() as snapshot:
+        return [snapshot.read(stream, each.nbytes).view(each.dtype).reshape(each.shape) for each in types]
 
 
 class _Reader:
@@ -191,7 +201,16 @@ class _Reader:
         return self._values[name]
 
 
-def _sha256(content: bytes | memoryview = b"") -> Any:
+def _digest(stream: BinaryIO, size: int) -> bytes:
+    """Of the stream's first bytes."""
+    digest = _sha256()
+    stream.seek(0)
+    for start in range(0, size, _CHUNK):
+        digest.update(stream.read(min(_CHUNK, size - start)))
+    return bytes(digest.digest())
+
+
+def _sha256() -> Any:
     import hashlib  # It loads all of OpenSSL, which other formats do without.
 
-    return hashlib.sha256(content)
+    return hashlib.sha256()

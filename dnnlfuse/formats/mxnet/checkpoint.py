@@ -41,7 +41,7 @@ def completions(path: Path) -> list[Path]:
 
 
 def is_params(file: File) -> bool:
-    return file.name.lower().endswith((".params", ".npz")) or file.content.startswith(CONTAINER_MAGIC)
+    return file.name.lower().endswith((".params", ".npz")) or file.head.startswith(CONTAINER_MAGIC)
 
 
 def symbols_among(files: Iterable[File]) -> list[File]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import io
 import math
+import os
 import struct
 from collections.abc import Iterable
 from tokenize import TokenError
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from dnnlfuse.errors import FormatError
 from dnnlfuse.formats.archives import is_archive, unpack
 from dnnlfuse.graph import Array, Shape
 from dnnlfuse.graph.values import MAX_RANK
+from dnnlfuse.mapping import Snapshot
 
 CONTAINER_MAGIC = struct.pack("<Q", 0x112)
 _NPY_MAGIC = b"\x93NUMPY"
@@ -26,21 +28,31 @@ _BFLOAT16 = 12
 DTYPES = ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8", "?", "<i2", "<u2", "<u4", "<u8", "<u2")
 
 
-def parse_params(content: bytes, label: str) -> dict[str, Array]:
+def parse_params(source: bytes | BinaryIO, label: str) -> dict[str, Array]:
+    stream = io.BytesIO(source) if isinstance(source, bytes) else source
+    is_container = stream.read(len(CONTAINER_MAGIC)) == CONTAINER_MAGIC
+    stream.seek(0)
+    try:
+        with Snapshot() as snapshot:
+            if is_container:
+                return without_prefixes(_container(_Reader(stream, snapshot)))
+            return without_prefixes(_npz(_members(stream.read(), label)))
+    except (ValueError, OverflowError, MemoryError) as error:
+        raise FormatError(f"{label} cannot be read: {error}. If it is damaged, copy it again.") from error
+
+
+def _members(content: bytes, label: str) -> dict[str, bytes]:
+    """Of what is no container, and so has to be an npz."""
     if content.startswith(_NPY_MAGIC):
         raise FormatError(f"{label} holds one array with no name; pass params={{name: numpy.load(path)}}")
-    is_npz = not content.startswith(CONTAINER_MAGIC)
-    if is_npz and not is_archive(label, content):
+    if not is_archive(label, content):
         hint = (
             "; it looks like a symbol file, which goes first"
             if b"{" in content[:8]
             else ", or it is damaged or cut short"
         )
         raise FormatError(f"{label} is not an MXNet parameter file{hint}")
-    try:
-        return without_prefixes(_npz(unpack(content, label)) if is_npz else _container(_Reader(content)))
-    except (ValueError, OverflowError, MemoryError) as error:
-        raise FormatError(f"{label} cannot be read: {error}. If it is damaged, copy it again.") from error
+    return unpack(content, label)
 
 
 def without_prefixes(named: Iterable[tuple[str, Array]]) -> dict[str, Array]:
@@ -56,15 +68,22 @@ def without_prefixes(named: Iterable[tuple[str, Array]]) -> dict[str, Array]:
 class _Reader:
     """Checks every count against the bytes that are left, before anything is allocated."""
 
-    def __init__(self, content: bytes) -> None:
-        self._content, self._position = memoryview(content), 0
+    def __init__(self, stream: BinaryIO, snapshot: Snapshot) -> None:
+        self._stream, self._snapshot = stream, snapshot
+        self._position, self._end = 0, stream.seek(0, os.SEEK_END)
+        stream.seek(0)
 
-    def take(self, size: int) -> memoryview:
-        start, left = self._position, len(self._content) - self._position
+    def take(self, size: int) -> bytes:
+        self._advance(size)
+        if len(content := self._stream.read(size)) < size:
+            raise ValueError("it was truncated while it was read")
+        return content
+
+    def _advance(self, size: int) -> None:
+        start, left = self._position, self._end - self._position
         if not 0 <= size <= left:
             raise ValueError(f"it is truncated: {size} bytes are due at offset {start}, and {left} are left")
         self._position += size
-        return self._content[start : start + size]
 
     def number(self, code: str) -> int:
         return int(struct.unpack(f"<{code}", self.take(struct.calcsize(f"<{code}")))[0])
@@ -82,8 +101,9 @@ class _Reader:
         if not 0 <= type_code < len(DTYPES):
             raise ValueError(f"an array has the unknown element type {type_code}")
         dtype = np.dtype(DTYPES[type_code])
-        array = np.frombuffer(self.take(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
-        return _from_bfloat16(array) if type_code == _BFLOAT16 else np.require(array, requirements="A")
+        self._advance(size := math.prod(shape) * dtype.itemsize)
+        array = self._snapshot.read(self._stream, size).view(dtype).reshape(shape)
+        return _from_bfloat16(array) if type_code == _BFLOAT16 else array
 
 
 def _from_bfloat16(bits: Array) -> Array:

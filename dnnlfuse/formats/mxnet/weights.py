@@ -15,6 +15,7 @@ from dnnlfuse.formats.folders import File, on_disk
 from dnnlfuse.formats.mxnet.params_file import parse_params, without_prefixes
 from dnnlfuse.formats.mxnet.symbol_file import SymbolFile
 from dnnlfuse.graph import Array
+from dnnlfuse.mapping import Snapshot
 
 Params = str | PathLike[str] | Mapping[str, Any]
 
@@ -46,7 +47,8 @@ def read_weights(params: Params | File | None) -> Weights:
     if params is None:
         return Weights({}, None)
     if isinstance(params, Mapping):
-        copies = [(str(name), _copied(name, array)) for name, array in params.items()]
+        with Snapshot() as snapshot:  # The model must not see the caller's later changes.
+            copies = [(str(name), snapshot.copy(_as_array(name, given))) for name, given in params.items()]
         try:
             return Weights(without_prefixes(copies), "The params mapping")
         except ValueError as error:
@@ -56,15 +58,15 @@ def read_weights(params: Params | File | None) -> Weights:
             f"params must be a path or a mapping of names to arrays, not {type(params).__name__}"
         )
     file = params if isinstance(params, File) else on_disk(as_path(params))
-    return Weights(parse_params(file.read(), str(file)), str(file))
+    with file.open() as stream:
+        return Weights(parse_params(stream, str(file)), str(file))
 
 
-def _copied(name: str, given: Any) -> Array:
-    """The model must not see the caller's later changes."""
+def _as_array(name: str, given: Any) -> Array:
     try:
         array = np.asarray(given.asnumpy() if hasattr(given, "asnumpy") else given)
     except ValueError as error:
         raise InputError(f"parameter {name!r} is not an array: {error}") from error
     if array.dtype.kind not in "biuf":
         raise InputError(f"parameter {name!r} holds {array.dtype}, not numbers")
-    return array.astype(array.dtype.newbyteorder("="), order="C")
+    return array

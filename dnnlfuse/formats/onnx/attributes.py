@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import onnx
 from onnx import AttributeProto
 
-from dnnlfuse.formats.onnx.tensors import ReadExternal, array_of, dtype_of
+from dnnlfuse.formats.onnx.model_file import ModelFile
+from dnnlfuse.formats.onnx.tensors import array_of, dtype_of
 from dnnlfuse.graph import Array
 
 _T = TypeVar("_T")
@@ -18,10 +19,10 @@ _REQUIRED: Any = object()
 class Attributes:
     """Typed access that remembers what was asked for, so that no attribute is ignored by accident."""
 
-    def __init__(self, node: onnx.NodeProto, opset: int, read_external: ReadExternal) -> None:
+    def __init__(self, node: onnx.NodeProto, opset: int, file: ModelFile) -> None:
         self._protos = {attribute.name: attribute for attribute in node.attribute}
         self._understood: set[str] = set()
-        self._read_external = read_external
+        self._file = file
         self.opset = opset
         self.outputs = max((index + 1 for index, name in enumerate(node.output) if name), default=0)
         """How many results are asked for."""
@@ -68,7 +69,7 @@ class Attributes:
 
     def array(self, key: str) -> Array:
         tensor = self._value(key, _REQUIRED, AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR)
-        return array_of(tensor, self._read_external)
+        return array_of(tensor, self._file)
 
     def dtype(self, key: str) -> str:
         """NumPy's name for a type."""

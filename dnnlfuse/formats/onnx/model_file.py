@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
@@ -13,30 +13,38 @@ from google.protobuf.message import DecodeError
 
 from dnnlfuse.errors import FormatError
 from dnnlfuse.formats.folders import File
+from dnnlfuse.formats.onnx.lifting import lift_tensors
+from dnnlfuse.graph import Array
+from dnnlfuse.mapping import Snapshot
 
 
 @dataclass(frozen=True)
 class ModelFile:
     proto: onnx.ModelProto
+    snapshot: Snapshot
     file: File | None = None
+    lifted: dict[bytes, Array] = field(default_factory=dict)
+    """The bytes of each large tensor, by the ticket that it has as its `raw_data`."""
 
     @classmethod
-    def parse(cls, file: File) -> ModelFile:
+    def parse(cls, file: File, snapshot: Snapshot) -> ModelFile:
+        with file.open() as stream:
+            content, lifted = lift_tensors(stream, snapshot)
         try:
-            proto = onnx.ModelProto.FromString(file.content)
+            proto = onnx.ModelProto.FromString(content)
         except (DecodeError, ValueError) as error:
             raise FormatError(
                 f"{file} is not an ONNX file, or is cut short ({error}). Copy it again."
             ) from error
         if not proto.graph.output or not proto.opset_import:
             raise FormatError(f"{file} is not an ONNX file, or is cut short: it has no outputs or no opset")
-        return cls(proto, file)
+        return cls(proto, snapshot, file, lifted)
 
     @property
     def label(self) -> str:
         return str(self.file or "the ONNX model")
 
-    def read_external(self, location: str, offset: int, length: int) -> bytes:
+    def read_external(self, location: str, offset: int, length: int) -> Array:
         try:
             with self._open(location) as data:
                 size = data.seek(0, os.SEEK_END)
@@ -45,7 +53,7 @@ class ModelFile:
                         f"{length} bytes are due at offset {offset} of {location!r}, which has {size}"
                     )
                 data.seek(offset)
-                return data.read(length)
+                return self.snapshot.read(data, length)
         except OSError as error:
             raise ValueError(f"its external data {location!r} cannot be read: {error.strerror}") from error
 

@@ -60,7 +60,7 @@ class Scope:
         for name, tensor in tensors.items():
             self.build.origins = (Origin(name, "initializer"),)
             try:
-                self.values[name] = self.build.constant(array_of(tensor, self.file.read_external))
+                self.values[name] = self.build.constant(array_of(tensor, self.file))
             except NotImplementedError as refusal:
                 [self.values[name]] = placeholder(self.build, [], 1, str(refusal))
             except (*COMPLAINTS, MemoryError) as error:
@@ -99,7 +99,7 @@ class Scope:
         inputs = [None if is_absent[name] else self.value(name) for name in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
-        attrs = Attributes(node, self.opsets.get(domain, 1), self.file.read_external)
+        attrs = Attributes(node, self.opsets.get(domain, 1), self.file)
         self.build.origins = origins = self.origins or (Origin(name_of(node), op),)
         try:
             results = self._operator(op, node, attrs, inputs)

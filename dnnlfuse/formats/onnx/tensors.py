@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,8 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from dnnlfuse.capacity import require_memory
+from dnnlfuse.formats.onnx.model_file import ModelFile
 from dnnlfuse.graph import Array, Input, Value
-
-ReadExternal = Callable[[str, int, int], bytes]
-"""Takes a location, an offset and a length."""
 
 _DTYPES: dict[int, np.dtype[Any]] = {
     onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)): np.dtype(code) for code in "?bBhHiIlLefd"
@@ -28,21 +25,22 @@ def dtype_of(code: int) -> np.dtype[Any]:
     return _DTYPES[code]
 
 
-def array_of(tensor: TensorProto | onnx.SparseTensorProto, read_external: ReadExternal) -> Array:
+def array_of(tensor: TensorProto | onnx.SparseTensorProto, file: ModelFile) -> Array:
     if min(tensor.dims, default=0) < 0:
         raise ValueError(f"a tensor claims the shape {tuple(tensor.dims)}")
     if isinstance(tensor, onnx.SparseTensorProto):
-        return _dense(
-            tuple(tensor.dims), *(array_of(part, read_external) for part in (tensor.values, tensor.indices))
-        )
+        return _dense(tuple(tensor.dims), *(array_of(part, file) for part in (tensor.values, tensor.indices)))
     dtype = dtype_of(tensor.data_type)
     if tensor.data_location != TensorProto.EXTERNAL:
-        return numpy_helper.to_array(tensor)
+        lifted = file.lifted.get(tensor.raw_data) if file.lifted and not tensor.HasField("segment") else None
+        if lifted is None:
+            return numpy_helper.to_array(tensor)
+        return np.frombuffer(lifted, dtype).reshape(tuple(tensor.dims))
     place = {entry.key: entry.value for entry in tensor.external_data}
     size = math.prod(tensor.dims) * dtype.itemsize
     if int(place.get("length", size)) != size:
         raise ValueError(f"its external data has {place['length']} bytes, where its shape needs {size}")
-    content = read_external(place.get("location", ""), int(place.get("offset", 0)), size)
+    content = file.read_external(place.get("location", ""), int(place.get("offset", 0)), size)
     return np.frombuffer(content, dtype).reshape(tuple(tensor.dims))
 
 
