@@ -16,16 +16,16 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from dnnlfuse.graph import Array
-from dnnlfuse.mxnet.arrays import NDArray, device_of
+from dnnlfuse.mxnet.arrays import NDArray, device_of, is_dense_on_cpu, view
 from dnnlfuse.mxnet.library import c_api, check, mx, wrap
 
 _WORD = ctypes.sizeof(ctypes.c_size_t)
 _CHUNK_BYTES_SEARCHED = 256
 _word_at = ctypes.c_size_t.from_address
 _wait_for_writes = c_api.MXNDArrayWaitToRead
+_memcmp = ctypes.CDLL(None).memcmp
+_memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 _lent_chunks: set[int] = set()
 
 
@@ -50,6 +50,7 @@ class Snapshot:
         if old.still_hold(arrays):
             return not old.uncounted or self._equal(arrays, old.uncounted)
         # A write need not be a change: MXNet repacks weights, and writes BatchNorm's statistics back.
+        # It also counts a write to all of an executor's arrays as it frees it, so at each reshaping.
         new = _Stamps(arrays)
         if not self._equal(arrays, new.unlike(old)):
             return False
@@ -57,7 +58,7 @@ class Snapshot:
         return True
 
     def _equal(self, arrays: Sequence[NDArray], suspects: Sequence[int]) -> bool:
-        return all(_same_bits(arrays[index].asnumpy(), self.copies[index]) for index in suspects)
+        return all(_same_bits(arrays[index], self.copies[index]) for index in suspects)
 
 
 class _Stamps:
@@ -136,8 +137,10 @@ def _peek(address: int) -> int:
         os.close(writer)
 
 
-def _same_bits(one: Array, other: Array) -> bool:
-    """Unlike `==`, this takes NaN for itself."""
-    if one.shape != other.shape or one.dtype != other.dtype:
+def _same_bits(array: NDArray, copy: Array) -> bool:
+    """Unlike `==`, this takes NaN for itself, and allocates nothing."""
+    if not is_dense_on_cpu(array):
         return False
-    return np.array_equal(one.reshape(-1).view(np.uint8), other.reshape(-1).view(np.uint8))
+    now = view(array)
+    is_alike = now.shape == copy.shape and now.dtype == copy.dtype
+    return is_alike and not _memcmp(now.ctypes.data, copy.ctypes.data, copy.nbytes)

@@ -17,20 +17,9 @@ from dnnlfuse.mxnet.arrays import NDArray, overwrite
 from dnnlfuse.mxnet.cached_op import ServedOp
 from dnnlfuse.mxnet.library import IS_VERSION_1, mx, wrap
 from dnnlfuse.mxnet.server import Server
-from dnnlfuse.mxnet.translation import LiveSymbol
+from dnnlfuse.mxnet.sharing import shared_graph
 
 _SERVER, _BOUND = "_dnnlfuse_server", "_dnnlfuse_bound_arrays"  # Kept on the executor.
-_LAYERS = (
-    "Convolution",
-    "Deconvolution",
-    "FullyConnected",
-    "BatchNorm",
-    "LayerNorm",
-    "Embedding",
-    "LeakyReLU",
-)
-# The endings by which MXNet's own initializers and quantizer know a parameter.
-_PARAMETER_ENDINGS = ("weight", "bias", "gamma", "beta", "parameters", "_quantize", "_min", "_max")
 _environment_lock = threading.RLock()
 
 
@@ -55,17 +44,11 @@ def model_of(owner: Any) -> Model | None:
 
 
 def _serve(executor: Any, symbol: Any, names: Sequence[str]) -> Server | None:
-    """An executor does not say which arguments are data. A wrong guess costs speed, and nothing else."""
     if len(set(names)) < len(names):  # Two variables of one name, which may hold different values.
         return None
-    live = LiveSymbol(symbol)
-    nodes = live.file.nodes
-    weights = {nodes[entry.node].name for node in nodes if node.op in _LAYERS for entry in node.inputs[1:]}
-    weights.update(symbol.list_auxiliary_states())
-    inputs = [
-        at for at, name in enumerate(names) if not (name in weights or name.endswith(_PARAMETER_ENDINGS))
-    ]
-    server = Server(live, names, inputs)
+    graph = shared_graph(symbol)
+    inputs = [at for at, name in enumerate(names) if name not in graph.symbol.likely_parameters]
+    server = Server(graph, names, inputs)
     setattr(executor, _SERVER, server)
     return server
 
@@ -115,8 +98,8 @@ def _forward(original: Any, executor: Any, is_train: bool = False, **feeds: Any)
         return original(executor, is_train, **feeds)
     for name, feed in feeds.items():
         executor.arg_dict[name][:] = feed
-    results = server.run(_arrays(executor))
     executor.outputs = executor._get_outputs()  # A new list, since the caller may have changed the last.
+    results = server.run(_arrays(executor), executor.outputs)
     # An output whose shape depends on values has no room until MXNet itself has run.
     if results is None or [r.shape for r in results] != [output.shape for output in executor.outputs]:
         return original(executor, is_train)

@@ -12,6 +12,7 @@ from dnnlfuse.mxnet.arrays import NDArray, is_dense_on_cpu
 from dnnlfuse.mxnet.cached_op import ServedOp
 from dnnlfuse.mxnet.library import IS_VERSION_1, mx, wrap
 from dnnlfuse.mxnet.server import Server
+from dnnlfuse.mxnet.sharing import SharedGraph
 from dnnlfuse.mxnet.translation import LiveSymbol
 
 _NAMED, _INPUT_DTYPES = "_dnnlfuse_named_backend", "_dnnlfuse_input_dtypes"  # Kept on the block.
@@ -92,7 +93,8 @@ def _build_cache(original: Any, block: Any, *args: Any, **kwargs: Any) -> None:
         return
     slots, given = slots_of(block), flattened(args)
     fed = sorted((slot.argument, at) for at, slot in enumerate(slots) if slot.argument is not None)
-    server = Server(LiveSymbol(block._cached_graph[1]), [slot.name for slot in slots], [at for _, at in fed])
+    graph = SharedGraph(LiveSymbol(block._cached_graph[1]))
+    server = Server(graph, [slot.name for slot in slots], [at for _, at in fed])
     block._cached_op = ServedOp(block._cached_op, server)
     setattr(block, _INPUT_DTYPES, [_dtype(given, argument) for argument, _ in fed])
 

@@ -24,9 +24,7 @@ def is_chosen_for_program() -> bool:
 
 def is_chosen_for(symbol: Any) -> bool:
     """The environment does not take a graph away from a backend of MXNet's that has partitioned it."""
-    if _is_marked(symbol):
-        return True
-    return is_chosen_for_program() and '"op": "_sg_' not in symbol.tojson()
+    return (is_chosen_for_program() and '"op": "_sg_' not in symbol.tojson()) or _is_marked(symbol)
 
 
 def patch() -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from dnnlfuse.errors import Error, warn
@@ -12,7 +11,8 @@ from dnnlfuse.graph import Array
 from dnnlfuse.model import Model
 from dnnlfuse.mxnet.arrays import NDArray, is_dense_on_cpu, view
 from dnnlfuse.mxnet.changes import Snapshot
-from dnnlfuse.mxnet.translation import LiveSymbol, check_outputs
+from dnnlfuse.mxnet.sharing import Build, SharedGraph
+from dnnlfuse.mxnet.translation import check_outputs
 
 # To build a model costs many calls. If this many in a row are outdated after so few, MXNet takes a turn.
 _WASTED_BUILDS_ALLOWED = 8
@@ -21,33 +21,20 @@ _FIRST_REST, _LONGEST_REST = 16, 1024
 _MAX_SHAPES_REMEMBERED = 4096
 
 
-@dataclass
-class _Build:
-    """A model for one state of the parameters and one set of input dtypes."""
-
-    snapshot: Snapshot
-    dtypes: list[Any]
-    model: Model | None
-    """None if it was refused."""
-    reads: list[tuple[str, int]]
-    """The name and position of each input that the model reads."""
-    runs_shapes: dict[tuple[Any, ...], bool] = field(default_factory=dict)
-    calls: int = 0
-
-
 class Server:
     """Its methods take all of a graph's arrays, in the order of `names`. None means: ask MXNet."""
 
-    def __init__(self, symbol: LiveSymbol, names: Sequence[str], inputs: Sequence[int]) -> None:
+    def __init__(self, graph: SharedGraph, names: Sequence[str], inputs: Sequence[int]) -> None:
         """`inputs` are the positions of the arrays that are fed. The rest are parameters."""
-        self._symbol, self._names, self.inputs = symbol, names, inputs
+        self._graph, self._names, self.inputs = graph, names, inputs
         self._parameters = sorted(set(range(len(names))) - set(inputs))
-        self._build: _Build | None = None
+        self._build: Build | None = None
         self._lock = threading.Lock()
         self._wasted_builds = self._calls_to_rest = 0
         self._has_warned = False
 
-    def run(self, arrays: Sequence[NDArray]) -> list[Array] | None:
+    def run(self, arrays: Sequence[NDArray], bound: Sequence[NDArray] = ()) -> list[Array] | None:
+        """`bound` are the outputs, if MXNet has already made them for these arrays."""
         if self._calls_to_rest > 0:
             self._calls_to_rest -= 1
             return None
@@ -64,7 +51,7 @@ class Server:
         if runs is None:
             if len(build.runs_shapes) > _MAX_SHAPES_REMEMBERED:
                 build.runs_shapes.clear()
-            outputs = self._first_run(build, build.model, feeds)
+            outputs = self._first_run(build, build.model, feeds, bound)
             build.runs_shapes[shapes] = outputs is not None
             return outputs
         try:
@@ -79,7 +66,7 @@ class Server:
         refused = not build or (build.runs_shapes and not any(build.runs_shapes.values()))
         return build.model if build and not refused else None
 
-    def _current(self, arrays: Sequence[NDArray], dtypes: list[Any]) -> _Build | None:
+    def _current(self, arrays: Sequence[NDArray], dtypes: list[Any]) -> Build | None:
         parameters = [arrays[position] for position in self._parameters]
         build = self._build
         if build and build.dtypes == dtypes and (not build.model or build.snapshot.matches(parameters)):
@@ -91,30 +78,34 @@ class Server:
                 if build and self._should_rest(build):
                     self._build = None
                     return None
-                self._build = self._new_build(parameters, dtypes)
+                self._build = self._graph.find(parameters, dtypes) or self._new_build(parameters, dtypes)
                 return self._build
         return self._current(arrays, dtypes)  # Another thread has built one meanwhile.
 
-    def _should_rest(self, outdated: _Build) -> bool:
+    def _should_rest(self, outdated: Build) -> bool:
         self._wasted_builds = self._wasted_builds + 1 if outdated.calls < _CALLS_WORTH_A_BUILD else 0
         if (excess := self._wasted_builds - _WASTED_BUILDS_ALLOWED) > 0:
             self._calls_to_rest = min(_FIRST_REST << excess - 1, _LONGEST_REST)
         return excess > 0
 
-    def _new_build(self, parameters: Sequence[NDArray], dtypes: list[Any]) -> _Build:
+    def _new_build(self, parameters: Sequence[NDArray], dtypes: list[Any]) -> Build:
         snapshot = Snapshot(parameters)
         inputs = [self._names[position] for position in self.inputs]
         try:
-            model = self._symbol.to_model(self._named(snapshot), dict(zip(inputs, dtypes, strict=True)))
+            model = self._graph.symbol.to_model(self._named(snapshot), dict(zip(inputs, dtypes, strict=True)))
         except Error as error:
             self._warn(error)
-            return _Build(Snapshot([]), dtypes, None, [])
-        return _Build(snapshot, dtypes, model, [(name, inputs.index(name)) for name in model.input_names])
+            return Build(Snapshot([]), dtypes, None, [])
+        build = Build(snapshot, dtypes, model, [(name, inputs.index(name)) for name in model.input_names])
+        self._graph.add(build)
+        return build
 
-    def _first_run(self, build: _Build, model: Model, feeds: Sequence[Array]) -> list[Array] | None:
+    def _first_run(
+        self, build: Build, model: Model, feeds: Sequence[Array], bound: Sequence[NDArray]
+    ) -> list[Array] | None:
         """Holds the model to MXNet's own rules for shapes and dtypes."""
         fed = {self._names[position]: feed for position, feed in zip(self.inputs, feeds, strict=True)}
-        expected = self._symbol.expected_outputs(self._named(build.snapshot) | fed)
+        expected = _types_of(bound) or self._graph.symbol.expected_outputs(self._named(build.snapshot) | fed)
         if expected is None:  # The program is to get MXNet's own error.
             return None
         try:
@@ -132,3 +123,11 @@ class Server:
         if not self._has_warned:
             self._has_warned = True
             warn(f"DNNLFUSE leaves this graph to MXNet: {error}")
+
+
+def _types_of(outputs: Sequence[NDArray]) -> list[tuple[Any, Any]] | None:
+    """Their shapes and dtypes, unless a shape depends on values."""
+    shapes = [output.shape for output in outputs]
+    if not all(shape and min(shape) > 0 for shape in shapes):
+        return None
+    return [(shape, output.dtype) for shape, output in zip(shapes, outputs, strict=True)]

@@ -23,18 +23,48 @@ from dnnlfuse.onednn.threads import default_thread_count
 from dnnlfuse.runtime.program import Settings
 
 _ADVICE_FOR_FILES = re.compile("|".join(WAYS_OUT))
+_LAYERS = (
+    "Convolution",
+    "Deconvolution",
+    "FullyConnected",
+    "BatchNorm",
+    "LayerNorm",
+    "Embedding",
+    "LeakyReLU",
+)
+# The endings by which MXNet's own initializers and quantizer know a parameter.
+_PARAMETER_ENDINGS = ("weight", "bias", "gamma", "beta", "parameters", "_quantize", "_min", "_max")
+
+
+def text_of(symbol: Any) -> str:
+    # The text records whether shapes follow NumPy's rules now. A block may switch that on for its calls.
+    with mx.util.np_shape(mx.util.is_np_shape() or isinstance(symbol, mx.sym.np._Symbol)):
+        text: str = symbol.tojson(remove_amp_cast=False) if IS_VERSION_1 else symbol.tojson()
+    return text
+
+
+def current_settings() -> Settings:
+    """Those that the environment asks for now."""
+    return Settings(Backend.named(NAME), default_thread_count())
 
 
 class LiveSymbol:
     def __init__(self, symbol: Any) -> None:
-        self.symbol = symbol
-        # The text records whether shapes follow NumPy's rules now. A block may switch that on for its calls.
-        with mx.util.np_shape(mx.util.is_np_shape() or isinstance(symbol, mx.sym.np._Symbol)):
-            self._text = symbol.tojson(remove_amp_cast=False) if IS_VERSION_1 else symbol.tojson()
+        self.symbol, self._text = symbol, text_of(symbol)
 
     @functools.cached_property
     def file(self) -> SymbolFile:
         return parse_symbol(self._text, "the graph")
+
+    @functools.cached_property
+    def likely_parameters(self) -> frozenset[str]:
+        """An executor does not say which arguments are data. A wrong guess costs speed, and nothing else."""
+        nodes = self.file.nodes
+        weights = [
+            nodes[entry.node].name for node in nodes if node.op in _LAYERS for entry in node.inputs[1:]
+        ]
+        named = [name for name in self.symbol.list_inputs() if name.endswith(_PARAMETER_ENDINGS)]
+        return frozenset([*weights, *named, *self.symbol.list_auxiliary_states()])
 
     def to_model(self, parameters: Mapping[str, Array], inputs: Mapping[str, Any]) -> Model:
         """`inputs` gives each one's dtype, in the model's order. The parameters are not copied."""
@@ -55,7 +85,7 @@ class LiveSymbol:
             raise UnsupportedError(_ADVICE_FOR_FILES.split(str(error))[0].strip()) from error
         order = list(inputs)
         graph = replace(graph, inputs=tuple(sorted(graph.inputs, key=lambda item: order.index(item.name))))
-        return Model(graph, Settings(Backend.named(NAME), default_thread_count()))
+        return Model(graph, current_settings())
 
     def expected_outputs(self, arrays: Mapping[str, Array]) -> list[tuple[Any, Any]] | None:
         """Each output's shape and dtype as far as MXNet knows them, or None if it rejects these arrays."""
