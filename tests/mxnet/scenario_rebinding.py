@@ -93,7 +93,7 @@ def test_executors_that_share_a_model_part_when_one_changes(builds):
     with mock.patch.object(dnnlfuse.mxnet.changes, "_same_bits", side_effect=AssertionError):
         for executor in (first, second, first):
             answer(executor)
-    others["conv_bias"] += 1
+    second.arg_dict["conv_bias"][:] = others["conv_bias"] = nd(4, seed=1)
     assert_same(answer(second), expected(7, others))
     assert_same(answer(first), expected(9, values))
     assert model_of(bind(symbol, 12, parameters())) is model_of(first)
