@@ -6,23 +6,40 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 TOLERANCE = 1e-4  # Of the largest output: far above float32's rounding, far below bf16's.
+STREAM_TOLERANCE = 1e-3  # On ppocr-v4-det, ONNX Runtime's optimizer alone moves its answers by over 1e-4.
 
 
 def disagreements(answers: Mapping[str, Sequence[np.ndarray]]) -> list[str]:
     """Describe each pair of engines whose answers differ."""
     found = []
     for first, second in itertools.combinations(answers, 2):
-        if difference := _difference(answers[first], answers[second]):
+        if difference := _difference(answers[first], answers[second], TOLERANCE):
             found.append(f"{first} and {second} {difference}")
     return found
 
 
-def _difference(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> str | None:
+def stream_difference(
+    first: Sequence[Sequence[np.ndarray]], second: Sequence[Sequence[np.ndarray]]
+) -> str | None:
+    """Compare each output over all calls at once, since one call's may be all but zero."""
+    for call, answers in enumerate(zip(first, second, strict=True)):
+        first_shapes, second_shapes = ([output.shape for output in answer] for answer in answers)
+        if first_shapes != second_shapes:
+            return f"return shapes {first_shapes} and {second_shapes} in call {call}"
+    return _difference(_joined(first), _joined(second), STREAM_TOLERANCE)
+
+
+def _joined(answers: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    return [np.concatenate(outputs, axis=None) for outputs in zip(*answers, strict=True)]
+
+
+def _difference(first: Sequence[np.ndarray], second: Sequence[np.ndarray], tolerance: float) -> str | None:
     first_shapes, second_shapes = [a.shape for a in first], [b.shape for b in second]
     if first_shapes != second_shapes:
         return f"return shapes {first_shapes} and {second_shapes}"
     for index, (a, b) in enumerate(zip(first, second, strict=True)):
         error, largest = np.abs(a - b).max(), np.abs(b).max()
-        if not (np.isfinite(error) and error <= TOLERANCE * largest):
+        allowed = tolerance * largest if b.dtype.kind == "f" else 0  # Tokens must be equal.
+        if not (np.isfinite(error) and error <= allowed):
             return f"differ by {error:.3g} in output {index}, whose largest value is {largest:.3g}"
     return None

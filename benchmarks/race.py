@@ -9,6 +9,7 @@ from benchmarks import machine, runner
 from benchmarks.agreement import disagreements
 from benchmarks.engines.registry import ENGINES
 from benchmarks.models import minilm_workload, zoo_workload
+from benchmarks.options import positive
 from benchmarks.peak import operations_and_peak
 from benchmarks.report import OURS, Report, Row, print_table
 from benchmarks.workload import Precision
@@ -68,11 +69,11 @@ def _parse_options() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--models", nargs="+", help="names in Gluon's vision zoo, mlp or minilm")
-    add("--batches", nargs="+", type=_positive, help="batch sizes; else 1 and 16, or 8 for minilm")
+    add("--batches", nargs="+", type=positive, help="batch sizes; else 1 and 16, or 8 for minilm")
     add("--engines", nargs="+", choices=ENGINES, default=list(ENGINES), help="who races")
     add("--precision", choices=get_args(Precision), default="f32", help="int8 uses each one's own quantizer")
-    add("--rounds", type=_positive, default=runner.ROUNDS, help="turns for each engine")
-    add("--threads", type=_positive, default=machine.usable_cpus(), help="threads for each engine")
+    add("--rounds", type=positive, default=runner.ROUNDS, help="turns for each engine")
+    add("--threads", type=positive, default=machine.usable_cpus(), help="threads for each engine")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     options = parser.parse_args()
     if options.precision == "bf16":
@@ -80,12 +81,6 @@ def _parse_options() -> argparse.Namespace:
             parser.error("this CPU has no bf16 instructions")
         options.engines = [name for name in options.engines if name in (OURS, "openvino")]
     return options
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"expected a positive integer, not {text!r}")
-    return int(text)
 
 
 if __name__ == "__main__":

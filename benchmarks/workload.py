@@ -15,9 +15,10 @@ Precision = Literal["f32", "bf16", "int8"]
 class Workload:
     """One model on one input. The model may come in either format, or in both."""
 
-    feeds: Feeds
+    feeds: Feeds  # Empty if shapes change from call to call.
     threads: int
     checkpoint: Path | None = None  # The prefix of an MXNet checkpoint of epoch 0.
     onnx_file: Path | None = None
     precision: Precision = "f32"
     calibration: Sequence[Feeds] = ()  # Read for int8 only; shaped like `feeds`.
+    saved_file: Path | None = None  # A `.dnnlfuse` file, which dnnlfuse prefers to the others.

@@ -1,5 +1,8 @@
 """dnnlfuse with its defaults, through its public interface."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 
 from benchmarks.workload import Feeds, Workload
@@ -12,7 +15,7 @@ class DnnlfuseEngine:
         import dnnlfuse
 
         file, floats = (
-            workload.checkpoint or workload.onnx_file,
+            workload.saved_file or workload.checkpoint or workload.onnx_file,
             "bf16" if workload.precision == "bf16" else "f32",
         )
         model = dnnlfuse.load(file, threads=workload.threads, precision=floats)
@@ -22,3 +25,7 @@ class DnnlfuseEngine:
 
     def run(self, feeds: Feeds) -> list[np.ndarray]:
         return self.model.run(feeds)
+
+
+def save_int8(workload: Workload, file: Path) -> None:
+    DnnlfuseEngine(replace(workload, precision="int8")).model.save(file)

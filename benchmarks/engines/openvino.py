@@ -1,4 +1,4 @@
-"""OpenVINO's CPU plug-in, with static shapes and its latency hint; NNCF quantizes for it."""
+"""OpenVINO's CPU plug-in, with its latency hint and, where it can, static shapes; NNCF quantizes for it."""
 
 import contextlib
 import io
@@ -21,7 +21,8 @@ class OpenVinoEngine:
 
         core = openvino.Core()
         model = core.read_model(workload.onnx_file)
-        model.reshape({name: list(feed.shape) for name, feed in workload.feeds.items()})
+        if workload.feeds:
+            model.reshape({name: list(feed.shape) for name, feed in workload.feeds.items()})
         if workload.precision == "int8":
             model = _quantize(model, workload, self.fixes_overflow)
         settings = {

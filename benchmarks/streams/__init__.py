@@ -1,0 +1,1 @@
+"""A race on shapes that change from call to call."""

@@ -1,0 +1,112 @@
+"""The race's rows: each is a model and its seeded traffic."""
+
+import argparse
+import itertools
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from benchmarks.models import CACHE
+from benchmarks.streams.traffic import Generation, Pictures, Sentences, Traffic
+from benchmarks.workload import Feeds
+from testkit.checks import SHARED
+from testkit.models.sentences import minilm_file
+
+_Size = TypeVar("_Size")
+
+_LENGTHS = range(8, 129)
+_SIDES = range(160, 641, 32)
+_WARM_UP_SHAPES = 4
+_PROMPT_LENGTH = 32
+
+
+class MissingModelError(Exception):
+    """The message says how to get the model."""
+
+
+@dataclass(frozen=True)
+class Counts:
+    calls: int = 96
+    tokens: int = 36
+    first_sights: int = 8
+
+
+@dataclass(frozen=True)
+class Row:
+    """No two of its three parts have a shape in common."""
+
+    file: Path
+    warm_up: Traffic
+    stream: Traffic
+    unseen: Traffic
+    calibration: Sequence[Feeds] = ()  # Without any, the row has no int8.
+
+
+def add_zoo_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--zoo", type=Path, default=CACHE / "hub", help="the folder of exported models")
+
+
+def exported(zoo: Path, name: str) -> Path:
+    if not (zoo / name / "io.npz").exists():  # It is written last.
+        raise MissingModelError(f"make its model with `python ../shared/hub/export.py {zoo} {name}`")
+    return zoo / name / "model.onnx"
+
+
+def sample_feeds(model_file: Path) -> Feeds:
+    with np.load(model_file.with_name("io.npz")) as arrays:
+        return {key.removeprefix("in:"): arrays[key] for key in arrays if key.startswith("in:")}
+
+
+def _minilm(_: Path, counts: Counts) -> Row:
+    return _independent_calls(minilm_file(), partial(Sentences, has_token_types=True), _LENGTHS, counts)
+
+
+def _distilbert(zoo: Path, counts: Counts) -> Row:
+    file = exported(zoo, "distilbert-legacy")
+    return _independent_calls(file, partial(Sentences, has_token_types=False), _LENGTHS, counts)
+
+
+def _detector(name: str, _: Path, counts: Counts) -> Row:
+    file = SHARED / "deployed" / name / "model.onnx"
+    if not file.exists():
+        raise MissingModelError(f"there is no {file}")
+    [(input_name, sample)] = sample_feeds(file).items()
+    margins = [(0, 0), (0, 0), *((0, _SIDES[-1] - side) for side in sample.shape[2:])]
+    pictures = partial(Pictures, input_name=input_name, picture=np.pad(sample, margins, "reflect"))
+    return _independent_calls(file, pictures, list(itertools.product(_SIDES, _SIDES)), counts)
+
+
+def _independent_calls(
+    file: Path, traffic: Callable[[list[_Size]], Sentences | Pictures], sizes: Sequence[_Size], counts: Counts
+) -> Row:
+    rng = random.Random(0)
+    stream = rng.choices(sizes, k=counts.calls)
+    others = [size for size in rng.sample(sizes, len(sizes)) if size not in stream]
+    if len(others) < _WARM_UP_SHAPES + counts.first_sights:
+        raise SystemExit(f"error: {counts.calls} calls leave too few shapes unseen; ask for fewer")
+    warm_up, unseen = traffic(others[:_WARM_UP_SHAPES]), traffic(others[-counts.first_sights :])
+    return Row(file, warm_up, traffic(stream), unseen, calibration=list(warm_up.feeds()))
+
+
+def _decoder(name: str, zoo: Path, counts: Counts) -> Row:
+    file = exported(zoo, name)
+    cache = {key: feed[:, :, :0].copy() for key, feed in sample_feeds(file).items() if key.startswith("past")}
+    return Row(
+        file,
+        warm_up=Generation(5, _WARM_UP_SHAPES, cache),
+        stream=Generation(_PROMPT_LENGTH, counts.tokens, cache),
+        unseen=Generation(_PROMPT_LENGTH + counts.tokens + 1, counts.first_sights - 1, cache),
+    )
+
+
+SENTENCES_AND_PICTURES: dict[str, Callable[[Path, Counts], Row]] = {
+    "minilm": _minilm,
+    "distilbert": _distilbert,
+    **{name: partial(_detector, name) for name in ("ppocr-v4-det", "yunet-n-dynamic")},
+}
+ROWS = SENTENCES_AND_PICTURES | {name: partial(_decoder, name) for name in ("distilgpt2", "smollm2")}

@@ -1,0 +1,1 @@
+"""Memory over a long run of a vocoder."""
