@@ -37,6 +37,8 @@ def main() -> int:
         results[name], differences = _race(row, options)
         failures += [f"{name}: {difference}" for difference in differences]
 
+    if not results:
+        raise SystemExit("error: every row was skipped")
     for table in tables(results, f"{machine.cpu_name()}, {options.threads} threads"):
         print_table(table)
     if _ORACLE not in options.engines:
