@@ -1,19 +1,20 @@
-"""Check random graphs, in float and in int8, against REFERENCE: `python -m fuzz.differential`.
+"""Check random graphs at changing shapes, in float and in int8: `python -m fuzz.differential`.
 
 They are divided among the instruction sets that this CPU can be held to, and among OpenMP's limits. A crash
 is a finding too.
 """
 
 import argparse
-import itertools
-import math
 import multiprocessing
 import os
+import random
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
 
+import dnnlfuse
 from testkit.kernels import differential
 from testkit.kernels.instruction_sets import distinct_limits
 
@@ -32,48 +33,61 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m fuzz.differential", description=__doc__)
     parser.add_argument("--graphs", type=int, default=20_000)
     parser.add_argument("--first", type=int, default=100_000, help="the first seed; the tests use lower ones")
+    parser.add_argument("--seeds", type=int, nargs="+", help="run these alone")
     options = parser.parse_args()
-    seeds = range(options.first, options.first + options.graphs)
-    settings = [
-        {"ONEDNN_MAX_CPU_ISA": isa, **limit} for isa in ("ALL", *distinct_limits()) for limit in OPENMP_LIMITS
-    ]
-    share = min(math.ceil(len(seeds) / len(settings)), _MOST_SEEDS_A_PROCESS)
+    seeds = options.seeds or range(options.first, options.first + options.graphs)
     outcomes: Counter[str] = Counter()
-    for start, variables in zip(range(0, len(seeds), share), itertools.cycle(settings)):
-        outcomes += in_processes(seeds[start : start + share], variables)
-        print(f"{outcomes.total()} graphs, the last with {variables}: {dict(outcomes)}", flush=True)
+    for some, variables in _shares(seeds):
+        outcomes += in_processes(some, variables)
+        print(f"{outcomes['graphs']} graphs, the last with {variables}", flush=True)
+    for kind in dict.fromkeys(["graphs", "wrong", "crashed", *outcomes]):
+        print(f"{outcomes[kind]:9,} {kind}")
     return 1 if outcomes["wrong"] or outcomes["crashed"] else 0
 
 
-def in_processes(seeds: range, variables: dict[str, str]) -> Counter[str]:
+def _shares(seeds: Sequence[int]) -> Iterator[tuple[list[int], dict[str, str]]]:
+    """The seeds and the variables of each process. A seed picks its variables, so it can be run alone."""
+    settings = [
+        {"ONEDNN_MAX_CPU_ISA": isa, **limit} for isa in ("ALL", *distinct_limits()) for limit in OPENMP_LIMITS
+    ]
+    groups = defaultdict(list)
+    for seed in seeds:
+        groups[tuple(random.Random(f"settings {seed}").choice(settings).items())].append(seed)
+    for variables, group in groups.items():
+        for start in range(0, len(group), _MOST_SEEDS_A_PROCESS):
+            yield group[start : start + _MOST_SEEDS_A_PROCESS], dict(variables)
+
+
+def in_processes(seeds: Sequence[int], variables: dict[str, str]) -> Counter[str]:
     """After a crash, a new process goes on from the next seed."""
     spawn, outcomes = multiprocessing.get_context("spawn"), Counter[str]()
-    while rest := seeds[outcomes.total() :]:
+    while rest := seeds[outcomes["graphs"] :]:
         receiver, sender = spawn.Pipe(duplex=False)
         process = spawn.Process(target=_check_each, args=(rest, sender))
-        with mock.patch.dict(os.environ, variables):
+        # NumPy's own pool would spin beside OpenMP's.
+        with mock.patch.dict(os.environ, variables, OPENBLAS_NUM_THREADS="1"):
             process.start()
         sender.close()
         for seed in rest:
             try:
-                outcome, detail = receiver.recv()
+                counts, detail = receiver.recv()
             except EOFError:
-                outcome, detail = "crashed", "the process died"
-            outcomes[outcome] += 1
+                counts, detail = {"crashed": 1}, "the process died"
+            outcomes.update(counts, graphs=1)
             if detail:
                 print(f"seed {seed} with {variables}: {detail}", flush=True)
-            if outcome == "crashed":
+            if "crashed" in counts:
                 break
         process.join()
     return outcomes
 
 
-def _check_each(seeds: range, sender: Any) -> None:
+def _check_each(seeds: Sequence[int], sender: Any) -> None:
     for seed in seeds:
         try:
-            sender.send(("within rounding" if differential.check(seed) else "equal", ""))
-        except AssertionError as error:
-            sender.send(("wrong", str(error)))
+            sender.send((differential.check(seed), ""))
+        except (AssertionError, dnnlfuse.Error) as error:
+            sender.send(({"wrong": 1}, str(error)))
 
 
 if __name__ == "__main__":

@@ -2,13 +2,14 @@
 
 import math
 import random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dnnlfuse
 from dnnlfuse import sym
 from dnnlfuse.sym import Symbol
 from testkit.graphs.nets import Net
 from testkit.graphs.random_graphs import Typed
+from testkit.graphs.signatures import Shape, ShapeRule, Signature, channels_first, sometimes_broadcast
 
 _FEW_CHANNELS = (1, 2, 3, 4, 7, 8, 16, 20, 24, 32, 48, 64)
 _CHANNELS = (*_FEW_CHANNELS, 65, 96, 128, 192, 256, 320, 512, 1000, 2048)
@@ -16,6 +17,7 @@ _SIDES = (1, 2, 3, 4, 5, 6, 7, 9, 10, 13, 14, 19, 20, 28, 33, 40, 56, 64, 75, 10
 _DEPTHS = (*_CHANNELS, 3136, 4096, 9216)
 _MOST_ELEMENTS = 200_000
 _MOST_PRODUCTS = 20_000_000
+_AFFORDABLE_POSITIONS = 300
 
 
 class _Axis(NamedTuple):
@@ -40,8 +42,11 @@ class LargeLayer:
             y = Typed(self._post_op(y), y.shape)
         self.outputs.append(self._pick([y.symbol, self._narrow_layer(y)]))
 
+    def load(self, **options: Any) -> dnnlfuse.Model:
+        return self.net.load(*self.outputs, **options)
+
     def quantized(self, threads: int | None = None) -> dnnlfuse.Model:
-        model, mode = self.net.load(*self.outputs, threads=threads), self._pick(["naive"] * 4 + ["none"])
+        model, mode = self.load(threads=threads), self._pick(["naive"] * 4 + ["none"])
         return dnnlfuse.quantize_net(model, calib_data=self.net.feeds, calib_mode=mode, quantize_mode="full")
 
     def _conv(self) -> Typed | None:
@@ -59,6 +64,11 @@ class LargeLayer:
             return None
         geometry = dict(zip(_Axis._fields, zip(*axes, strict=True), strict=True))
         x = self.net.input(*source, positive=pick([False, False, True]))
+
+        def result_rule(sizes: Shape, _: random.Random) -> Shape:
+            return (sizes[0], result[1], *(max(side, 0) for side in map(_Axis.result, axes, sizes[1:])))
+
+        self._declare((batch, *size), (source[1], result[1]), result_rule, data=channels_first(source[1]))
         return Typed(self.net.conv(x, source[1], result[1], num_group=groups, **geometry), result)
 
     def _window(self, rank: int) -> list[_Axis]:
@@ -73,6 +83,7 @@ class LargeLayer:
         rows, depth, units = map(self._pick, (_SIDES, _DEPTHS, _CHANNELS))
         if not _is_affordable((rows, depth), (units, depth), (rows, units), depth=depth):
             return None
+        self._declare((rows,), (depth, units), channels_first(units), data=channels_first(depth))
         return Typed(self.net.fc(self.net.input(rows, depth), depth, units), (rows, units))
 
     def _matmul(self) -> Typed | None:
@@ -82,8 +93,21 @@ class LargeLayer:
         right = (batch, columns, depth) if flips["transpose_b"] else (batch, depth, columns)
         if not _is_affordable(left, right, (batch, rows, columns), depth=depth):
             return None
+
+        def rule(*axes: int, flipped: bool = False) -> ShapeRule:
+            return lambda sizes, _: tuple(sizes[axis] for axis in (0, *(axes[::-1] if flipped else axes)))
+
+        operands = {
+            "data": rule(1, 2, flipped=flips["transpose_a"]),
+            "right": rule(2, 3, flipped=flips["transpose_b"]),
+        }
+        self._declare((batch, rows, depth, columns), (depth,), rule(1, 3), **operands)
         y = sym.batch_dot(self.net.input(*left), self.net.input(*right, name="right"), **flips)
         return Typed(y * depth**-0.5, (batch, rows, columns))
+
+    def _declare(self, sizes: Shape, channels: Shape, result: ShapeRule, **inputs: ShapeRule) -> None:
+        self.signature = Signature(sizes, max(math.prod(sizes), _AFFORDABLE_POSITIONS), channels, inputs)
+        self._result_rule = result
 
     def _post_op(self, y: Typed) -> Symbol:
         match self._pick(["relu", "relu", "add", "add", "gelu", "prelu"]):
@@ -93,10 +117,14 @@ class LargeLayer:
                 return sym.LeakyReLU(y.symbol, act_type="gelu")
             case "prelu":
                 return sym.LeakyReLU(y.symbol, self.net.random(y.shape[1]), act_type="prelu")
-        addend = Typed(self.net.input(*y.shape, name=f"addend{len(self.net.feeds)}"), y.shape)
+        name = f"addend{len(self.net.feeds)}"
+        addend = Typed(self.net.input(*y.shape, name=name), y.shape)
         if self._pick([False, True]):  # In int8, a layer that reads it makes it codes.
             self.outputs.append(self._narrow_layer(addend))
-        return y.symbol + addend.symbol
+            self.signature.rules[name] = self._result_rule
+            return y.symbol + addend.symbol
+        self.signature.rules[name] = sometimes_broadcast(self._result_rule)
+        return sym.broadcast_add(y.symbol, addend.symbol)
 
     def _narrow_layer(self, x: Typed) -> Symbol:
         if len(x.shape) == 2:

@@ -4,16 +4,19 @@ import math
 import random
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dnnlfuse
 from dnnlfuse import sym
 from dnnlfuse.sym import Symbol
 from testkit.graphs import eltwise
 from testkit.graphs.nets import Net
+from testkit.graphs.signatures import Signature, channels_first
 
 _CHANNELS = (1, 2, 3, 4, 5, 8, 12, 16, 17, 24, 32, 48)
 _WIDE_CHANNELS = (3, 16, 32, 40, 48, 64)
+_MOST_POSITIONS = 1000
+_MOST_ELEMENTS = 30_000
 # Functions that amplify rounding without bound would make any tolerance wrong.
 _TAME_ROWS = [
     row
@@ -38,6 +41,9 @@ class RandomGraph:
         self._weights: dict[tuple[int, ...], Symbol] = {}
         self._channels = _WIDE_CHANNELS if large else _CHANNELS
         shape, moves = self._input_shape(large), self._moves()
+        batch, channels, *sides = shape
+        most = max(batch * math.prod(sides), min(_MOST_POSITIONS, _MOST_ELEMENTS // channels))
+        self.signature = Signature((batch, *sides), most, (channels,), {"data": channels_first(channels)})
         self._values = [Typed(self.net.input(*shape), shape)]
         for move in self._random.choices(list(moves), list(moves.values()), k=self._random.randint(2, 16)):
             source = self._values[-1] if self._random.random() < 0.75 else self._random.choice(self._values)
@@ -45,11 +51,14 @@ class RandomGraph:
         inner = self._random.choices(self._values, k=self._random.choice([0, 0, 1, 2]))
         self.outputs = [value.symbol for value in (self._values[-1], *inner)]
 
+    def load(self, **options: Any) -> dnnlfuse.Model:
+        return self.net.load(*self.outputs, **options)
+
     def quantized(self, threads: int | None = None) -> dnnlfuse.Model:
         """With seeded options, calibrated on its own feeds."""
         mode = self._random.choice(["mse", "mse", "naive", "entropy", "none"])
         dtype = self._random.choice(["auto", "auto", "int8"])
-        model = self.net.load(*self.outputs, threads=threads)
+        model = self.load(threads=threads)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "no layer was quantized")
             return dnnlfuse.quantize_net(model, dtype, calib_data=self.net.feeds, calib_mode=mode)

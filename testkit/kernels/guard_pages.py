@@ -32,15 +32,23 @@ def guarded_buffers() -> Iterator[None]:
 
     def run_on_copies(context: Context, feeds: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
         originals = (*feeds, *outputs)
-        copies = [guarded_bytes(array.nbytes).view(array.dtype).reshape(array.shape) for array in originals]
-        for copy, feed in zip(copies, feeds, strict=False):
-            copy[...] = feed
+        copies = [*map(guarded_copy, feeds), *map(_guarded_like, outputs)]
         run(context, copies[: len(feeds)], copies[len(feeds) :])
         for original, copy in zip(originals, copies, strict=True):
             original[...] = copy
 
     with mock.patch.object(Context, "_bytes", own_bytes), mock.patch.object(Context, "run", run_on_copies):
         yield
+
+
+def guarded_copy(array: np.ndarray) -> np.ndarray:
+    copy = _guarded_like(array)
+    copy[...] = array
+    return copy
+
+
+def _guarded_like(array: np.ndarray) -> np.ndarray:
+    return guarded_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
 
 
 def guarded_bytes(size: int) -> np.ndarray:
