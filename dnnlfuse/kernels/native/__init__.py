@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from dnnlfuse.kernels.native import costs, depthwise, direct, direct_int8, matmul, resampling, winograd
+from dnnlfuse.kernels.native import (
+    costs,
+    depthwise,
+    depthwise_int8,
+    direct,
+    direct_int8,
+    matmul,
+    resampling,
+    winograd,
+)
 from dnnlfuse.native.library import Microkernel
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.proposal import NativeProposal
@@ -20,7 +29,7 @@ KERNELS: dict[str, Mapping[str, Kernel]] = {
         "direct": direct.direct,
         "direct_int8": direct_int8.direct_int8,
         "depthwise": depthwise.depthwise,
-        "depthwise_int8": depthwise.depthwise_int8,
+        "depthwise_int8": depthwise_int8.depthwise_int8,
     },
     "fc": {"direct": direct.direct, "direct_int8": direct_int8.direct_int8},
     "matmul": {"matmul": matmul.matmul},
