@@ -68,4 +68,4 @@ def test_every_microkernel_has_a_use():
     activations = {f"activation_{stage.algorithm}" for stage in stages}
     helpers = {"activation_identity", "pack_panels", "pack_runs", "run_calls", "multiply_in_registers"}
     assert native().microkernels.keys() <= lowered | activations | helpers
-    assert lowered - native().microkernels.keys() <= {name for name in lowered if name.endswith("_int8")}
+    assert lowered <= native().microkernels.keys()

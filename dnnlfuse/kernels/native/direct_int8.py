@@ -65,7 +65,7 @@ def _reads_rows_in_place(layer: Node, step: int) -> bool:
 
 
 def _in_runs(codes: Constant, packer: Microkernel) -> Read:
-    """As direct_int8.c packs them. There is room for runs of one step, but it is seldom touched."""
+    """As runs.h describes them. The size is a bound, and what is left over is never touched."""
     (filters, *rest), panel, step = codes.type.shape, packer.tile.panel, packer.tile.channels
     depth, step_bytes = math.prod(rest), panel * step
     panels, steps = math.ceil(filters / panel), math.ceil(depth / step)
@@ -76,7 +76,7 @@ def _in_runs(codes: Constant, packer: Microkernel) -> Read:
         whole = np.ascontiguousarray(np.pad(rows, [(0, -filters % panel), (0, -depth % step)]))
         by_step = whole.view(f"i{step}").reshape(panels, panel, steps).swapaxes(1, 2).copy()
         packed = aligned_bytes(type.nbytes)
-        packer.run(panels=panels, steps=steps, codes=by_step, packed=packed)
+        packer.run(filters=filters, steps=steps, codes=by_step, packed=packed)
         return packed
 
     return Read.plain(Value.holding(Constant.derived(type, "runs", pack, codes)))

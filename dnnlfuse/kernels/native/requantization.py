@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from dnnlfuse.graph.operators.quantized import UINT8
 from dnnlfuse.graph.queries import is_int8
 from dnnlfuse.graph.traits import has_constant_parameters
 from dnnlfuse.graph.values import FLOAT32
-from dnnlfuse.kernels.epilogue import Epilogue, Sum, fold_scales
+from dnnlfuse.kernels.epilogue import Epilogue, PostOp, Sum, fold_scales
 from dnnlfuse.kernels.native.slots import Slots, per_channel, with_sums
 from dnnlfuse.native.structs import Fields
 from dnnlfuse.plan.builder import PlanBuilder
@@ -41,16 +42,23 @@ class Requantization:
         source = _unsigned(plan, layer.operands[0]) if is_int8(layer) else None
         if not source or not has_constant_parameters(layer) or epilogue.dtype not in (UINT8, FLOAT32):
             return None
-        if not (slots := Slots.of(epilogue.post_ops, layer, plan.target)):
+        leading, middle, trailing = _between_linear_stages(epilogue.post_ops)
+        if not (slots := Slots.of(middle, layer, plan.target)):
             return None
         first = slots.addend_before
         if first and (addend_codes := _unsigned(plan, first.addend)):
-            epilogue = replace(epilogue, post_ops=(Sum(first.addend, *addend_codes), *epilogue.post_ops[1:]))
-        if slots.only_clamps:
+            middle[0] = Sum(first.addend, *addend_codes)
+        epilogue = replace(epilogue, post_ops=(*leading, *middle))
+        if trailing:
+            _, gain, offset = _composed([*trailing, Stage("linear", epilogue.gain, epilogue.offset)])
+            epilogue = replace(epilogue, gain=gain, offset=offset)
+        elif slots.only_clamps:
             epilogue = epilogue.with_quantization_folded()
         affine, rest = fold_scales(layer, source, epilogue, with_zero_point)
         slots = Slots.of(rest.post_ops, layer, plan.target)
         assert slots is not None, "folding moves no post-op"
+        if trailing and not slots.activation:  # A kernel applies the gain and the offset only after one.
+            slots = slots._replace(activation=Stage("identity"))
         bias = np.asarray(affine.shift)
         if slots.addend_before:
             bias = bias - slots.addend_before.scale * slots.addend_before.zero_point
@@ -73,6 +81,33 @@ class Requantization:
             "offset": self.epilogue.offset,
             "epilogue": floats.fields(target, self.bias, result.holding(FLOAT32), panel),
         }
+
+
+def _between_linear_stages(post_ops: Sequence[PostOp]) -> tuple[list[Stage], list[PostOp], list[Stage]]:
+    """Those at either end need no slot: the first goes into the scales, and the last into the gain."""
+    middle = [part for post_op in post_ops for part in _parts_of(post_op)]
+    leading, trailing = list[Stage](), list[Stage]()
+    while middle and isinstance(stage := middle[0], Stage) and stage.algorithm == "linear":
+        leading = [_composed([*leading, stage])]
+        del middle[0]
+    while middle and isinstance(stage := middle[-1], Stage) and stage.algorithm == "linear":
+        trailing.insert(0, stage)
+        del middle[-1]
+    return leading, middle, trailing
+
+
+def _parts_of(post_op: PostOp) -> list[PostOp]:
+    match post_op:
+        case Stage("hardsigmoid", gain, offset):
+            return [Stage("linear", gain, offset), Stage("clip", 0, 1)]
+    return [post_op]
+
+
+def _composed(linear_stages: Sequence[Stage]) -> Stage:
+    gain, offset = 1.0, 0.0
+    for _, next_gain, next_offset in linear_stages:
+        gain, offset = gain * next_gain, offset * next_gain + next_offset
+    return Stage("linear", gain, offset)
 
 
 def _unsigned(plan: PlanBuilder, value: Value) -> FixedQuantization | None:

@@ -33,6 +33,7 @@ _TILES = (4, 3, 2)
 # In int8: the gain that makes each point's weights whole numbers, and the bits that are left for a result.
 _GAINS = {4: (24, 24, 24, 24, 24, 6), 3: (6,) * 5, 2: (2,) * 4}
 _RESULT_BITS = {4: 25, 3: 29, 2: 29}
+_INT8_CHANNELS = 16  # AVX2 has no quick way to load fewer codes.
 
 
 def winograd(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
@@ -59,7 +60,7 @@ def winograd(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProp
 
 def winograd_int8(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
     node, x, target = chain.head, chain.head.operands[0], plan.target
-    is_right = is_int8(node) and _applies_to(node) and x.shape[1] % kernel.tile.channels == 0
+    is_right = is_int8(node) and _applies_to(node) and x.shape[1] % _INT8_CHANNELS == 0
     if not (is_right and costs.onednn_int8_is_slow(target)) or not (how := Requantization.of(plan, chain)):
         return None
     codes = weight_storage(node).codes
@@ -117,7 +118,7 @@ def _in_16_bits(codes: Constant, tiling: Tiling) -> Read:
     """(panels, points, pairs of channels, filters of a panel, channel of the pair)."""
     evaluation = _evaluation(tiling, _GAINS[tiling.tile]).round()
     whole = Builder()("cast", Value.holding(codes), dtype="float32")
-    floats = in_panels(whole, tiling.target, evaluation=evaluation).value
+    floats = in_panels(whole, tiling.target, 2 * tiling.padded_channels, evaluation).value
     assert floats.constant
     panels, points, channels, panel = floats.shape
     type = TensorType((panels, points, channels // 2, panel, 2), np.dtype(np.int16))

@@ -48,8 +48,6 @@ def test_the_target_chooses_the_engine_and_either_is_right(plan_as_if, isa, engi
 
 @pytest.mark.parametrize(("code", "is_taken"), [(64, True), (127, False)])
 def test_no_cost_rule_gives_a_kernel_weights_that_it_would_saturate(plan_as_if, monkeypatch, code, is_taken):
-    if "direct_int8" not in native().microkernels:
-        pytest.skip("this build has no int8 product")
     plan_as_if(Isa.AVX2_VNNI)  # With VNNI, nothing divides large weights beforehand.
     monkeypatch.setattr(costs, "onednn_int8_is_slow", lambda _: True)
     sketch = Sketch()

@@ -1,4 +1,4 @@
-/* Winograd's method on 8-bit codes, for AVX2 without VNNI. It is exact.
+/* Winograd's method on 8-bit codes, without VNNI. It is exact.
  *
  * Transformed inputs and weights are whole numbers that fit 16 bits. Their sums may wrap around in 32, and
  * each result comes out times a gain. Multiplying by an inverse removes the gain's odd factor, and a shift
@@ -29,12 +29,15 @@ typedef uint32_t Products __attribute__((vector_size(VECTOR_BYTES)));
 #include "winograd.h"
 
 INLINE Inputs load_inputs(const Arguments *a, int64_t at, int64_t count) {
-    return (Inputs)_mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)(a->x + at))) - (int16_t)a->requantization.zero_point;
+    return (Inputs)INTRINSIC(cvtepu8_epi16)(load_codes((const uint8_t *)a->x + at, count)) - (int16_t)a->requantization.zero_point;
 }
 
 INLINE void add_products(int rows, Sums sums, const float *inputs, const float *weights) {
-    const vec left = load(weights), right = load(weights + LANES);
-    UNROLLED for (int row = 0; row < rows; row++) ADD_PRODUCTS("vpmaddwd", "vpaddd", sums[row], inputs + row * LANES, left, right);
+    const vec step[2] = {load(weights), load(weights + LANES)};
+    UNROLLED for (int row = 0; row < rows; row++) {
+        const Integers x = spread(inputs + row * LANES);
+        UNROLLED for (int half = 0; half < 2; half++) ADD_PRODUCTS(MULTIPLY_WORDS, "vpaddd", sums[row][half], x, step[half]);
+    }
 }
 
 INLINE void store_tile(int tile, const Arguments *a, Corner at, int64_t filter, const float *products) {
@@ -44,12 +47,12 @@ INLINE void store_tile(int tile, const Arguments *a, Corner at, int64_t filter, 
         restore_tile(tile, a, products + half * LANES, sums);
         UNROLLED for (int pixel = 0; pixel < tile * tile; pixel++) {
             const Products sum = sums[pixel / tile][pixel % tile];
-            totals[pixel / tile][pixel % tile][half] = _mm256_srai_epi32((__m256i)(tile == 2 ? sum : sum * ONE_NINTH), tile == 4 ? 6 : 2);
+            totals[pixel / tile][pixel % tile][half] = INTRINSIC(srai_epi32)((Integers)(tile == 2 ? sum : sum * ONE_NINTH), tile == 4 ? 6 : 2);
         }
     }
     for (int64_t i = 0; i < smaller(tile, a->window.out_height - at.y); i++) {
         const int64_t pixel = (at.image * a->window.out_height + at.y + i) * a->window.out_width + at.x;
-        requantize(&a->window, &a->requantization, a->result, totals[i], pixel, smaller(tile, a->window.out_width - at.x), filter);
+        requantize(&a->window, &a->requantization, a->result, (Totals){totals[i], .vectors = 2, pixel, smaller(tile, a->window.out_width - at.x), filter});
     }
 }
 

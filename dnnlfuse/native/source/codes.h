@@ -1,0 +1,37 @@
+/* Arithmetic on 8-bit codes, without VNNI. Each build has a simd_int8.h in its own folder. */
+#pragma once
+
+#include "simd_int8.h"
+
+typedef Integers Pair[2]; /* One value for each of a panel's filters, in 32 bits, or two in 16, or four in 8. */
+
+INLINE vec as_floats(Codes codes, int half) { return INTRINSIC(cvtepi32_ps)(INTRINSIC(cvtepu8_epi32)(half_of(codes, half))); }
+
+/* It saturates, unless a value is too large for 32 bits. */
+INLINE Codes as_codes(vec first, vec second) {
+    const Integers words = INTRINSIC(packs_epi32)(INTRINSIC(cvtps_epi32)(first), INTRINSIC(cvtps_epi32)(second));
+    return in_order(INTRINSIC(packus_epi16)(words, words));
+}
+
+/* The loops around the following take every register there is. Given intrinsics, the compiler spills some. */
+
+/* 32 bits of inputs, in every lane. */
+INLINE Integers spread(const void *inputs) {
+    Integers x;
+    __asm__ volatile("vpbroadcastd %1, %0" : "=v"(x) : "m"(*(const char(*)[4])inputs));
+    return x;
+}
+
+/* The instructions of `multiply` leave `products`, which the instruction `add` adds to `sum`. */
+#define ADD_PRODUCTS(multiply, add, sum, inputs, factors, ...)                 \
+    do {                                                                       \
+        Integers products;                                                     \
+        __asm__ volatile(                                                      \
+            multiply ";" add " %[products], %[total], %[total]"                \
+            : [total] "+v"(sum), [products] "=&v"(products)                    \
+            : [x] "v"(inputs), [weights] "v"(factors), ##__VA_ARGS__           \
+        );                                                                     \
+    } while (0)
+
+#define MULTIPLY_BYTES "vpmaddubsw %[weights], %[x], %[products]"
+#define MULTIPLY_WORDS "vpmaddwd %[weights], %[x], %[products]"
