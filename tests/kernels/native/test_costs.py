@@ -55,4 +55,4 @@ def test_no_cost_rule_gives_a_kernel_weights_that_it_would_saturate(plan_as_if, 
     x = sketch("dequantize", sketch("quantize", sketch.input(4, 64), *parameters, dtype="uint8"), *parameters)
     weight = sketch("dequantize", sketch.constant(np.full((16, 64), code), "int8"), *parameters)
     step = compute_steps(sketch.model(sketch("fc", x, weight)), sketch.feeds)[-1]
-    assert (step["precision"], step["engine"] == "native") == ("int8", is_taken)
+    assert step["impl"].startswith("direct_int8") == is_taken
