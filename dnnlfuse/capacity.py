@@ -91,13 +91,41 @@ def _amount(size: int) -> str:
     return f"{size / 2**30:,.2f} GiB" if size < 2**60 else f"over 2^{size.bit_length() - 1} bytes"
 
 
-def release_free_memory() -> None:
+class _HeapInfo(ctypes.Structure):
+    """glibc's `mallinfo`, which every release has. Its counts wrap around."""
+
+    _fields_ = (
+        ("before", ctypes.c_uint32 * 4),
+        ("mapped", ctypes.c_uint32),
+        ("between", ctypes.c_uint32 * 2),
+        ("used", ctypes.c_uint32),
+        ("after", ctypes.c_uint32 * 2),
+    )
+
+
+def heap_bytes(since: int = 0) -> int:
+    """How much more C's allocator has handed out than at an earlier reading. Without glibc, 0."""
+    if not (read := _mallinfo()):
+        return 0
+    info = read()
+    return ctypes.c_int32(info.mapped + info.used - since).value
+
+
+@functools.cache
+def _mallinfo() -> Callable[[], _HeapInfo] | None:
+    if function := getattr(ctypes.CDLL(None), "mallinfo", None):
+        function.restype = _HeapInfo
+    return function
+
+
+def release_free_memory(at_once: bool = False) -> None:
     """Return to the system what glibc would keep for later.
 
-    This walks the whole process's heap, under its locks. So where that is slow, it is done seldom.
+    This walks the whole process's heap, under its locks. So where that is slow, it is done seldom,
+    unless it is asked for `at_once`.
     """
     global _next_release
-    if (start := time.monotonic()) >= _next_release and (trim := _malloc_trim()):
+    if ((start := time.monotonic()) >= _next_release or at_once) and (trim := _malloc_trim()):
         trim(0)
         _next_release = start + (time.monotonic() - start) / _SHARE_OF_TIME_RELEASING
 

@@ -28,7 +28,7 @@ from dnnlfuse.model import Model, program_of
 from dnnlfuse.onednn.forks import no_fork
 from dnnlfuse.onednn.platform import loaded_platform
 from dnnlfuse.onednn.threads import default_thread_count
-from dnnlfuse.runtime.program import Settings
+from dnnlfuse.runtime.settings import Settings
 from dnnlfuse.sym import Symbol
 
 MAX_THREADS = 1024

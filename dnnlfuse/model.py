@@ -18,7 +18,8 @@ from dnnlfuse.onednn.forks import no_fork
 from dnnlfuse.reports.explanation import Explanation
 from dnnlfuse.reports.quantization import QuantizationReport
 from dnnlfuse.runtime.feeds import as_feed, as_shape, by_name, in_input_order
-from dnnlfuse.runtime.program import Program, Settings
+from dnnlfuse.runtime.program import Program
+from dnnlfuse.runtime.settings import Settings
 
 
 class Model:
@@ -94,7 +95,7 @@ class Model:
         inputs = self._graph.inputs
         given = () if shapes is None else map(as_shape, inputs, in_input_order(self._graph, shapes))
         named, seen = (
-            dict(zip(self.input_names, some, strict=False)) for some in (given, self._program.planned)
+            dict(zip(self.input_names, some, strict=False)) for some in (given, self._program.last_shapes)
         )
         export.save(self._graph, target, named, seen)
 

@@ -17,6 +17,8 @@ class Target:
     """Those of our C kernels that may be used."""
     bf16: bool = False
     """Whether float layers multiply in bf16."""
+    any_size: bool = False
+    """Whether the plan is to hold for a family of shapes. oneDNN compiles for one."""
     cache_bytes: int = 256 << 10
     """How much of one job's data stays in the second-level cache."""
 

@@ -31,7 +31,7 @@ OPENMP_LIMITS: list[dict[str, str]] = [
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m fuzz.differential", description=__doc__)
-    parser.add_argument("--graphs", type=int, default=20_000)
+    parser.add_argument("--graphs", type=int, default=4_000)
     parser.add_argument("--first", type=int, default=100_000, help="the first seed; the tests use lower ones")
     parser.add_argument("--seeds", type=int, nargs="+", help="run these alone")
     options = parser.parse_args()

@@ -34,12 +34,12 @@ def profile(
     workload.model.run(workload.feeds)
     plan = workload.program.plan_for(*workload.shapes.values())
     spans: list[Span] = []
-    clocked = timed(plan, spans.append)
+    tour = timed(spans.append)
 
     def call() -> tuple[float, list[Span]]:
         spans.clear()
         start = perf_counter()
-        clocked.run(workload.arrays)
+        tour.run(plan, workload.arrays)
         return perf_counter() - start, spans.copy()
 
     _peaks(model)  # Before the calls as well as after them, in case one of the two moments is bad.
@@ -49,15 +49,10 @@ def profile(
     peaks = _peaks(model)
     by_position = _grouped([found for _, found in by_duration], lambda span: span.position)
     total = sum(map(_seconds, by_position.values()))
-    records = []
-    for position, step in shown_steps(plan).items():
-        own = by_position.get(position, [[]])
-        records.append(step_record(step) | _measures(own, total, peaks))
-        if step.op == "deferred":
-            records[-1]["steps"] = [
-                step_record(inner[0][0].step) | _measures(inner, total, peaks)
-                for inner in _grouped(own, lambda span: id(span.step)).values()
-            ]
+    records = [
+        step_record(step) | _measures(by_position.get(position, [[]]), total, peaks)
+        for position, step in shown_steps(tour.steps).items()
+    ]
     threads = program_of(model).threads
     return Profile(records, workload.shapes, threads, len(by_duration), duration, peaks, typical)
 

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from dnnlfuse.graph.builder import fold
 from dnnlfuse.graph.editor import Editor
-from dnnlfuse.graph.graph import Graph, Node, Output
+from dnnlfuse.graph.graph import Graph, Node
 from dnnlfuse.graph.queries import traits_of
 from dnnlfuse.graph.registry import primitive
 from dnnlfuse.graph.specialize import specialize
 from dnnlfuse.graph.values import Value
+from dnnlfuse.sizes import alike
 
 
 def separable_batch(graph: Graph) -> int:
@@ -23,10 +24,11 @@ def is_separable(graph: Graph) -> bool:
     values = [item.value for item in graph.inputs] + [value for node in graph.nodes for value in node.outputs]
     if not graph.inputs or not all(value.known_type for value in values):
         return False
-    sizes = {value.shape[:1] for value in values}
-    if len(sizes) != 1 or sizes == {()} or any(value.constant for _, value in graph.outputs):
+    if any(value.constant for _, value in graph.outputs) or not all(value.rank for value in values):
         return False
-    return all(traits_of(node).separable(node) for node in graph.nodes)
+    if not all(traits_of(node).separable(node) for node in graph.nodes):
+        return False
+    return all(alike(value.shape[0], values[0].shape[0]) for value in values)
 
 
 def takes_any_batch(graph: Graph) -> bool:
@@ -43,26 +45,12 @@ def takes_any_batch(graph: Graph) -> bool:
     return is_separable(specialize(editor.finish(), [item.value.type for item in graph.inputs]))
 
 
-def with_batch(graph: Graph, batch: int) -> Graph:
-    """A graph whose batch is separable, for another batch size."""
-    resized: dict[Value, Value] = {}
-
-    def resize(value: Value) -> Value:
-        if value.constant is None and value not in resized:
-            resized[value] = Value(value.type.with_shape([batch, *value.shape[1:]]))
-        return resized.get(value, value)
+def for_any_batch(graph: Graph) -> Graph:
+    """A graph whose batch is separable, to be specialized again for another batch size."""
 
     def rebatched(node: Node) -> Node:
-        inputs, outputs = (
-            tuple(value and resize(value) for value in node.inputs),
-            tuple(map(resize, node.outputs)),
-        )
-        attrs = {"shape": outputs[0].shape} if node.op == "reshape" else node.attrs
-        return replace(node, inputs=inputs, outputs=outputs, attrs=attrs)
+        return replace(node, attrs={"shape": (-1, *node.output.shape[1:])}) if node.op == "reshape" else node
 
-    return replace(
-        graph,
-        inputs=tuple(replace(item, value=resize(item.value)) for item in graph.inputs),
-        nodes=tuple(map(rebatched, graph.nodes)),
-        outputs=tuple(Output(name, resize(value)) for name, value in graph.outputs),
-    )
+    values = (item.value for item in graph.inputs)
+    single = {value: Value(value.type.with_shape([1, *value.shape[1:]])) for value in values}
+    return replace(graph, nodes=tuple(map(rebatched, graph.nodes))).with_values(single)

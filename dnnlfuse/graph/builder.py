@@ -14,7 +14,9 @@ from dnnlfuse.errors import Error, FormatError, InputError, UnsupportedError
 from dnnlfuse.graph.cut import how_to_cut
 from dnnlfuse.graph.graph import Graph, Node, Origin, describe
 from dnnlfuse.graph.registry import OPERATORS, Composite, ContentsNeeded, Operator, OutOfRangeError
+from dnnlfuse.graph.size_arithmetic import fold_sizes
 from dnnlfuse.graph.values import MAX_RANK, Array, Constant, TensorType, Value
+from dnnlfuse.sizes import blame, varies
 
 # What code raises when it is given operands or attributes of the wrong kind.
 COMPLAINTS = (
@@ -31,7 +33,9 @@ COMPLAINTS = (
 class Builder:
     """Collects nodes: `relu = build("relu", build("add", x, y))`."""
 
-    def __init__(self) -> None:
+    def __init__(self, unrolls: bool = True) -> None:
+        self.unrolls = unrolls
+        """Whether a loop is spelled out round by round. If not, its results have no types."""
         self.nodes: list[Node] = []
         self.origins: tuple[Origin, ...] = ()
         """Given to each node that is added."""
@@ -42,6 +46,15 @@ class Builder:
 
     def constant(self, data: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         return Value.holding(Constant.of(np.asarray(data, dtype)))
+
+    def holding_sizes(self, elements: Sequence[int], type: TensorType) -> Value:
+        """Whole numbers. They are a constant unless some are symbols."""
+        if not varies(elements):
+            return self.constant(np.array(elements, type.dtype).reshape(type.shape))
+        value = Value(type, sizes=tuple(elements))
+        attrs = {"elements": value.sizes, "shape": type.shape, "dtype": type.dtype.name}
+        self.nodes.append(Node("sizes", (), (value,), attrs, self.origins))
+        return value
 
     def add(
         self, op: str, inputs: Sequence[Value | None], attrs: Mapping[str, Any], outputs: int = 1
@@ -61,16 +74,34 @@ class Builder:
             types = operator.output_types([value and value.type for value in inputs], attrs)[:outputs]
             for type in types:
                 _check_shape(type)
-            if operator.foldable and all(value is None or value.constant for value in inputs):
-                require_memory(operator.working_bytes(inputs, attrs), "its padded input")
-                return fold(operator, inputs, attrs, types)
+            if operator.foldable and (folded := self._folded(operator, inputs, attrs, types)):
+                return folded
         return self.record(op, inputs, attrs, types)
+
+    def _folded(
+        self,
+        operator: Operator,
+        inputs: Sequence[Value | None],
+        attrs: Mapping[str, Any],
+        types: Sequence[TensorType],
+    ) -> tuple[Value, ...] | None:
+        if operator.name == "sizes":
+            return (self.holding_sizes(attrs["elements"], types[0]),)
+        operands = [value for value in inputs if value]
+        if all(value.constant for value in operands) and not varies(attrs):
+            require_memory(operator.working_bytes(inputs, attrs), "its padded input")
+            return fold(operator, inputs, attrs, types)
+        if operands and all(value.constant or value.sizes for value in operands):
+            results = fold_sizes(operator, operands, attrs, types)
+            return tuple(map(self.holding_sizes, results, types)) if results else None
+        return None
 
     def replay(self, graph: Graph, inputs: Sequence[Value]) -> dict[Value, Value]:
         """Add a graph's nodes, for these inputs. Returns what each of its computed values became."""
         new = {item.value: value for item, value in zip(graph.inputs, inputs, strict=True)}
         for node in graph.nodes:
             self.origins = node.origins
+            blame(node.origins)
             operands = [value and new.get(value, value) for value in node.inputs]
             results = self.add(node.op, operands, node.attrs, len(node.outputs))
             if len(results) < len(node.outputs):
@@ -94,7 +125,7 @@ class Builder:
 
 
 def _check_shape(type: TensorType) -> None:
-    if type.rank > MAX_RANK or min(type.shape, default=0) < 0:
+    if type.rank > MAX_RANK or any(size < 0 for size in type.shape):
         raise ValueError(f"its result would have the impossible type {type!s:.80}")
 
 

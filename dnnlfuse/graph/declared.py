@@ -20,7 +20,7 @@ def specialize_as_declared(graph: Graph, types: Sequence[TensorType]) -> Graph:
     given = zip(graph.inputs, (type.shape for type in types), strict=True)
     unlike = [(item, shape) for item, shape in given if not _admits(item, shape, from_axis=0)]
     if not unlike:
-        return specialize(graph, types)
+        return specialize(graph, types, unrolls=False)
     if all(_admits(item, shape, from_axis=1) for item, shape in unlike):
         with suppress(InputError):
             if takes_any_batch(typed := specialize(graph, types)):

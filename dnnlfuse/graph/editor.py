@@ -8,6 +8,7 @@ from dataclasses import replace
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.graph import Graph, Node, Output
 from dnnlfuse.graph.values import Value
+from dnnlfuse.sizes import blame
 
 
 class Editor(Builder):
@@ -24,6 +25,7 @@ class Editor(Builder):
     def walk(self) -> Iterator[Node]:
         for node in self.graph.nodes:
             self.origins = node.origins
+            blame(node.origins)
             yield node
             self.nodes.append(node)
 

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dnnlfuse.graph.strides import View
 from dnnlfuse.graph.traits import Traits
 from dnnlfuse.graph.values import Array, TensorType, Value
 
@@ -33,7 +34,8 @@ class Operator:
     reference: Callable[..., Any]
     traits: Traits = _NO_TRAITS
     foldable: bool = True
-    makes_views: bool = False
+    views: Callable[..., View | list[View]] | None = None
+    """Where its results lie in its one operand, if it only makes views."""
 
     def output_types(
         self, inputs: Sequence[TensorType | None], attrs: Mapping[str, Any]
@@ -94,15 +96,17 @@ def operator(
     return declare
 
 
-def view_operator(traits: Traits = _NO_TRAITS) -> Callable[[_Function], _Function]:
-    """Declare a function that only makes views. Running it on a stand-in without memory gives its types."""
+def view_operator(
+    views: Callable[..., View | list[View]], traits: Traits = _NO_TRAITS
+) -> Callable[[_Function], _Function]:
+    """Declare a function that only makes views. `views` takes its attributes too, and gives its types."""
 
     def declare(reference: _Function) -> _Function:
         def infer(x: TensorType, **attrs: Any) -> list[TensorType]:
-            views = reference(np.broadcast_to(np.zeros((), x.dtype), x.shape), **attrs)
-            return [TensorType.of(view) for view in (views if isinstance(views, list) else [views])]
+            found = views(View(x.shape, (0,) * x.rank), **attrs)
+            return [x.with_shape(view.shape) for view in (found if isinstance(found, list) else [found])]
 
-        register(Operator(reference.__name__.rstrip("_"), infer, reference, traits, makes_views=True))
+        register(Operator(reference.__name__.rstrip("_"), infer, reference, traits, views=views))
         return reference
 
     return declare
@@ -132,21 +136,32 @@ class ContentsNeeded(Exception):
 def contents(*values: Value | None) -> list[Any]:
     """For a composite whose form depends on these operands: each as a number or a nested list.
 
-    If one is known only during a call, the composite and what follows it are planned then.
+    If one is known only during a call, the composite and what follows it become a later stage.
     """
-    if computed := [value for value in values if value and not value.constant]:
+    if computed := [value for value in values if value and not (value.constant or value.sizes)]:
         raise ContentsNeeded(computed)
-    return [value and value.array().tolist() for value in values]
+    return [value and _nested(value) for value in values]
+
+
+def only_element(*values: Value | None) -> list[Any]:
+    """As `contents`, for operands that hold one number each, whatever their rank."""
+    contents(*values)
+    if any(value and value.type.size != 1 for value in values):
+        raise ValueError("expected a single number")
+    return [value and (value.sizes[0] if value.sizes else value.array().item()) for value in values]
+
+
+def _nested(value: Value) -> Any:
+    if value.constant:
+        return value.array().tolist()
+    elements = np.empty(len(value.sizes), object)
+    for index, size in enumerate(value.sizes):  # NumPy would convert a whole sequence.
+        elements[index] = size
+    return elements.reshape(value.shape).tolist()
 
 
 def like_first(x: TensorType, *_: TensorType | None, **__: Any) -> TensorType:
     return x
-
-
-def positive_axis(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise ValueError(f"axis {axis} is out of range for rank {rank}")
-    return axis % rank
 
 
 def expect_shape(role: str, found: TensorType | None, shape: Sequence[int]) -> None:

@@ -1,57 +1,61 @@
-"""Dividing a graph where a shape or a branch depends on values that the call computes."""
+"""Dividing a graph where a shape, a branch or a number of rounds depends on values that the call computes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from dnnlfuse.graph.graph import Graph, Input, Node
-from dnnlfuse.graph.values import Array, Constant, Value
+from dnnlfuse.graph.values import Value
+
+LOOPS = ("loop", "scan")
 
 
 @dataclass(frozen=True)
 class Stages:
+    """A call runs the head, then the loops, then the rest. Their values are those of the whole graph."""
+
     head: Graph
-    """Typed. It returns the awaited values, then those that are passed on, then its share of the outputs."""
+    """Typed. It has the graph's inputs, and returns what the loops, the rest and the caller need of it."""
+    loops: tuple[Node, ...]
     rest: Graph
-    """Takes the graph's own inputs, then the values that are passed on."""
+    """It gives the outputs that the head does not. The awaited values are neither its inputs nor its own."""
     awaited: tuple[Value, ...]
-    passed: int
-    is_ready: tuple[bool, ...]
-    """For each output, whether the head computes it."""
 
     @classmethod
     def of(cls, graph: Graph) -> Stages | None:
         """None if every type of this specialized graph is known."""
         if all(value.known_type for _, value in graph.outputs):
             return None
-        # A dequantized weight stays with its layer, which needs the codes.
-        later = tuple(node for node in graph.nodes if is_deferred(node) or _reads_constants(node))
-        given = {item.value for item in graph.inputs} | {value for node in later for value in node.outputs}
-        read = dict.fromkeys(value for node in later for value in node.operands if not value.constant)
-        awaited = tuple(value for value in read if value in graph.awaited)
-        passed = [value for value in read if value not in given and value not in graph.awaited]
-        ready = [value for _, value in graph.outputs if value.known_type]
-        rest = Graph(
-            (*graph.inputs, *(Input("", value, value.dtype) for value in passed)),
-            later,
-            tuple(output for output in graph.outputs if not output.value.known_type),
+        loops = tuple(node for node in filter(is_blocked, graph.nodes) if node.op in LOOPS)
+        # A dequantized weight stays with its layer, which needs the codes, and so do sizes.
+        later = tuple(
+            node
+            for node in graph.nodes
+            if (is_deferred(node) or _reads_constants(node))
+            and node not in loops
+            and node.output not in graph.awaited
         )
-        is_ready = tuple(value.known_type is not None for _, value in graph.outputs)
-        return cls(graph.returning([*awaited, *passed, *ready]), rest, awaited, len(passed), is_ready)
+        unready = tuple(output for output in graph.outputs if not output.value.known_type)
+        rest = Graph((), later, unready).pruned()
+        read = [*(value for node in rest.nodes for value in node.operands), *(value for _, value in unready)]
+        taken = dict.fromkeys(value for value in read if not (value.constant or rest.producer(value)))
+        awaited = tuple(value for value in taken if value in graph.awaited)
+        rest = Graph(tuple(Input("", value) for value in taken if value not in awaited), rest.nodes, unready)
 
-    def rest_given(self, arrays: Sequence[Array]) -> Graph:
-        """The rest, with the awaited values as constants."""
-        known = {
-            value: Value.holding(Constant.of(array))
-            for value, array in zip(self.awaited, arrays, strict=True)
-        }
-        nodes = tuple(node for node in self.rest.nodes if node.output not in known)
-        return replace(replace(self.rest, nodes=nodes).with_values(known), inputs=self.rest.inputs)
+        fed = {item.value for item in graph.inputs}
+        needed = [*taken, *(value for loop in loops for value in loop.operands)]
+        passed = (value for value in needed if value.known_type and not (value.constant or value in fed))
+        ready = (value for _, value in graph.outputs if value.known_type)
+        return cls(graph.returning([*ready, *dict.fromkeys(passed)]), loops, rest, awaited)
 
 
 def is_deferred(node: Node) -> bool:
     return node.output.known_type is None
+
+
+def is_blocked(node: Node) -> bool:
+    """Whether it waits for the call itself, and not for another node that does."""
+    return is_deferred(node) and all(value.known_type for value in node.operands)
 
 
 def _reads_constants(node: Node) -> bool:

@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dnnlfuse.capacity import require_memory
+from dnnlfuse.mapping import release
+from dnnlfuse.sizes import Size, alike, settled
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -30,6 +32,13 @@ class TensorType:
     shape: Shape
     dtype: np.dtype[Any] = FLOAT32
 
+    def __eq__(self, other: object) -> bool:
+        """Equal types allow shortcuts, and no more. So sizes that differ now are not held to differ."""
+        return isinstance(other, TensorType) and self.dtype == other.dtype and alike(self.shape, other.shape)
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.dtype))
+
     @classmethod
     def of(cls, array: Array) -> TensorType:
         return cls(array.shape, array.dtype)
@@ -47,7 +56,9 @@ class TensorType:
         return self.size * self.dtype.itemsize
 
     def with_shape(self, shape: Sequence[int]) -> TensorType:
-        return TensorType(tuple(int(size) for size in shape), self.dtype)
+        return TensorType(
+            tuple(settled(size) if type(size) is Size else int(size) for size in shape), self.dtype
+        )
 
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
@@ -94,8 +105,12 @@ class Constant:
         """`compute` of the operands' arrays. `how` must tell it from every other computation on them."""
 
         def evaluate() -> Array:
+            arrays = [operand.array() for operand in operands]
             with np.errstate(all="ignore"):
-                return np.asarray(compute(*(operand.array() for operand in operands)), type.dtype)
+                result = np.asarray(compute(*arrays), type.dtype)
+            for array in arrays:  # Or all weights would be resident twice by the end of planning.
+                release(array)
+            return result
 
         held = sum(operand.type.nbytes for operand in operands)
         require_memory(type.nbytes + held, f"its constant result, {type},")
@@ -135,6 +150,8 @@ class Value:
 
     known_type: TensorType | None = None
     constant: Constant | None = None
+    sizes: tuple[int, ...] = ()
+    """Its elements, if it is a shape or the like and some of them are symbols."""
 
     @classmethod
     def holding(cls, constant: Constant) -> Value:

@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from dnnlfuse.graph.values import Array, Shape
+from dnnlfuse.sizes import larger, varies
 
 Pads = Sequence[Sequence[int]]
 
@@ -49,7 +50,7 @@ class Window:
         if not rank or {len(kernel), len(strides), len(dilations), len(pads)} != {rank}:
             raise ValueError(f"a window of {kernel} expects data of rank {len(kernel) + 2}")
         before, after = tuple(pad[0] for pad in pads), tuple(pad[1] for pad in pads)
-        if min(*kernel, *strides, *dilations) < 1 or min(*before, *after) < 0:
+        if any(size < 1 for size in (*kernel, *strides, *dilations)) or any(p < 0 for p in before + after):
             raise ValueError("kernel, stride and dilation must be positive, and padding not negative")
         output, overhang = [], []
         for axis, stride in enumerate(strides):
@@ -70,7 +71,7 @@ class Window:
 
     @property
     def is_pointwise(self) -> bool:
-        return set(self.kernel) == {1} and not self.is_padded
+        return all(size == 1 for size in self.kernel) and not self.is_padded
 
     @property
     def reach(self) -> Shape:
@@ -91,7 +92,8 @@ class Window:
 
     @property
     def is_padded(self) -> bool:
-        return any(self.before) or any(self.after)
+        """In some call, at least."""
+        return any(varies(pad) or pad for pad in self.before + self.after)
 
     @property
     def can_miss_data(self) -> bool:
@@ -114,6 +116,6 @@ class Window:
 
 
 def _same(mode: str, size: int, kernel: int, stride: int, dilation: int) -> tuple[int, int]:
-    total = max((size - 1) // stride * stride + (kernel - 1) * dilation + 1 - size, 0)
+    total = larger((kernel - 1) * dilation - (size - 1) % stride, 0)
     less, more = total // 2, total - total // 2
     return {"same_upper": (less, more), "same_lower": (more, less)}[mode]

@@ -16,6 +16,7 @@ from dnnlfuse.graph.queries import weight_storage
 from dnnlfuse.plan.proposal import Read
 from dnnlfuse.plan.steps import FixedQuantization, Quantization
 from dnnlfuse.selectors import Chain
+from dnnlfuse.sizes import alike
 
 
 class Sum(NamedTuple):
@@ -58,7 +59,7 @@ class Epilogue:
             if link.op == "quantize":
                 codes = Quantization.of(link).fixed
             else:
-                post_ops += [sums[link]] if link in sums else _post_ops_of(link, value)
+                post_ops += [sums[link]] if link in sums else post_ops_of(link, value)
         epilogue = cls(tuple(post_ops), names, chain.output.dtype)
         return replace(epilogue, gain=1 / codes.scale, offset=codes.zero_point) if codes else epilogue
 
@@ -89,7 +90,7 @@ class Epilogue:
 def full_size_adds(chain: Chain) -> Iterator[tuple[Node, Value]]:
     """The links that can be sums, each with its addend."""
     for value, link in chain.flow():
-        if link.op == "add" and (addend := link.other_operand(value)).shape == value.shape:
+        if link.op == "add" and alike((addend := link.other_operand(value)).shape, value.shape):
             yield link, addend
 
 
@@ -115,7 +116,8 @@ def fold_scales(
     return Affine(scales, shift), epilogue
 
 
-def _post_ops_of(link: Node, value: Value) -> Sequence[PostOp]:
+def post_ops_of(link: Node, value: Value) -> Sequence[PostOp]:
+    """What `link` does to its operand `value`."""
     if link.op in ELTWISE:
         return ELTWISE[link.op].stages(link.attrs)
     if link.op == "prelu":

@@ -3,28 +3,42 @@
 from __future__ import annotations
 
 from dnnlfuse.graph import Node
+from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.queries import is_int8
-from dnnlfuse.kernels import native, onednn, views
+from dnnlfuse.kernels import any_size, native, onednn, views
 from dnnlfuse.kernels.reference import add_reference
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.selectors import Chain, Refusal, Support
+from dnnlfuse.sizes import blame, example
+
+_FEW_ELEMENTS = 1 << 14
 
 
 def lower(plan: PlanBuilder, support: Support, chain: Chain) -> list[Refusal]:
     """Add the chain's steps. Links that only a `ref` kernel would carry are split off, and reported."""
+    blame(chain.head.origins)
     kept, refusals = chain, []
     while not _add_kernel(plan, support, kept):
-        if not kept.links:
+        if kept.links:
+            kept = kept.without_last()
+            continue
+        if _is_late(plan, support, chain):
+            any_size.add_late(plan, kept := chain)
+        else:
             refusals += _add_without_onednn(plan, support, kept)
-            break
-        kept = kept.without_last()
+        break
     if is_int8(chain.head) and plan.steps[-1].precision != "int8":
         objection = support.runs_in_int8(chain.head).objection or "oneDNN has no fast int8 kernel for it"
         refusals.append(Refusal(chain.head, f"{objection}, so it computes in float"))
     for node in kept.nodes:
         plan.note_lowered(node)
     if rest := chain.links[len(kept.links) :]:
-        refusals.append(Refusal(rest[0], f"oneDNN has no fast {chain.head.op} kernel that carries it"))
+        lack = (
+            f"no {chain.head.op} kernel for any size"
+            if plan.target.any_size
+            else f"oneDNN has no fast {chain.head.op} kernel that"
+        )
+        refusals.append(Refusal(rest[0], f"{lack} carries it"))
         for part in _regrouped(support, rest):
             refusals += lower(plan, support, part)
     return refusals
@@ -34,17 +48,30 @@ def _add_kernel(plan: PlanBuilder, support: Support, chain: Chain) -> bool:
     head = chain.head
     if views.add_in_place_concat(plan, head):
         return True
-    if not support.on_onednn(head):
+    if plan.target.any_size and head.op == "concat":
+        return any_size.add_concat(plan, head)
+    if not (support.on_onednn(head) or (head.op == "where" and head.output.type.size)):
         return False
     if head.op in ("quantize", "dequantize") and (codes := views.existing_codes(plan, head)):
         plan.place(head.output, codes)
     elif ours := native.propose(plan, chain):
         plan.accept_native(ours, chain.nodes)
-    elif primitive := onednn.propose(plan, chain):
+    elif not plan.target.any_size and (primitive := onednn.propose(plan, chain)):
         plan.accept(primitive, chain.nodes)
     else:
         return False
     return True
+
+
+def _is_late(plan: PlanBuilder, support: Support, chain: Chain) -> bool:
+    """On a few elements, NumPy is done sooner than oneDNN has compiled for them."""
+    head = chain.head
+    is_cheap = (
+        head.op in ELTWISE
+        and example(head.output.type.size) <= _FEW_ELEMENTS
+        and bool(plan.target.microkernels)
+    )
+    return plan.target.any_size and onednn.may_run(head) and bool(support.on_onednn(head)) and not is_cheap
 
 
 def _add_without_onednn(plan: PlanBuilder, support: Support, chain: Chain) -> list[Refusal]:
@@ -55,9 +82,12 @@ def _add_without_onednn(plan: PlanBuilder, support: Support, chain: Chain) -> li
     add_reference(plan, node)
     if node.op not in onednn.KERNELS:
         return []
-    objection = (
-        support.on_onednn(node).objection or "oneDNN has no fast kernel for these shapes and attributes"
+    lack = (
+        "no kernel for any size computes it"
+        if plan.target.any_size
+        else "oneDNN has no fast kernel for these shapes and attributes"
     )
+    objection = support.on_onednn(node).objection or lack
     return [Refusal(node, f"{objection}, so it runs in NumPy")]
 
 

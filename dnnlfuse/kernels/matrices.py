@@ -13,7 +13,8 @@ def as_it_lies(plan: PlanBuilder, value: Value) -> Layout:
     """Its own layout if that holds matrices whose rows or columns are dense, and otherwise C order."""
     layout = plan.layout_of(value)
     is_matrix = 1 in layout.strides[-2:] and 1 not in layout.shape[-2:]
-    usable = is_matrix and layout.dtype == value.dtype and layout.suits_onednn and not layout.block
+    suits = plan.target.any_size or (is_matrix and layout.suits_onednn)  # Our kernel takes any strides.
+    usable = suits and layout.dtype == value.dtype and not layout.block
     return layout if usable else Layout.plain(value.type)
 
 

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-
 from dnnlfuse.graph import Node
 from dnnlfuse.graph.registry import primitive
+from dnnlfuse.graph.strides import View
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.steps import Quantization, Step, Tensor, precision_of
 
 
 def is_view(node: Node) -> bool:
-    return node.op in ("identity", "reshape") or primitive(node.op).makes_views
+    return node.op in ("identity", "reshape") or primitive(node.op).views is not None
 
 
 def add_view(plan: PlanBuilder, node: Node) -> None:
@@ -39,16 +38,16 @@ def _reshaped(plan: PlanBuilder, node: Node) -> Tensor:
 
 
 def _strided_views(tensor: Tensor, node: Node) -> list[Tensor]:
-    """Let the reference take its views of a stand-in that is never read, and copy their strides."""
-    layout = tensor.layout
-    stand_in = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), layout.shape, layout.strides)
+    layout, views = tensor.layout, primitive(node.op).views
+    assert views
+    found = views(View(layout.shape, layout.strides), **node.attrs)
     return [
         replace(
             tensor,
             layout=Layout(view.shape, layout.dtype, view.strides),
-            offset=tensor.offset + (view.ctypes.data - stand_in.ctypes.data) * layout.dtype.itemsize,
+            offset=tensor.offset + view.offset * layout.dtype.itemsize,
         )
-        for view in primitive(node.op).run([stand_in], node.attrs)
+        for view in (found if isinstance(found, list) else [found])
     ]
 
 
@@ -60,7 +59,7 @@ def add_in_place_concat(plan: PlanBuilder, node: Node) -> bool:
     offset, before = whole.offset, len(plan.steps)
     for part in node.operands:
         place = Tensor(whole.buffer, Layout.channels_last(part.type).with_pitch(whole.layout.pitch), offset)
-        if plan.tensor(part) != place:
+        if not plan.tensor(part).is_at(place):
             plan.copy_into(part, place, node.origins)
         offset += part.shape[1] * part.dtype.itemsize
     if len(plan.steps) == before:

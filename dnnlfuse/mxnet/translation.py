@@ -20,7 +20,7 @@ from dnnlfuse.model import Model
 from dnnlfuse.mxnet.library import IS_VERSION_1, mx
 from dnnlfuse.mxnet.selection import NAME
 from dnnlfuse.onednn.threads import default_thread_count
-from dnnlfuse.runtime.program import Settings
+from dnnlfuse.runtime.settings import Settings
 
 _ADVICE_FOR_FILES = re.compile("|".join(WAYS_OUT))
 _LAYERS = (

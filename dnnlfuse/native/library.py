@@ -30,6 +30,10 @@ class Microkernel:
     tile: Any
     """`Tile` in export.h."""
 
+    @property
+    def label(self) -> str:
+        return f"{self.name}:{self.isa}"
+
     @functools.cached_property
     def function(self) -> Any:
         return _FUNCTION(self.address)

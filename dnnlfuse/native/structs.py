@@ -10,8 +10,12 @@ import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 Fields = Mapping[str, Any]
-"""A value for each field of a struct. That of a nested struct is such a mapping again."""
+"""A value for each field of a struct. That of a nested struct is such a mapping again, and that of an array
+a sequence, which may be shorter.
+"""
 
 _SCALARS = {"int64_t": ctypes.c_int64, "float": ctypes.c_float}
 
@@ -27,27 +31,37 @@ def _fields(library: ctypes.CDLL, text: str) -> Iterator[tuple[str, Any]]:
         kind, *names = declaration.replace(",", " ").replace("const ", "").split()
         for name in names:
             is_pointer = name.startswith("*")
-            yield (
-                name.lstrip("*"),
-                ctypes.c_void_p if is_pointer else _SCALARS.get(kind) or struct_type(library, kind),
-            )
+            type: Any = ctypes.c_void_p if is_pointer else _SCALARS.get(kind) or struct_type(library, kind)
+            bare, _, length = name.strip("*]").partition("[")
+            yield bare, type * int(length) if length else type
 
 
-def fill(struct: ctypes.Structure, fields: Fields, start: int = 0) -> dict[int, Any]:
-    """Set every field. Whatever stands for an address that is yet to be found is returned, by its offset."""
-    kinds = {field[0]: field[1] for field in struct._fields_}
-    if fields.keys() != kinds.keys():
-        raise TypeError(f"{type(struct).__name__} has the fields {list(kinds)}, not {list(fields)}")
-    pointers: dict[int, Any] = {}
-    for name, value in fields.items():
-        offset = start + getattr(type(struct), name).offset
-        if issubclass(kinds[name], ctypes.Structure):
-            pointers |= fill(getattr(struct, name), value, offset)
-        elif kinds[name] is ctypes.c_void_p and not isinstance(value, int | None):
-            pointers[offset] = value
-        else:
-            setattr(struct, name, value)
-    return pointers
+def fill(struct: ctypes.Structure, fields: Fields) -> dict[int, Any]:
+    """Set every field. What stands for an address or a size yet to be found is returned, by its offset."""
+    return dict(_fill(struct, type(struct), fields, 0))
+
+
+def _fill(memory: ctypes.Structure, kind: Any, value: Any, offset: int) -> Iterator[tuple[int, Any]]:
+    if kind is ctypes.c_float or isinstance(value, int | np.integer | None):
+        kind.from_buffer(memory, offset).value = value
+    elif issubclass(kind, ctypes.Structure):
+        members = _members(kind)
+        if value.keys() != members.keys():
+            raise TypeError(f"{kind.__name__} has the fields {list(members)}, not {list(value)}")
+        for name, part in value.items():
+            yield from _fill(memory, members[name][0], part, offset + members[name][1])
+    elif issubclass(kind, ctypes.Array):
+        if len(value) > kind._length_:
+            raise TypeError(f"{kind.__name__} has no room for {len(value)} elements")
+        for index, part in enumerate(value):
+            yield from _fill(memory, kind._type_, part, offset + index * ctypes.sizeof(kind._type_))
+    else:
+        yield offset, value
+
+
+@functools.cache
+def _members(kind: Any) -> dict[str, tuple[Any, int]]:
+    return {name: (member, getattr(kind, name).offset) for name, member in kind._fields_}
 
 
 def pointer_in(struct: ctypes.Structure, offset: int) -> ctypes.c_void_p:

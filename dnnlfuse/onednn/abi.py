@@ -143,6 +143,8 @@ CHECKED: Final[dict[str, tuple[Any, ...]]] = {
     "memory_desc_destroy": (_P,),
     "memory_create": (_P, _P, _P, _P),
     "memory_set_data_handle": (_P, _P),
+    "get_primitive_cache_capacity": (_P,),
+    "set_primitive_cache_capacity": (ctypes.c_int,),
     "memory_destroy": (_P,),
     "post_ops_create": (_P,),
     "post_ops_append_eltwise": (_P, _I, _F, _F),

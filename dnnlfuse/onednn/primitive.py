@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections.abc import Mapping
 from typing import Any
 
 from dnnlfuse.onednn import abi
+from dnnlfuse.onednn.forks import no_fork
 from dnnlfuse.onednn.handles import Handle, Stream, engine
 from dnnlfuse.onednn.library import call, check, library
 from dnnlfuse.onednn.memory import Descriptor, Memory
+
+_flushing = threading.RLock()
 
 
 class Implementation(Handle):
@@ -81,3 +85,14 @@ class Invocation:
 
     def run(self) -> None:
         call("primitive_execute", *self.arguments)
+
+
+def forget_compiled_kernels() -> None:
+    """oneDNN keeps a thousand primitives, whatever their size, after their last user has gone."""
+    if not library.cache_info().currsize:  # `REFERENCE` runs where it cannot be loaded.
+        return
+    capacity = ctypes.c_int()
+    with no_fork(), _flushing:
+        call("get_primitive_cache_capacity", ctypes.byref(capacity))
+        call("set_primitive_cache_capacity", 0)
+        call("set_primitive_cache_capacity", capacity.value)

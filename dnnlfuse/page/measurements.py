@@ -24,9 +24,7 @@ def with_times(
         if not shapes:
             raise
         return list(steps), f"No times: the model does not run on made-up inputs, so give it feeds ({error})."
-    # A deferred step holds those that were planned during the call.
-    timed = [part for step in measured["steps"] for part in step.get("steps") or [step]]
-    return timed, f"Times are medians of {measured['calls']} calls."
+    return measured["steps"], f"Times are medians of {measured['calls']} calls."
 
 
 def with_errors(

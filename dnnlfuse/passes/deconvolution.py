@@ -18,6 +18,7 @@ from dnnlfuse.graph.operators.layers import deconv_window
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.graph.window import Window
 from dnnlfuse.passes.context import PassContext
+from dnnlfuse.sizes import divided_up
 
 
 def deconvolve_by_phases(graph: Graph, context: PassContext) -> Graph:
@@ -47,7 +48,7 @@ def _phases(editor: Editor, node: Node, window: Window) -> tuple[Value, list[int
     pads, starts = [], []
     for axis, step in enumerate(window.strides):
         first = min(window.before[axis] // step, taps[axis] - 1)
-        stop = math.ceil((window.before[axis] + node.output.shape[2 + axis]) / step)
+        stop = divided_up(window.before[axis] + node.output.shape[2 + axis], step)
         pads.append((taps[axis] - 1 - first, max(stop - x.shape[2 + axis], 0)))
         starts.append(window.before[axis] - first * step)
     bias = bias and editor("concat", *[bias] * math.prod(window.strides), axis=0)

@@ -8,12 +8,13 @@ from dnnlfuse.graph import Array, Editor, Graph, Node
 from dnnlfuse.graph.operators.resampling import Taps, by_axis, linear_taps, nearest_taps
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.passes.context import PassContext
+from dnnlfuse.sizes import varies
 
 
 def centred_mode(node: Node) -> str | None:
     """`nearest` or `linear`, if the node does that to an image with pixel centres aligned, as oneDNN does."""
     x, taps = node.operands[0], constant_taps(node)
-    if not taps or min(taps) < 2 or x.rank > 5:
+    if not taps or min(taps) < 2 or x.rank > 5 or varies(x.shape):
         return None
     modes = {_mode(taps[axis], x.shape[axis]) for axis in taps}
     return modes.pop() if len(modes) == 1 else None

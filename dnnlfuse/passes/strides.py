@@ -12,6 +12,7 @@ from dnnlfuse.graph import Editor, Graph, Node, Shape, Value
 from dnnlfuse.graph.broadcasting import aligned
 from dnnlfuse.graph.queries import traits_of, window_of
 from dnnlfuse.passes.context import PassContext
+from dnnlfuse.sizes import alike, example
 
 # Smaller maps gain nothing.
 _FEWEST_PIXELS = 16
@@ -61,7 +62,7 @@ def _steps_needed(graph: Graph) -> dict[Value, Shape]:
 
     def read_by(reader: Node, value: Value) -> Shape | None:
         if reader.op != "conv":
-            return steps.get(reader.output) if value.shape == reader.output.shape else None
+            return steps.get(reader.output) if alike(value.shape, reader.output.shape) else None
         is_pointwise = window_of(reader).is_pointwise
         return (
             _strides(reader, steps.get(reader.output))
@@ -73,7 +74,8 @@ def _steps_needed(graph: Graph) -> dict[Value, Shape]:
         value = node.output
         if (node.op == "conv" or traits_of(node).pixelwise(node)) and not graph.is_output(value):
             step, *others = {read_by(reader, value) for reader in graph.readers(value)}
-            if step and not others and 1 < math.prod(step) <= math.prod(value.shape[2:]) / _FEWEST_PIXELS:
+            pixels = math.prod(example(value.shape[2:]))
+            if step and not others and 1 < math.prod(step) <= pixels / _FEWEST_PIXELS:
                 steps[value] = step
     return steps
 

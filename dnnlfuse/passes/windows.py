@@ -9,6 +9,7 @@ from dnnlfuse.graph.operators.layers import conv_window
 from dnnlfuse.graph.queries import is_int8, window_of
 from dnnlfuse.passes.patterns import ANYTHING, Match, op
 from dnnlfuse.passes.rules import Rule
+from dnnlfuse.sizes import example
 
 _X = ANYTHING.named("x")
 
@@ -56,7 +57,7 @@ def _commutes_and_shrinks(match: Match, result: Value) -> bool:
         and max(window.strides) == 1
         and not (averaged.is_padded or any(averaged.overhang))
     )
-    return commutes and not is_int8(conv) and 2 * result.type.size <= conv.output.type.size
+    return commutes and not is_int8(conv) and 2 * example(result.type.size) <= example(conv.output.type.size)
 
 
 def _pooling_first(editor: Editor, match: Match) -> Value:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import bisect
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+import functools
+import itertools
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from dnnlfuse.onednn.memory import ALIGNMENT
 from dnnlfuse.plan.steps import Buffer, Step
+from dnnlfuse.sizes import example, larger, varies
 
 
 @dataclass(frozen=True)
@@ -19,24 +21,63 @@ class Arena:
 
 def plan_arena(steps: Sequence[Step], outside: Collection[Buffer]) -> Arena:
     """`outside` are the buffers that the caller gets, and that need no place here."""
+    lives = list(_births_and_deaths(steps, outside))
+    return _in_slots(lives) if any(varies(buffer.size) for buffer, _ in lives) else _packed(lives)
+
+
+_Event = tuple[Buffer, bool]
+"""A buffer, and whether it is born or dies."""
+
+
+def _births_and_deaths(steps: Sequence[Step], outside: Collection[Buffer]) -> Iterator[_Event]:
     touched = [
-        [buffer for buffer in step.call.buffers() if buffer.is_writable and buffer not in outside]
+        dict.fromkeys(each for each in step.call.buffers() if each.is_writable and each not in outside)
         for step in steps
         if step.call
     ]
-    dying: dict[int, list[Buffer]] = defaultdict(list)
-    for buffer, index in {
-        buffer: index for index, buffers in enumerate(touched) for buffer in buffers
-    }.items():
-        dying[index].append(buffer)
+    last = {buffer: buffers for buffers in touched for buffer in buffers}
+    born: set[Buffer] = set()
+    for buffers in touched:
+        yield from ((buffer, True) for buffer in buffers if buffer not in born)
+        born.update(buffers)
+        yield from ((buffer, False) for buffer in buffers if last[buffer] is buffers)
+
+
+def _packed(lives: Sequence[_Event]) -> Arena:
     space, offsets = _FreeSpace(), {}
-    for index, buffers in enumerate(touched):
-        for buffer in buffers:
-            if buffer not in offsets:
-                offsets[buffer] = space.take(padded_size(buffer.size))
-        for buffer in dying[index]:
+    for buffer, is_born in lives:
+        if is_born:
+            offsets[buffer] = space.take(padded_size(buffer.size))
+        else:
             space.release(offsets[buffer], padded_size(buffer.size))
     return Arena(offsets, space.end)
+
+
+def _in_slots(lives: Sequence[_Event]) -> Arena:
+    """Where sizes vary, so would the gaps. Buffers take turns in slots, each as large as its largest."""
+    slots: list[dict[int, None]] = []
+    """The sizes of the buffers in each."""
+    largest: list[int] = []
+    free: list[int] = []
+    slot_of: dict[Buffer, int] = {}
+    for buffer, is_born in lives:
+        if not is_born:
+            free.insert(0, slot_of[buffer])  # What was freed last is still in the cache.
+            continue
+        wanted = example(buffer.size)
+        if free:
+            free.remove(
+                slot := min(free, key=lambda slot: (largest[slot] < wanted, abs(largest[slot] - wanted)))
+            )
+        else:
+            slot = len(slots)
+            slots.append({})
+            largest.append(0)
+        slots[slot][buffer.size], slot_of[buffer] = None, slot
+        largest[slot] = max(largest[slot], wanted)
+    sizes = (padded_size(functools.reduce(larger, slot)) for slot in slots)
+    starts = list(itertools.accumulate(sizes, initial=0))
+    return Arena({buffer: starts[slot] for buffer, slot in slot_of.items()}, starts[-1])
 
 
 def padded_size(size: int) -> int:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,7 +15,8 @@ from dnnlfuse.graph import Array, Graph, Node, Origin, TensorType, Value
 from dnnlfuse.graph.graph import origins_of
 from dnnlfuse.graph.operators.quantized import UINT8
 from dnnlfuse.graph.queries import products_in
-from dnnlfuse.native.structs import fill
+from dnnlfuse.native.library import Microkernel
+from dnnlfuse.native.structs import Fields, fill
 from dnnlfuse.onednn.abi import Arg
 from dnnlfuse.onednn.attributes import Attributes
 from dnnlfuse.onednn.faults import fault_in
@@ -35,7 +38,10 @@ from dnnlfuse.plan.steps import (
     precision_of,
 )
 from dnnlfuse.plan.weights import WeightStore, reorder_between
+from dnnlfuse.sizes import Size
 from dnnlfuse.target import Target
+
+_T = TypeVar("_T")
 
 
 class PlanBuilder:
@@ -126,10 +132,7 @@ class PlanBuilder:
         if source.layout.suits_onednn:
             self._add_reorder(source, result.operand(), detail, retypes=not keeps_type)
         else:
-            call = NumpyCall(_copy, (source, result))
-            self.steps.append(
-                Step("reorder", "numpy", "numpy", precision_of(layout.dtype), detail=detail, call=call)
-            )
+            self._add_numpy_copy(source, result, detail)
         return result
 
     def converts_in_one_step(self, source: Layout, result: Layout, *applied: Quantization | None) -> bool:
@@ -169,26 +172,38 @@ class PlanBuilder:
 
     def accept_native(self, proposal: NativeProposal, nodes: tuple[Node, ...]) -> None:
         kernel, output = proposal.microkernel, nodes[-1].output
+        result = functools.cache(lambda: self._native_result(proposal, output))
+        call = self.native_call(kernel, proposal.fields, result)
+        detail = ", ".join(filter(None, [result().layout.name, proposal.detail]))
+        self.steps.append(replace(_step(nodes, "native", kernel.label, proposal, detail), call=call))
+        self.place(output, result())
+
+    def native_call(self, kernel: Microkernel, fields: Fields, result: Callable[[], Tensor]) -> NativeCall:
+        """`result` is asked last, when the operands have been brought into their layouts."""
         arguments = kernel.arguments()
-        pointers = fill(arguments, {"result": output, **proposal.fields, "threads": self.target.threads})
-        sources = {offset: self.read(*read) for offset, read in pointers.items() if isinstance(read, Read)}
-        result = self._native_result(proposal, output)
-        tensors = {
-            offset: _scratch(pointer) if isinstance(pointer, Scratch) else sources.get(offset, result)
-            for offset, pointer in pointers.items()
-        }
-        detail = ", ".join(filter(None, [result.layout.name, proposal.detail]))
-        step = _step(nodes, "native", f"{kernel.name}:{kernel.isa}", proposal, detail)
-        self.steps.append(replace(step, call=NativeCall(kernel, bytes(arguments), tensors)))
-        self.place(output, result)
+        later = fill(arguments, {**fields, "threads": self.target.threads, "result": result})
+        sizes = {offset: size for offset, size in later.items() if isinstance(size, Size)}
+        tensors = {offset: self._pointee(each) for offset, each in later.items() if offset not in sizes}
+        return NativeCall(kernel, bytes(arguments), tensors, sizes)
+
+    def first_choice(self, key: Hashable, choice: _T) -> _T:
+        """What the model's first plan chose, for a choice that would pack a weight in another way."""
+        return self._weights.choices.setdefault(key, choice)  # type: ignore[no-any-return]
+
+    def _pointee(self, pointer: Read | Scratch | Tensor | Callable[[], Tensor]) -> Tensor:
+        if isinstance(pointer, Read):
+            return self.read(*pointer)
+        if isinstance(pointer, Scratch):
+            return Tensor.fresh(Layout.plain(TensorType((pointer.nbytes,), UINT8)))
+        return pointer if isinstance(pointer, Tensor) else pointer()
 
     def _native_result(self, proposal: NativeProposal, output: Value) -> Tensor:
         layout, spent = proposal.result, proposal.may_overwrite
-        if self.concats.holds(output) and layout == self.concats.layout_for(output):
+        if self.concats.holds(output) and layout.matches(self.concats.layout_for(output)):
             return self.concats.place_of(output)
         if spent and self.is_expendable(spent) and self.layout_of(spent).matches(layout):
             return self._accumulator(spent, layout)
-        return Tensor.fresh(layout)
+        return Tensor.fresh(layout, proposal.quantization)
 
     def _operand(self, implementation: Implementation, argument: int, source: Read | Pack) -> Operand:
         if isinstance(source, Read):
@@ -216,6 +231,10 @@ class PlanBuilder:
         step = Step(op, "onednn", implementation.name, precision, detail=detail)
         self._add_primitive(step, implementation, {Arg.SRC: source.operand(), Arg.DST: result, **operands})
 
+    def _add_numpy_copy(self, source: Tensor, result: Tensor, detail: str) -> None:
+        call, precision = NumpyCall(_copy, (source, result), {}), precision_of(result.layout.dtype)
+        self.steps.append(Step("reorder", "numpy", "numpy", precision, detail=detail, call=call))
+
     def _add_primitive(
         self, step: Step, implementation: Implementation, operands: Mapping[int, Operand]
     ) -> None:
@@ -232,9 +251,5 @@ def _step(
     return replace(step, shape=proposal.result.shape, products=sum(map(products_in, nodes)))
 
 
-def _scratch(scratch: Scratch) -> Tensor:
-    return Tensor.fresh(Layout.plain(TensorType((scratch.nbytes,), UINT8)))
-
-
-def _copy(source: Array, result: Array) -> None:
+def _copy(attrs: object, source: Array, result: Array) -> None:
     np.copyto(result, source)

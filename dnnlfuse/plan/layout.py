@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -16,6 +17,7 @@ from dnnlfuse.graph.broadcasting import aligned
 from dnnlfuse.onednn import abi
 from dnnlfuse.onednn.memory import Descriptor
 from dnnlfuse.onednn.problem import TensorSpec
+from dnnlfuse.sizes import Size, alike, example, larger, resolved
 
 # Only a way to store float32 values. NumPy can move these, and nothing more.
 BFLOAT16: np.dtype[Any] = np.dtype([("bf16", "u2")])
@@ -47,7 +49,7 @@ class Layout:
         strides, stride = [0] * type.rank, 1
         for axis in reversed(range(type.rank) if order is None else order):
             strides[axis] = stride
-            stride *= max(type.shape[axis], 1)
+            stride *= larger(type.shape[axis], 1)
         return cls(type.shape, type.dtype, tuple(strides))
 
     @classmethod
@@ -67,9 +69,8 @@ class Layout:
 
     @property
     def order(self) -> Shape:
-        return tuple(
-            sorted(range(len(self.shape)), key=lambda a: (-abs(self.strides[a]), self.shape[a] == 1))
-        )
+        shape, strides = example((self.shape, self.strides))
+        return tuple(sorted(range(len(shape)), key=lambda axis: (-abs(strides[axis]), shape[axis] == 1)))
 
     @property
     def is_dense(self) -> bool:
@@ -104,13 +105,13 @@ class Layout:
 
     def matches(self, other: Layout) -> bool:
         """Whether both put every element in the same place."""
-        return (self.shape, self.dtype, self._placement) == (other.shape, other.dtype, other._placement)
+        return self.dtype == other.dtype and alike(
+            (self.shape, self._placement), (other.shape, other._placement)
+        )
 
     def with_rank(self, rank: int) -> Layout:
         """With leading axes of size 1 added, or dropped."""
-        extent = max(
-            (size * stride for size, stride in zip(self.shape, self.strides, strict=True)), default=1
-        )
+        extent = max(map(operator.mul, self.shape, self.strides), default=1, key=example)
         kept = slice(max(len(self.shape) - rank, 0), None)
         strides = (extent,) * (rank - len(self.shape)) + self.strides[kept]
         return replace(self, shape=aligned(self.shape[kept], rank), strides=strides)
@@ -124,19 +125,22 @@ class Layout:
         for size, stride in zip(
             reversed([size for size in self.shape if size != 1]), reversed(steps), strict=True
         ):
-            if runs and stride == runs[-1][0] * runs[-1][1]:
+            if runs and alike(stride, runs[-1][0] * runs[-1][1]):
                 runs[-1][0] *= size
             else:
                 runs.append([size, stride])
         strides, left, stride = [], 1, 1
         for size in reversed(shape):
-            if left == 1 and size != 1:
+            if alike(left, 1) and size != 1:
                 left, stride = runs.pop(0)
-            if left % size:
+            if not alike(left % size, 0):
                 return None
             strides.append(stride)
             left, stride = left // size, stride * size
         return Layout(shape, self.dtype, tuple(reversed(strides)))
+
+    def at(self, values: Mapping[Size, int]) -> Layout:
+        return Layout(resolved(self.shape, values), self.dtype, resolved(self.strides, values), self.block)
 
     def view(self, memory: Array, offset: int) -> Array:
         """The NumPy array at `offset` bytes into `memory`."""
@@ -171,7 +175,7 @@ class Layout:
     @cached_property
     def _placement(self) -> tuple[int, Shape]:
         """The block and the strides that matter. Blocks of a single pixel lie just as plain channels do."""
-        block = self.block if math.prod(self.shape[2:]) > 1 else 0
+        block = self.block if self.block and math.prod(self.shape[2:]) > 1 else 0
         return block, tuple(
             stride for size, stride in zip(self.shape, self.strides, strict=True) if size != 1
         )

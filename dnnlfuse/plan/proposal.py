@@ -72,3 +72,4 @@ class NativeProposal:
     precision: str = "f32"
     may_overwrite: Value | None = None
     """A source of which the kernel reads each element before it writes that element of the result."""
+    quantization: Quantization | None = None

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, final
 
 import numpy as np
 
-from dnnlfuse.graph import Array, Node, Origin, Shape, Value
+from dnnlfuse.graph import Array, Graph, Node, Origin, Shape, Value
 from dnnlfuse.native.library import Microkernel
 from dnnlfuse.onednn.abi import Arg
 from dnnlfuse.onednn.memory import Descriptor
 from dnnlfuse.onednn.primitive import Primitive
 from dnnlfuse.plan.layout import BFLOAT16, Layout
+from dnnlfuse.sizes import Size, alike, sizes_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +79,14 @@ class Tensor:
     def fresh(cls, layout: Layout, quantization: Quantization | None = None) -> Tensor:
         return cls(Buffer(layout.type.nbytes), layout, 0, quantization)
 
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        return tuple(sizes_in((self.layout.shape, self.layout.strides, self.offset)))
+
+    def is_at(self, place: Tensor) -> bool:
+        is_there = self.buffer is place.buffer and alike(self.offset, place.offset)
+        return is_there and self.layout.matches(place.layout) and not self.quantization
+
     def operand(self, descriptor: Descriptor | None = None) -> Operand:
         return Operand(self.buffer, self.offset, descriptor or self.layout.descriptor)
 
@@ -106,6 +115,8 @@ class NativeCall:
     """Its struct, but for the addresses of the tensors."""
     tensors: Mapping[int, Tensor]
     """By the offset of each one's pointer in the struct."""
+    sizes: Mapping[int, Size]
+    """The fields that each call fills in, by their offsets."""
 
     def buffers(self) -> Iterable[Buffer]:
         return (tensor.buffer for tensor in self.tensors.values())
@@ -114,11 +125,24 @@ class NativeCall:
 @dataclass(frozen=True)
 class NumpyCall:
     function: Callable[..., None]
-    """Takes an array for each tensor, and writes its results into the last of them."""
+    """Takes `attrs`, then an array for each tensor, and writes its results into the last of them."""
     tensors: tuple[Tensor | None, ...]
+    attrs: Mapping[str, Any]
 
     def buffers(self) -> Iterable[Buffer]:
         return (tensor.buffer for tensor in self.tensors if tensor)
+
+
+@dataclass(frozen=True, eq=False)
+class LateCall:
+    """A chain that only oneDNN can run. It is lowered for each set of its own sizes, when a call has them."""
+
+    graph: Graph
+    tensors: tuple[Tensor, ...]
+    """The graph's inputs, then its outputs."""
+
+    def buffers(self) -> Iterable[Buffer]:
+        return (tensor.buffer for tensor in self.tensors)
 
 
 @dataclass(frozen=True)
@@ -130,12 +154,15 @@ class Step:
     origins: tuple[Origin, ...] = ()
     post_ops: tuple[str, ...] = ()
     detail: str = ""
-    call: PrimitiveCall | NativeCall | NumpyCall | None = None
+    call: PrimitiveCall | NativeCall | NumpyCall | LateCall | None = None
     """None for a view, which costs nothing."""
     shape: Shape = ()
     """Of the result."""
     products: int = 0
     """How many multiplications its layers stand for, whatever their method."""
+
+    def noted(self, note: str) -> Step:
+        return replace(self, detail=", ".join(filter(None, [self.detail, note])))
 
 
 def precision_of(dtype: np.dtype[Any]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from dnnlfuse.errors import UnsupportedError
 from dnnlfuse.graph import Array, Constant
 from dnnlfuse.graph.values import FLOAT32
+from dnnlfuse.mapping import release
 from dnnlfuse.onednn import operations
 from dnnlfuse.onednn.abi import Arg
 from dnnlfuse.onednn.attributes import Attributes
@@ -25,7 +27,13 @@ class WeightStore:
 
     def __init__(self) -> None:
         self._buffers: WeakValueDictionary[Hashable, Buffer] = WeakValueDictionary()
+        self.choices: dict[Hashable, Any] = {}
+        """How weights are packed, where there are several ways."""
         self.bytes_made = 0
+
+    @property
+    def bytes_held(self) -> int:
+        return sum(buffer.size for each in self._buffers.valuerefs() if (buffer := each()))
 
     def plain(self, constant: Constant) -> Buffer:
         """In C order. A loaded array is used where it lies."""
@@ -67,6 +75,7 @@ def reordered(array: Array, plain: Layout, wanted: Descriptor) -> Array:
     Invocation(
         Primitive(implementation), Stream(), {int(arg): memory for arg, memory in memories.items()}
     ).run()
+    release(array)
     return result
 
 

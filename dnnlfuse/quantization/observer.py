@@ -13,7 +13,7 @@ from dnnlfuse.model import Model
 from dnnlfuse.quantization.batches import Batches
 from dnnlfuse.quantization.calibration_pass import CalibrationPass
 from dnnlfuse.quantization.statistics import Statistic
-from dnnlfuse.runtime.program import Settings
+from dnnlfuse.runtime.settings import Settings
 
 _T = TypeVar("_T")
 _Statistic = TypeVar("_Statistic", bound=Statistic)

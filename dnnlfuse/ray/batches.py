@@ -26,7 +26,7 @@ from dnnlfuse.quantization.pieces import Cutter, check_ranks
 from dnnlfuse.quantization.statistics import Statistic
 from dnnlfuse.ray.columns import as_feeds, input_columns, require_inputs
 from dnnlfuse.ray.worker import load_here
-from dnnlfuse.runtime.program import Settings
+from dnnlfuse.runtime.settings import Settings
 
 
 class ClusterBatches(Batches):

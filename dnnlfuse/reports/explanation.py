@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from dnnlfuse.graph.eltwise import ELTWISE
@@ -17,7 +18,7 @@ class Explanation:
     """The plan that runs for some input shapes. Print it, or call `to_dict`."""
 
     def __init__(self, plan: Plan) -> None:
-        self._steps = list(shown_steps(plan).values())
+        self._steps = list(shown_steps(plan.steps).values())
         self._refusals = list(
             dict.fromkeys((node.name, reason) for node, reason in plan.refusals if node.origins)
         )
@@ -45,12 +46,12 @@ class Explanation:
     __repr__ = __str__
 
 
-def shown_steps(plan: Plan) -> dict[int, Step]:
+def shown_steps(steps: Sequence[Step]) -> dict[int, Step]:
     """By position. A view that is only part of a layer, such as a FullyConnected's flatten, is left out."""
-    computed = {origin for step in plan.steps if step.engine != "view" for origin in step.origins}
+    computed = {origin for step in steps if step.engine != "view" for origin in step.origins}
     return {
         position: step
-        for position, step in enumerate(plan.steps)
+        for position, step in enumerate(steps)
         if step.engine != "view" or step.op == "deferred" or not computed.issuperset(step.origins)
     }
 

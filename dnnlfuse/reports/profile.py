@@ -35,7 +35,6 @@ class Profile:
         """`steps` are `explain`'s, with `milliseconds`, `share_of_time`, `share_of_peak` and `operations`.
 
         `share_of_peak` is None for a step that sums no products, and where the peak was not measured.
-        A `deferred` step holds those that were planned during the call, as its own `steps`.
         """
         return {
             "shapes": {name: list(shape) for name, shape in self._shapes.items()},
@@ -67,12 +66,9 @@ class Profile:
         write_atomically(as_path(path), [json.dumps(document).encode()])
 
     def __repr__(self) -> str:
-        rows = []
         shares: Counter[str] = Counter()
         for step in self._steps:
-            rows += [_row(step), *(_row(inner, "> ") for inner in step.get("steps", ()))]
-            for part in step.get("steps", [step]):
-                shares[part["op"]] += part["share_of_time"]
+            shares[step["op"]] += step["share_of_time"]
         peaks = ", ".join(f"{peak / 1e9:.0f} in {name}" for name, peak in self._peaks.items())
         lines = [
             f"{1e3 * self._seconds:.3f} ms a call (the median of {self._calls}) "
@@ -82,12 +78,12 @@ class Profile:
             if peaks
             else "The peak is measured only where the C kernels are in use.",
         ]
-        return "\n".join([render_table(_HEADINGS, rows), "", *lines])
+        return "\n".join([render_table(_HEADINGS, list(map(_row, self._steps))), "", *lines])
 
 
-def _row(step: Mapping[str, Any], mark: str = "") -> list[str]:
+def _row(step: Mapping[str, Any]) -> list[str]:
     return [
-        mark + step["op"],
+        step["op"],
         f"{step['milliseconds']:.3f}",
         f"{step['share_of_time']:.1%}",
         "" if step["share_of_peak"] is None else f"{step['share_of_peak']:.0%}",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import inspect
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,7 +18,7 @@ from dnnlfuse.onednn.memory import Memory, aligned_bytes
 from dnnlfuse.onednn.primitive import Invocation
 from dnnlfuse.onednn.signals import without_signals
 from dnnlfuse.onednn.threads import ThreadCount
-from dnnlfuse.plan.steps import Buffer, NativeCall, NumpyCall, Operand, PrimitiveCall, Tensor
+from dnnlfuse.plan.steps import Buffer, LateCall, NativeCall, NumpyCall, Operand, PrimitiveCall, Tensor
 from dnnlfuse.runtime.schedule import Schedule
 from dnnlfuse.target import Target
 
@@ -27,10 +26,11 @@ _NoBytes = ctypes.c_char * 0
 
 
 class Context:
-    def __init__(self, schedule: Schedule, target: Target) -> None:
-        self._schedule, self._target = schedule, target
+    def __init__(self, schedule: Schedule, target: Target, arena: Array | None = None) -> None:
+        self._schedule = schedule
         self._threads = ThreadCount(target.threads)
-        self._arena = aligned_bytes(schedule.arena.size)
+        self._arena = aligned_bytes(schedule.arena.size) if arena is None else arena
+        self.nbytes = schedule.arena.size
         self._stream = Stream()
         self._slots = {buffer: slot for slot, buffer in enumerate((*schedule.feeds, *schedule.outputs))}
         self._arrays: list[Array] = []
@@ -40,7 +40,7 @@ class Context:
         self._bound: list[object] = []
         """What the calls' arguments point into."""
         self.step_calls = [self._bind(step.call) for step in schedule.steps if step.call]
-        self.calls = self._joined()
+        self.calls = in_runs(self.step_calls, target)
         self._is_new = True
 
     def run(self, feeds: Sequence[Array], outputs: Sequence[Array]) -> None:
@@ -61,25 +61,16 @@ class Context:
     def point_at(self, feeds: Sequence[Array], outputs: Sequence[Array]) -> None:
         self._arrays[:] = *feeds, *outputs
         for array, pointers in zip(self._arrays, self._pointers, strict=True):
-            address = _address_of(array) if pointers else 0
+            address = address_of(array) if pointers else 0
             for point, offset in pointers:
                 if status := point(address + offset):
                     check(status, "memory_set_data_handle")
 
-    def _joined(self) -> list[Call]:
-        """Each run of C calls becomes one."""
-        if not (run_calls := self._target.microkernels.get("run_calls")):
-            return self.step_calls
-        runs: list[Call] = []
-        for is_python, group in itertools.groupby(self.step_calls, lambda call: inspect.isfunction(call[0])):
-            calls = list(group)
-            runs += calls if is_python else [joined(calls, run_calls)]
-        return runs
-
-    def _bind(self, call: PrimitiveCall | NativeCall | NumpyCall) -> Call:
+    def _bind(self, call: PrimitiveCall | NativeCall | NumpyCall | LateCall) -> Call:
+        assert not isinstance(call, LateCall), "only a plan for any size has late steps"
         if isinstance(call, NumpyCall):
             views = [tensor and self._view(tensor) for tensor in call.tensors]
-            return _call_numpy, (call.function, views, self._arrays)
+            return _call_numpy, (functools.partial(call.function, call.attrs), views, self._arrays)
         if isinstance(call, NativeCall):
             self._bound.append(struct := self._arguments(call))
             return call.microkernel.function, (ctypes.addressof(struct),)
@@ -123,7 +114,18 @@ class Context:
         return self._arena[start : start + buffer.size]
 
 
-def _address_of(array: Any) -> int:
+def in_runs(calls: list[Call], target: Target) -> list[Call]:
+    """Each run of C calls becomes one."""
+    if not (run_calls := target.microkernels.get("run_calls")):
+        return calls
+    runs: list[Call] = []
+    for is_c, group in itertools.groupby(calls, lambda call: hasattr(call[0], "restype")):
+        run = list(group)
+        runs += [joined(run, run_calls)] if is_c else run
+    return runs
+
+
+def address_of(array: Any) -> int:
     """The buffer protocol is the quicker way, but ctypes takes only writable buffers."""
     return ctypes.addressof(_NoBytes.from_buffer(array)) if array.flags.writeable else array.ctypes.data
 

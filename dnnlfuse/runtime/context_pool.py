@@ -5,10 +5,16 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
-_T = TypeVar("_T")
+
+class _Measured(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+_T = TypeVar("_T", bound=_Measured)
 
 _ticks = itertools.count()
 
@@ -28,17 +34,17 @@ class IdleBudget(threading.local):
 class ContextPool(Generic[_T]):
     """Each thread keeps what it used last. When a thread ends, that is freed or becomes the one spare."""
 
-    def __init__(self, make: Callable[[], _T], size: int, budget: IdleBudget) -> None:
-        self._make, self._size, self._budget = make, size, budget
+    def __init__(self, make: Callable[[], _T], budget: IdleBudget) -> None:
+        self._make, self._budget = make, budget
         self._local = threading.local()
-        self._spare: _Slot[_T] = _Slot(size, budget.spares)
+        self._spare: _Slot[_T] = _Slot(budget.spares)
 
     def take(self) -> _T:
         """Nobody else has it until it is put back, not even a call that interrupts this one."""
         try:
             idle: _Slot[_T] = self._local.idle
         except AttributeError:
-            idle = self._local.idle = _ThreadSlot(self._size, self._budget.own, self._spare)
+            idle = self._local.idle = _ThreadSlot(self._budget.own, self._spare)
         if idle:
             return idle.pop()
         idle.make_room()
@@ -48,7 +54,11 @@ class ContextPool(Generic[_T]):
             return self._make()
 
     def put_back(self, context: _T) -> None:
-        self._local.idle[:] = (context,)
+        idle = self._local.idle
+        idle[:] = (context,)
+        if (size := context.nbytes) != idle.size:
+            idle.size = size
+            idle.make_room()
 
 
 class _Group:
@@ -62,8 +72,8 @@ class _Group:
 class _Slot(list[_T]):
     """Holds one context of `size` bytes, or none."""
 
-    def __init__(self, size: int, group: _Group) -> None:
-        self.size, self.filled_at, self._group = size, next(_ticks), group
+    def __init__(self, group: _Group) -> None:
+        self.size, self.filled_at, self._group = 0, next(_ticks), group
         group.slots[self.filled_at] = self
 
     def make_room(self) -> None:
@@ -78,11 +88,11 @@ class _Slot(list[_T]):
 
 
 class _ThreadSlot(_Slot[_T]):
-    def __init__(self, size: int, group: _Group, spare: _Slot[_T]) -> None:
+    def __init__(self, group: _Group, spare: _Slot[_T]) -> None:
         self._spare = spare
-        super().__init__(size, group)
+        super().__init__(group)
 
     def __del__(self) -> None:
         if self:
-            self._spare[:] = self
+            self._spare[:], self._spare.size = self, self.size
             self._spare.make_room()

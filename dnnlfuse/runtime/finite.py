@@ -6,7 +6,8 @@ NumPy, before the plan that gives the answer.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +15,36 @@ from dnnlfuse.errors import InputError
 from dnnlfuse.graph import Array, Graph, Node
 from dnnlfuse.graph.graph import describe
 from dnnlfuse.graph.queries import sums_products, traits_of
-from dnnlfuse.runtime.plans import InterpretedPlan, Plan
+from dnnlfuse.plan.steps import Step
+from dnnlfuse.runtime.plans import InterpretedPlan, Template
+from dnnlfuse.selectors import Refusal
+from dnnlfuse.sizes import Size
 
 
 class _Around:
-    def __init__(self, graph: Graph, plan: Plan) -> None:
-        self._graph, self._plan = graph, plan
-        self.steps, self.refusals, self.constants = plan.steps, plan.refusals, plan.constants
+    """A plan for one set of shapes, and so its own template."""
+
+    sizes: Sequence[Size] = ()
+    is_slower_than_exact = False
+
+    def __init__(self, graph: Graph, template: Template) -> None:
+        plan = template.at({})
+        assert plan is not None
+        self._graph, self._template, self._plan, self.step_count = graph, template, plan, template.step_count
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return self._plan.steps
+
+    @property
+    def refusals(self) -> tuple[Refusal, ...]:
+        return self._plan.refusals
+
+    def mention(self, refusals: Iterable[Refusal]) -> None:
+        self._template.mention(refusals)
+
+    def at(self, values: Mapping[Size, int]) -> Any:
+        return self
 
 
 class CheckedLayers(_Around):

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 from dnnlfuse.graph import Array, Graph, Node
 from dnnlfuse.graph.queries import products_in
 from dnnlfuse.plan.steps import Step
-from dnnlfuse.runtime.context import Context
 from dnnlfuse.runtime.context_pool import ContextPool, IdleBudget
+from dnnlfuse.runtime.family import SizedPlan
 from dnnlfuse.runtime.plans import CompiledPlan, InterpretedPlan, Plan
-from dnnlfuse.runtime.slicing import SlicedPlan
-from dnnlfuse.runtime.staging import StagedPlan
+from dnnlfuse.runtime.slicing import SlicedPlan, Team
+from dnnlfuse.runtime.tour import Tour
 
 
 class Span(NamedTuple):
@@ -29,7 +29,7 @@ class Span(NamedTuple):
     position: int
     """Of the plan's step that it counts towards."""
     step: Step
-    """What ran: that step, its form for a shorter slice, or one that was planned during the call."""
+    """What ran: that step, or its form for another slice or round."""
     start: float
     end: float
     thread: int
@@ -38,16 +38,23 @@ class Span(NamedTuple):
 
 
 Note = Callable[[Span], None]
+_Compiled = CompiledPlan | SizedPlan
 
 
-def timed(plan: Plan, note: Note) -> Plan:
+def timed(note: Note) -> Tour:
     """For one thread at a time, and for a plan without the checks of `check_finite`."""
-    if isinstance(plan, CompiledPlan):
+
+    def stand_in(part: Plan, first: int) -> Plan:
+        return _timed(part, lambda span: note(span._replace(position=first + span.position)))
+
+    return Tour(stand_in=stand_in)
+
+
+def _timed(plan: Plan, note: Note) -> Plan:
+    if isinstance(plan, CompiledPlan | SizedPlan):
         return _timed_compiled(plan, note)
     if isinstance(plan, SlicedPlan):
         return _timed_sliced(plan, note)
-    if isinstance(plan, StagedPlan):
-        return _timed_staged(plan, note)
     assert isinstance(plan, InterpretedPlan)
     return _TimedInterpreter(plan.graph, note)
 
@@ -63,10 +70,10 @@ def _clocked(function: Callable[..., Any], position: int, step: Step, note: Note
     return call
 
 
-def _timed_compiled(plan: CompiledPlan, note: Note) -> CompiledPlan:
+def _timed_compiled(plan: _Compiled, note: Note) -> _Compiled:
     working = [(position, step) for position, step in enumerate(plan.steps) if step.call]
 
-    def new_context() -> Context:
+    def new_context() -> Any:
         context = plan.new_context()
         context.calls = [
             (_clocked(function, position, step, note), arguments)
@@ -76,24 +83,24 @@ def _timed_compiled(plan: CompiledPlan, note: Note) -> CompiledPlan:
 
     twin = copy.copy(plan)
     twin.new_context = functools.partial(new_context)
-    twin.contexts = ContextPool(new_context, 0, IdleBudget.of(0))
+    twin.contexts = ContextPool(new_context, IdleBudget.of(0))
     return twin
 
 
 def _timed_sliced(plan: SlicedPlan, note: Note) -> SlicedPlan:
-    team = plan.teams.take()
-    plan.teams.put_back(team)
+    shown = plan.steps
 
     @functools.cache
-    def timed_part(part: CompiledPlan) -> CompiledPlan:
-        positions = _positions_among(part.steps, plan.steps)
+    def timed_part(length: int) -> CompiledPlan | SizedPlan:
+        part = plan.plan_for(length)
+        positions = _positions_among(part.steps, shown)
         return _timed_compiled(
-            part, lambda span: note(span._replace(position=positions[span.position], workers=len(team)))
+            part, lambda span: note(span._replace(position=positions[span.position], workers=plan.workers))
         )
 
     twin = copy.copy(plan)
-    twin.slices = [(rows, timed_part(part)) for rows, part in plan.slices]
-    twin.teams = ContextPool(lambda: [{} for _ in team], 0, IdleBudget.of(0))
+    twin.plan_for = timed_part
+    twin.teams = ContextPool(lambda: Team(plan.workers), IdleBudget.of(0))
     return twin
 
 
@@ -107,18 +114,6 @@ def _positions_among(steps: Sequence[Step], shown: Sequence[Step]) -> list[int]:
     for step in steps:
         positions.append(by_origin.get(step.origins[0], positions[-1]) if step.origins else positions[-1])
     return positions[1:]
-
-
-def _timed_staged(plan: StagedPlan, note: Note) -> StagedPlan:
-    deferred = len(plan.steps) - 1
-
-    @functools.cache
-    def rest_for(*contents: bytes) -> Plan:
-        return timed(plan.rest_for(*contents), lambda span: note(span._replace(position=deferred)))
-
-    twin = copy.copy(plan)
-    twin.head, twin.rest_for = timed(plan.head, note), rest_for
-    return twin
 
 
 class _TimedInterpreter(InterpretedPlan):

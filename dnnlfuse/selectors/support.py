@@ -18,6 +18,7 @@ from dnnlfuse.onednn.platform import Platform
 from dnnlfuse.selectors.chain import Chain
 from dnnlfuse.selectors.problems import problem_of
 from dnnlfuse.selectors.saturation import extent_of
+from dnnlfuse.sizes import alike, example, varies
 
 # oneDNN takes 32 post-ops, and a link makes two at most.
 MAX_LINKS = 15
@@ -109,6 +110,8 @@ class Support:
         return YES if is_per_tensor(node) else Verdict("it has a scale for each channel")
 
     def _is_sound(self, node: Node, in_int8: bool, link: Node | None = None) -> Verdict:
+        if varies([value.shape for value in (*node.operands, *node.outputs)]):
+            return YES  # If oneDNN is to run it, this is asked again with a call's sizes.
         fault = traits_of(node).onednn and fault_in(problem_of(node, in_int8, link), self.platform)
         return Verdict(fault.reason) if fault else YES
 
@@ -131,8 +134,8 @@ class Support:
         return Verdict("one primitive carries no more post-ops") if len(chain.links) >= MAX_LINKS else YES
 
     def _is_post_op(self, value: Value, node: Node) -> Verdict:
-        if node.output.shape != value.shape:
-            return Verdict(f"it broadcasts {value.shape} to {node.output.shape}")
+        if not alike(node.output.shape, value.shape):
+            return Verdict(f"it broadcasts {example(value.shape)} to {example(node.output.shape)}")
         if node.inputs[0] is not value and not (
             node.op in BINARY and (BINARY[node.op].commutes or node.op == "sub")
         ):

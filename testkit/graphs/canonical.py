@@ -7,7 +7,7 @@ import numpy as np
 import dnnlfuse
 from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Builder, Graph, Input, Origin, Output, TensorType, Value
-from dnnlfuse.runtime.program import Settings
+from dnnlfuse.runtime.settings import Settings
 
 
 class Sketch(Builder):

@@ -7,14 +7,16 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import dnnlfuse
 from dnnlfuse import sym
+from dnnlfuse.runtime import planner
 from testkit.graphs.nets import Net
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -80,3 +82,8 @@ def compiled(source: str, path: Path) -> Path:
         pytest.skip("there is no gcc")
     subprocess.run(["gcc", "-shared", "-fPIC", "-x", "c", "-", "-o", path], input=source.encode(), check=True)
     return path
+
+
+def counting_plans() -> AbstractContextManager[mock.Mock]:
+    """Gives a mock that is called for each graph that is planned, and not for a late step."""
+    return mock.patch.object(planner, "optimize", wraps=planner.optimize)

@@ -54,6 +54,9 @@ def check(seed: int) -> Counter[str]:
     """
     graph = _graph(seed)
     calls, threads = graph.signature.calls(graph.net.feeds, seed), _THREADS[seed % len(_THREADS)]
+    oracle = _onnxruntime(graph) if isinstance(graph, ExportedGraph) else None
+    if oracle and oracle(graph.net.feeds) is None:  # A window is wider than what earlier layers left.
+        return Counter(["invalid graphs"])
     with (
         warnings.catch_warnings(),
         mock.patch.object(leak, "compilations", leak.MOST_COMPILATIONS if seed % 7 == 0 else 0),
@@ -65,7 +68,6 @@ def check(seed: int) -> Counter[str]:
         warnings.filterwarnings("ignore", "no layer was quantized|the model runs on")
         if seed % 2:
             return _check_calls(graph.quantized(threads), calls, _FLOAT32)
-        oracle = _onnxruntime(graph) if isinstance(graph, ExportedGraph) else None
         counts = _check_calls(graph.load(threads=threads), calls, _FLOAT32, oracle)
         if loaded_platform().has_bf16:
             counts += _check_calls(graph.load(threads=threads, precision="bf16"), calls, _BF16)
@@ -124,7 +126,7 @@ def _check_call(
     try:
         from_reference = reference.run(feeds)
     except dnnlfuse.Error as refusal:
-        # Resize and Softmax refuse empty tensors. An empty cache leaves the first output full, and must run.
+        # A window over an empty axis is refused. An empty cache leaves the first output full, and must run.
         assert not (from_oracle and from_oracle[0].size), f"only ONNX Runtime answers: {refusal}"
         try:
             model.run(guarded)
@@ -175,10 +177,10 @@ def _noisy_run(reference: dnnlfuse.Model, feeds: Feeds, rounding: float, seed: i
     def shaken(array: np.ndarray) -> np.ndarray:
         return array + (rng.uniform(-1, 1, array.shape) * rounding * _largest(array)).astype(array.dtype)
 
-    def noisy(node: Node, inputs: Sequence[Any]) -> Any:
+    def noisy(node: Node, inputs: Sequence[Any], attrs: Any) -> Any:
         pairs = zip(node.inputs, inputs, strict=True)
         return evaluate(
-            node, [shaken(x) if v and not v.constant and x.dtype.kind == "f" else x for v, x in pairs]
+            node, [shaken(x) if v and not v.constant and x.dtype.kind == "f" else x for v, x in pairs], attrs
         )
 
     with mock.patch.object(plans, "evaluate", noisy), np.errstate(over="ignore"):

@@ -130,14 +130,13 @@ def test_every_slice_counts(net, monkeypatch, tmp_path, threads):
 
 
 @pytest.mark.parametrize("backend", ["ONEDNN", "REFERENCE"])
-def test_a_deferred_step_holds_what_was_planned_during_the_call(backend, a_millisecond_a_step):
+def test_steps_after_a_computed_shape_are_timed_as_any_other(backend, a_millisecond_a_step):
     net = OnnxNet()
     early = net("MatMul", net.input(2, 12), net.random(12, 12), name="early")
     late = net("MatMul", net("Reshape", early, net.fed(np.array([4, 6]))), net.random(6, 3), name="late")
     report = profile(dnnlfuse.load(net.proto(late), backend=backend), net.feeds, calls=2)
-    deferred = report.to_dict()["steps"][-1]
-    assert step_of(deferred, "late")["operations"] == 2 * 4 * 6 * 3
-    assert deferred["milliseconds"] == pytest.approx(len(deferred["steps"]))
+    assert step_of(report.to_dict(), "late")["operations"] == 2 * 4 * 6 * 3
+    assert step_of(report.to_dict(), "late")["milliseconds"] == pytest.approx(1)
     assert "late" in str(report)
 
 

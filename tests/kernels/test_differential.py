@@ -24,12 +24,12 @@ def test_random_graph(seed):
 @pytest.mark.int8
 @pytest.mark.parametrize("first", [5000, 5001], ids=["f32", "int8"])
 def test_a_small_planted_fault_is_found(monkeypatch, first):
-    right = epilogue._post_ops_of
+    right = epilogue.post_ops_of
 
     def slightly_wrong(link, value):
         return [*right(link, value), *[Stage("linear", 1.01)] * (link.op in ELTWISE)]
 
-    monkeypatch.setattr(epilogue, "_post_ops_of", slightly_wrong)
+    monkeypatch.setattr(epilogue, "post_ops_of", slightly_wrong)
     with pytest.raises(AssertionError, match="off by"):
         for seed in range(first, first + 40, 2):
             differential.check(seed)

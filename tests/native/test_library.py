@@ -10,6 +10,7 @@ import pytest
 
 import dnnlfuse.native
 from dnnlfuse.graph.eltwise import ELTWISE
+from dnnlfuse.graph.operators.arithmetic import BINARY
 from dnnlfuse.kernels.native import KERNELS
 from dnnlfuse.native.library import native
 from dnnlfuse.native.structs import fill, pointer_in, struct_type
@@ -67,5 +68,9 @@ def test_every_microkernel_has_a_use():
     stages = [stage for row in ELTWISE.values() for stage in row.stages(sample_parameters(row))]
     activations = {f"activation_{stage.algorithm}" for stage in stages}
     helpers = {"activation_identity", "pack_panels", "pack_runs", "run_calls", "multiply_in_registers"}
-    assert native().microkernels.keys() <= lowered | activations | helpers
+    algorithms = {stage.algorithm for stage in stages} | {*BINARY, "prelu", "isnan"}
+    combinations = {
+        f"combination_{name}" for name in (*algorithms, "cube", "reciprocal", "condition", "otherwise")
+    }
+    assert native().microkernels.keys() <= lowered | activations | combinations | helpers | {"sum", "mean"}
     assert lowered <= native().microkernels.keys()

@@ -1,4 +1,4 @@
-"""Graphs in which a shape or a branch depends on computed values, so that part is planned during a call."""
+"""Graphs in which a shape or a branch depends on computed values."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,8 +7,8 @@ import pytest
 from onnx import helper
 
 import dnnlfuse
-from dnnlfuse.runtime import staging
 from testkit.checks import assert_close, plan_of, refusals, relative_error
+from testkit.graphs.serving import counting_plans
 from testkit.onnx.nets import OnnxNet
 from testkit.onnx.oracle import run_unoptimized
 
@@ -48,7 +48,7 @@ def test_a_fed_shape_is_followed_and_explained(net):
     late = net("Transpose", net("Reshape", early, shape, name="fold"))
     variations = [{shape: np.array(sizes)} for sizes in ([3, -1], [0, 2, 6], [24])]
     model = check_each(net, [late, early, shape, net("Shape", late)], variations)
-    assert "planned during the call" in refusals(model, net.feeds)["fold"]
+    assert "fold" not in refusals(model, net.feeds)
     with pytest.raises(dnnlfuse.InputError, match="'fold'"):
         model.run(net.feeds | {shape: [5, 5]})
     assert model.run(net.feeds)[0].shape == (6, 4)
@@ -114,22 +114,45 @@ def rows_then_layer(net):
     return keep, net("Gemm", rows, net.random(5, 8), net.random(5), transB=1)
 
 
-def test_the_rest_is_planned_once_for_each_count(net, monkeypatch):
-    planned, plan_rest = [], staging._plan_rest
-    monkeypatch.setattr(staging, "_plan_rest", lambda *given: planned.append(given) or plan_rest(*given))
+def test_one_plan_of_the_rest_serves_every_count_above_one(net):
     keep, y = rows_then_layer(net)
     model = dnnlfuse.load(net.proto(y))
-    for count in (3, 0, 3, 40, 0, 3):
-        feeds = net.feeds | {keep: net.rng.permutation(40) < count}
-        assert_close(model.run(feeds), run_unoptimized(net.proto(y), feeds))
-    assert len(planned) == 3
+    with counting_plans() as plans:
+        for count in (3, 0, 7, 40, 1, 8, 5, 0, 2, 39):
+            feeds = net.feeds | {keep: net.rng.permutation(40) < count}
+            assert_close(model.run(feeds), run_unoptimized(net.proto(y), feeds))
+    assert plans.call_count == 4  # The head, and the rest for 0, for 1 and for more.
+
+
+def test_explain_shows_what_follows_a_count(net):
+    _, y = rows_then_layer(net)
+    ops = [step["op"] for step in plan_of(dnnlfuse.load(net.proto(y)), net.feeds)["steps"]]
+    assert ops.index("true_positions") < ops.index("fc")
+    assert "deferred" not in ops
+
+
+def test_explain_says_where_made_up_feeds_cannot_go(net):
+    y = net("Relu", net("Reshape", net.input(24), net.fed(np.array([4, 6])), name="fold"))
+    model = dnnlfuse.load(net.proto(y))
+    assert "does not get past it" in refusals(model, net.feeds)["fold"]
+    assert plan_of(model, net.feeds)["steps"][-1]["op"] == "deferred"
+
+
+def test_explain_shows_both_branches(net):
+    x, flag = net.input(2, 3), net.fed(np.array(False))
+    y = choose(net, flag, lambda: [net("Sigmoid", x, name="yes")], lambda: [net("Softmax", x, name="no")])
+    steps = plan_of(dnnlfuse.load(net.proto(y)), net.feeds)["steps"]
+    assert [(step["nodes"], "another branch" in step["detail"]) for step in steps] == [
+        (["yes"], False),
+        (["no"], True),
+    ]
 
 
 def test_threads_share_a_model_while_counts_change(net):
     keep, y = rows_then_layer(net)
     model = dnnlfuse.load(net.proto(y), threads=1)
     [everything] = run_unoptimized(net.proto(y), net.feeds | {keep: np.ones(40, bool)})
-    masks = [net.rng.permutation(40) < call % (staging.MAX_CONTINUATIONS + 5) for call in range(100)]
+    masks = [net.rng.permutation(40) < call % 21 for call in range(100)]
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda mask: model(**net.feeds | {keep: mask}), masks))
     assert_close(found, [everything[mask] for mask in masks])

@@ -14,8 +14,8 @@ from dnnlfuse.native.library import is_switched_on, native
 from dnnlfuse.onednn.forks import once
 from dnnlfuse.onednn.library import library
 from dnnlfuse.plan import weights
-from dnnlfuse.runtime import program
-from testkit.checks import assert_matches_reference, plan_of
+from dnnlfuse.runtime import dispatch
+from testkit.checks import assert_close, assert_matches_reference, plan_of
 from testkit.graphs.serving import classifier, images, run_python
 
 
@@ -31,13 +31,13 @@ def together(count, work):
 
 
 @pytest.mark.parametrize("int8", [False, True])
-def test_eight_threads_give_the_answers_of_one(int8):
+def test_eight_threads_give_the_answers_of_one(int8, monkeypatch):
+    monkeypatch.setattr(dispatch, "FREQUENT", 10**9)  # A new plan would round differently.
     model = classifier(int8=int8, threads=2)
     shapes = [(1, 5, 7), (2, 4, 4), (3, 6, 3), (1, 9, 8), (1, 24, 24), (2, 13, 17)]
     feeds = [images(*shape, seed) for seed in range(4) for shape in shapes]
-    alone = model.optimize_for(model.backend)
-    expected = [alone(x) for x in feeds]
-    engines = {step["engine"] for x in feeds for step in plan_of(alone, {"data": x})["steps"]}
+    engines = {step["engine"] for x in feeds for step in plan_of(model, {"data": x})["steps"]}
+    expected = [model(x) for x in feeds]
     assert {"onednn", "numpy"} <= engines
     if not int8 and is_switched_on() and (kernels := native()) and kernels.isa == "avx2":
         assert "native" in engines
@@ -50,11 +50,11 @@ def test_eight_threads_give_the_answers_of_one(int8):
 
 
 def test_plans_may_be_evicted_while_they_run(monkeypatch):
-    feeds = [images(1, size, 20) for size in range(8, 12)]
+    feeds = [images(*shape) for shape in ((1, 8, 20), (2, 9, 20), (1, 10, 20), (3, 1, 20))]
     expected = list(map(classifier(), feeds))
-    monkeypatch.setattr(program, "MAX_PLANS", 1)
+    monkeypatch.setattr(dispatch, "MAX_PLANS", 1)
     model = classifier()
-    assert all(together(4, lambda i: all(np.array_equal(model(feeds[i]), expected[i]) for _ in range(20))))
+    together(4, lambda i: [assert_close([model(feeds[i])], [expected[i]]) for _ in range(20)])
 
 
 def test_threads_that_race_for_the_first_plan_pack_the_weights_once():

@@ -123,9 +123,11 @@ def test_a_dilated_window_that_steps_over_the_image_runs_in_float(net):
     model = quantized(net, y, quantize_mode="full")
     assert ("conv", "int8") in outline(model, net.feeds)
     narrow = {"data": net.feeds["data"][..., :1].copy()}
-    assert ("conv", "int8") not in outline(model, narrow)
-    assert "steps over the whole image" in refusals(model, narrow)["conv"]
     assert_matches_reference(model, narrow)
+    fresh = model.optimize_for(model.backend)  # Its first plan is for oneDNN.
+    assert ("conv", "int8") not in outline(fresh, narrow)
+    assert "steps over the whole image" in refusals(fresh, narrow)["conv"]
+    assert_matches_reference(fresh, narrow)
 
 
 @pytest.mark.parametrize("shape", [(1, 64, 15, 9), (3, 64, 7, 9), (1, 32, 128, 33)])

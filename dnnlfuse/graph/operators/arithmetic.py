@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from dnnlfuse.graph.broadcasting import broadcast_shapes, positive_axis
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.eltwise import ELTWISE, Eltwise
 from dnnlfuse.graph.graph import Node
-from dnnlfuse.graph.registry import Operator, composite, operator, positive_axis, register, widened
+from dnnlfuse.graph.registry import Operator, composite, operator, register, widened
 from dnnlfuse.graph.traits import Traits, all_operands, always
 from dnnlfuse.graph.values import Array, TensorType, Value
 
@@ -82,11 +83,7 @@ BINARY = {
 
 def broadcast_type(*operands: TensorType, **_: Any) -> TensorType:
     """Operands of unlike element types give NumPy's common type, except that integers never widen a float."""
-    shapes = [operand.shape for operand in operands]
-    try:
-        shape = np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast") from None
+    shape = broadcast_shapes(*(operand.shape for operand in operands))
     dtypes = [operand.dtype for operand in operands]
     return TensorType(shape, np.result_type(*([dtype for dtype in dtypes if dtype.kind == "f"] or dtypes)))
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.shapes import reshaped
-from dnnlfuse.graph.registry import composite, composite_with, positive_axis
+from dnnlfuse.graph.registry import composite, composite_with
 from dnnlfuse.graph.traits import REARRANGEMENT
 from dnnlfuse.graph.values import Shape, Value
 

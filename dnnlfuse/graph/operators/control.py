@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.graph import Graph
-from dnnlfuse.graph.registry import composite, contents
+from dnnlfuse.graph.registry import composite, contents, only_element
 from dnnlfuse.graph.values import Value
 
 
 @composite
 def if_(build: Builder, condition: Value, *captured: Value, then: Graph, otherwise: Graph) -> list[Value]:
     """Both branches take `captured` as their inputs, so whatever they read counts as read."""
-    branch = then if np.ravel(contents(condition)).item() else otherwise
+    branch = then if only_element(condition)[0] else otherwise
     new = build.replay(branch, captured)
     return [new.get(value, value) for _, value in branch.outputs]
 
@@ -26,7 +24,7 @@ def leading(build: Builder, x: Value, count: Value, *, axis: int) -> Value:
     """The first `count` elements along an axis.
 
     An operator whose size depends on its data gives a padded result and a count, and this cuts it.
-    What follows is then planned once for each count, not once for each input.
+    What follows then depends on the count alone.
     """
     return build("slice", x, axes=(axis,), bounds=((0, *contents(count), 1),))
 

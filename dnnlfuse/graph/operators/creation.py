@@ -1,4 +1,4 @@
-"""Tensors made from attributes and shapes alone. They are constants as soon as types are known."""
+"""Tensors made from attributes and shapes alone. They are constants as soon as those are plain numbers."""
 
 from __future__ import annotations
 
@@ -6,11 +6,14 @@ import math
 
 import numpy as np
 
+from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.joining import broadcast
 from dnnlfuse.graph.operators.shapes import reshaped
-from dnnlfuse.graph.registry import composite, contents, operator, positive_axis
+from dnnlfuse.graph.registry import composite, only_element, operator
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
+
+INT64 = np.dtype(np.int64)
 
 
 @composite
@@ -39,10 +42,14 @@ def arange(*, count: int, dtype: str, start: float = 0, step: float = 1) -> Arra
 @composite
 def range_(build: Builder, start: Value, limit: Value, step: Value) -> Value:
     """The numbers from `start` up to `limit`, which is left out."""
-    first, last, stride = (np.ravel(term).item() for term in contents(start, limit, step))
+    first, last, stride = terms = only_element(start, limit, step)
     if not stride:
         raise ValueError("its step is 0")
-    count = math.ceil((last - first) / stride) if start.dtype.kind == "f" else len(range(first, last, stride))
+    if any(isinstance(term, float) and not term.is_integer() for term in terms):
+        count = math.ceil((last - first) / stride)
+    else:
+        first, last, stride = (int(term) if isinstance(term, float) else term for term in terms)
+        count = -((first - last) // stride)
     dtype = "float32" if start.dtype == np.float16 else start.dtype.name
     return build(
         "cast_like", build("arange", count=max(count, 0), dtype=dtype, start=first, step=stride), start
@@ -57,18 +64,24 @@ def arange_like(
     shape = model.shape if axis is None else (model.shape[positive_axis(axis, model.rank)],)
     size = model.type.with_shape(shape).size
     numbers = build("arange", count=-(-size // repeats), dtype=model.dtype.name, start=start, step=step)
-    numbers = build("repeat", numbers, axis=0, counts=(min(repeats, size),))
+    numbers = build("repeat", numbers, axis=0, counts=(min(size, repeats),))
     return reshaped(build, build("slice_within", numbers, axis=0, start=0, stop=size), shape)
+
+
+@operator(lambda *, elements, shape, dtype: TensorType(shape, np.dtype(dtype)))
+def sizes(*, elements: Shape, shape: Shape, dtype: str) -> Array:
+    """What `Builder.holding_sizes` adds."""
+    return np.array(elements, dtype).reshape(shape)
 
 
 @composite
 def shape_of(build: Builder, x: Value) -> Value:
-    return build.constant(x.shape, np.int64)
+    return build.holding_sizes(x.shape, TensorType((x.rank,), INT64))
 
 
 @composite
 def size_of(build: Builder, x: Value) -> Value:
-    return build.constant(x.type.size, np.int64)
+    return build.holding_sizes([x.type.size], TensorType((), INT64))
 
 
 @composite

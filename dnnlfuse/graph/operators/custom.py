@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import operator as builtin
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,6 +15,7 @@ from dnnlfuse.errors import InputError
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.registry import composite, operator
 from dnnlfuse.graph.values import FLOAT32, Array, Shape, TensorType, Value
+from dnnlfuse.sizes import derived, example, resolved, sizes_in
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Attributes = Sequence[tuple[str, Any]]
@@ -76,15 +79,47 @@ def custom(
     """The first `outputs` results of the function that is registered as `name`."""
     if name not in REGISTERED:
         raise NotImplementedError(unregistered(name))
-    if rule := REGISTERED[name].shapes:
-        dtype = next((value.dtype for value in inputs if value), FLOAT32)
-        types = [(shape, dtype.name) for shape in _declared_shapes(rule, name, inputs, attributes)]
-    else:
-        types = _tried_types(name, inputs, attributes)
+    types = _types_at_any_size(name, inputs, attributes)
     if len(types) < outputs:
         raise ValueError(f"{name!r} gives {len(types)} result(s), and the graph reads {outputs}")
     attrs = {"name": name, "attributes": attributes, "types": tuple(types)}
     return build.add("custom_call", inputs, attrs, outputs)
+
+
+def _types(name: str, inputs: Sequence[Value | None], attributes: _Attributes) -> list[tuple[Shape, str]]:
+    if rule := REGISTERED[name].shapes:
+        dtype = next((value.dtype for value in inputs if value), FLOAT32)
+        return [(shape, dtype.name) for shape in _declared_shapes(rule, name, inputs, attributes)]
+    return _tried_types(name, inputs, attributes)
+
+
+def _types_at_any_size(
+    name: str, inputs: Sequence[Value | None], attributes: _Attributes
+) -> list[tuple[Shape, str]]:
+    """The user's code gets plain integers, so it is asked again for each call's sizes."""
+    sizes = [size for value in inputs if value for size in value.shape]
+    if not (symbols := list(dict.fromkeys(sizes_in(sizes)))):
+        return _types(name, inputs, attributes)
+
+    @functools.lru_cache(1)
+    def types_at(*numbers: int) -> list[tuple[Shape, str]]:
+        values = dict(zip(symbols, numbers, strict=True))
+        sized = [v and Value(v.type.with_shape(resolved(v.shape, values)), v.constant) for v in inputs]
+        return _types(name, sized, attributes)
+
+    kinds = [(len(shape), dtype) for shape, dtype in types_at(*example(symbols))]
+
+    def all_sizes(*numbers: int) -> Shape:
+        if [(len(shape), dtype) for shape, dtype in types_at(*numbers)] != kinds:
+            raise ValueError("its results have other ranks or types")
+        return tuple(size for shape, _ in types_at(*numbers) for size in shape)
+
+    # Most results have sizes of the operands, and then they are known by those.
+    found = (
+        next((own for own in sizes if example(own) == example(size) and own == size), size)
+        for size in derived(all_sizes, *symbols)
+    )
+    return [(tuple(itertools.islice(found, rank)), dtype) for rank, dtype in kinds]
 
 
 def _call_types(*_: TensorType | None, types: _Types, **__: Any) -> list[TensorType]:

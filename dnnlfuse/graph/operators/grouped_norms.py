@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
+from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.shapes import reshaped
-from dnnlfuse.graph.registry import composite, composite_with, expect_shape, positive_axis
+from dnnlfuse.graph.registry import composite, composite_with, expect_shape
 from dnnlfuse.graph.traits import Traits
 from dnnlfuse.graph.values import Shape, Value
 

@@ -11,6 +11,7 @@ from typing import Literal
 
 import numpy as np
 
+from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.shapes import reshaped
 from dnnlfuse.graph.registry import (
@@ -20,7 +21,6 @@ from dnnlfuse.graph.registry import (
     expect_shape,
     like_first,
     operator,
-    positive_axis,
 )
 from dnnlfuse.graph.traits import Traits
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
@@ -70,12 +70,13 @@ def gather(x: Array, indices: Array, *, axis: int, mode: OutOfRange = "raise") -
 def gather_or_slice(build: Builder, x: Value, indices: Value, *, axis: int) -> Value:
     """`gather`. A single known index needs no copy."""
     result = _gather_type(x.type, indices.type, axis=axis)
-    if not indices.constant or indices.type.size != 1:
+    if not (indices.constant or indices.sizes) or indices.type.size != 1:
         return build("gather", x, indices, axis=axis)
-    index, size = int(indices.array().item()), x.shape[axis]
+    index, size = indices.sizes[0] if indices.sizes else int(indices.array().item()), x.shape[axis]
     if not -size <= index < size:
         raise ValueError(f"index {index} is out of bounds for axis {axis} with size {size}")
-    line = build("slice_within", x, axis=axis, start=index % size, stop=index % size + 1)
+    start = index + size if index < 0 else index
+    line = build("slice_within", x, axis=axis, start=start, stop=start + 1)
     return reshaped(build, line, result.shape)
 
 
@@ -207,11 +208,11 @@ def write_lines(
         raise ValueError("its axis must not be the batch's, and must have room for the updates")
     expect_shape("tensor of updates", updates.type, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
     expect_shape("tensor of starts", starts and starts.type, x.shape[:1])
-    places = build.constant(np.arange(count).reshape(count, *[1] * (x.rank - axis - 1)))
+    places = reshaped(build, build("arange", count=count, dtype="int64"), (count, *[1] * (x.rank - axis - 1)))
     if starts:
         starts = starts if wrap else build("in_range", starts, role="start", limit=size - count + 1)
         places = build("add", places, reshaped(build, starts, (x.shape[0], *[1] * (x.rank - 1))))
-        places = build("gather", build.constant(np.arange(size)), places, axis=0, mode="wrap")
+        places = build("gather", build("arange", count=size, dtype="int64"), places, axis=0, mode="wrap")
     return build("scatter_elements", x, build("expand", places, shape=updates.shape), updates, axis=axis)
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -12,12 +12,21 @@ import numpy as np
 
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.axes import distinct_axes
-from dnnlfuse.graph.operators.resampling import Taps, cubic_weights, nearest_taps, resampled
-from dnnlfuse.graph.operators.resizing import output_indices
+from dnnlfuse.graph.operators.resampling import (
+    Taps,
+    TapsFor,
+    cubic_weights,
+    enlarged,
+    nearest_taps,
+    resampled_to,
+)
+from dnnlfuse.graph.operators.resizing import output_indices, scaled_size
 from dnnlfuse.graph.registry import composite, contents
 from dnnlfuse.graph.values import Array, Shape, Value
+from dnnlfuse.sizes import alike, varies
 
 CROP = "tf_crop_and_resize"
+_BY_CORNERS = ("align_corners", CROP)
 _HALF = Fraction(1, 2)
 
 
@@ -52,11 +61,20 @@ class _Positions:
 class _Axis:
     inputs: int
     outputs: int
-    scale: Fraction
-    """Not always outputs / inputs, since sizes are rounded."""
+    stated_scale: Fraction | None
+    """Not always outputs / inputs, since sizes are rounded. None stands for just that."""
     start: Fraction = Fraction(0)
     end: Fraction = Fraction(1)
     """The part to crop, as fractions of the axis."""
+
+    @property
+    def scale(self) -> Fraction:
+        return self.stated_scale or Fraction(self.outputs, self.inputs)
+
+    @property
+    def changes(self) -> bool:
+        is_whole = self.start == 0 and self.end == 1
+        return not (is_whole and self.stated_scale in (None, 1) and self.outputs == self.inputs)
 
     def edges(self) -> _Positions:
         return _Positions(Fraction(0), 1 / self.scale, self.outputs)
@@ -118,27 +136,48 @@ def interpolate(
     """With a `rounding`, an output copies the nearest input. Beyond the data, a crop gives `outside`."""
     chosen = range(x.rank) if axes is None else distinct_axes(axes, x.rank)
     found = _axes([x.shape[axis] for axis in chosen], fit, *contents(region, scales, sizes))
-    changed = {
-        at: axis
-        for at, axis in zip(chosen, found, strict=True)
-        if axis != _Axis(axis.inputs, axis.inputs, Fraction(1))
-    }
-    positions = {at: ALIGNMENTS[alignment](axis) for at, axis in changed.items()}
-    if rounding:
-        taps = {
-            at: nearest_taps(ROUNDINGS[rounding](axis, positions[at]), axis.inputs)
-            for at, axis in changed.items()
-        }
-        result = resampled(build, x, taps)
+    changed = {at: axis for at, axis in zip(chosen, found, strict=True) if axis.inputs and axis.changes}
+
+    def taps_for(axis: _Axis) -> TapsFor:
+        def taps(inputs: int, outputs: int) -> Taps:
+            sized = replace(axis, inputs=inputs, outputs=outputs)
+            positions = ALIGNMENTS[alignment](sized)
+            if rounding:
+                return nearest_taps(ROUNDINGS[rounding](sized, positions), inputs)
+            return _weighted_taps(sized, positions.real(), **weighting)
+
+        return taps
+
+    axes_to = {at: (axis.outputs, taps_for(axis)) for at, axis in changed.items()}
+    if rounding and alignment not in _BY_CORNERS and (factors := _repetitions(x, changed, taps_for)):
+        result = enlarged(build, x, factors)
+    elif rounding:
+        result = resampled_to(build, x, axes_to)
     else:
-        taps = {at: _weighted_taps(axis, positions[at].real(), **weighting) for at, axis in changed.items()}
-        result = _in_type_of(build, resampled(build, build("as_float", x, dtype="float64"), taps), x)
+        result = _in_type_of(build, resampled_to(build, build("as_float", x, dtype="float64"), axes_to), x)
     for at, axis in changed.items() if alignment == CROP else ():
-        inside = (positions[at].floor() >= 0) & (positions[at].ceil() <= axis.inputs - 1)
+        positions = replace(axis, inputs=int(axis.inputs), outputs=int(axis.outputs)).cropped()
+        inside = (positions.floor() >= 0) & (positions.ceil() <= axis.inputs - 1)
         if not inside.all():
             mask = build("along_axis", build.constant(inside), x, axis=at)
             result = build("where", mask, result, build("number_like", x, value=outside))
     return result
+
+
+def _repetitions(
+    x: Value, changed: Mapping[int, _Axis], taps_for: Callable[[_Axis], TapsFor]
+) -> dict[int, int] | None:
+    """Where sizes vary, and each input is only repeated, no table is needed."""
+    factors = {at: axis.outputs // axis.inputs for at, axis in changed.items()}
+    if x.rank < 3 or not varies([x.shape[at] for at in changed]) or varies(factors):
+        return None
+    for axis, factor in zip(changed.values(), factors.values(), strict=True):
+        if not (alike(axis.outputs, factor * axis.inputs) and axis.stated_scale in (None, factor)):
+            return None
+        # The taps of each input are alike, but for the first and the last.
+        if not np.array_equal(taps_for(axis)(3, 3 * factor).indices.ravel(), np.arange(3).repeat(factor)):
+            return None
+    return factors
 
 
 def _axes(
@@ -150,19 +189,24 @@ def _axes(
 ) -> list[_Axis]:
     if (sizes and scales) or len(scales or sizes or ()) != len(shape):
         raise ValueError(f"expected either {len(shape)} scales or as many sizes")
-    if not all(0 < each < math.inf for each in [*shape, *(scales or ()), *(sizes or ())]):
+    scales = scales and list(map(float, scales))
+    # An empty axis, such as a batch, may stay so.
+    fits = (
+        new > 0 if scales else (new > 0) == (old > 0)
+        for old, new in zip(shape, scales or sizes or (), strict=True)
+    )
+    if not all(fits) or math.inf in (scales or ()) or any(size < 0 for size in sizes or ()):
         raise ValueError("expected some data, and positive scales or sizes")
-    region = region or [0.0] * len(shape) + [1.0] * len(shape)
+    region = list(map(float, region or [0] * len(shape) + [1] * len(shape)))
     if len(region) != 2 * len(shape) or not np.isfinite(region).all():
         raise ValueError(f"expected a region of {2 * len(shape)} finite numbers")
+    sizes = [size if varies(size) else int(size) for size in sizes or ()]
+    ratios: Sequence[Fraction | None] = [None] * len(shape)
     if scales:
-        ratios = list(map(_intended, scales))
-        sizes = [int(np.float32(scale) * np.float32(old)) for scale, old in zip(scales, shape, strict=True)]
-    else:
-        ratios = [Fraction(int(new), old) for new, old in zip(sizes or (), shape, strict=True)]
-        if shared := FITS[fit]:
-            ratios = [shared(ratios)] * len(shape)
-        sizes = [int(ratio * old + _HALF) for ratio, old in zip(ratios, shape, strict=True)]
+        ratios, sizes = list(map(_intended, scales)), list(map(scaled_size, shape, scales))
+    elif shared := FITS[fit]:
+        ratio = shared([Fraction(int(new), int(old)) for new, old in zip(sizes, shape, strict=True)])
+        ratios, sizes = [ratio] * len(shape), [int(ratio * int(old) + _HALF) for old in shape]
     corners = list(map(_intended, region))
     columns = zip(shape, sizes, ratios, corners[: len(shape)], corners[len(shape) :], strict=True)
     return [_Axis(*column) for column in columns]

@@ -6,19 +6,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dnnlfuse.graph.broadcasting import broadcast_shapes, positive_axis
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.shapes import reshaped
-from dnnlfuse.graph.registry import composite, positive_axis
+from dnnlfuse.graph.registry import composite
 from dnnlfuse.graph.values import Shape, Value
+from dnnlfuse.sizes import alike
 
 
 def broadcast(build: Builder, x: Value, shape: Sequence[int]) -> Value:
-    if tuple(shape) == x.shape:
+    if alike(tuple(shape), x.shape):
         return x
-    if len(shape) < x.rank or any(
-        size not in (1, wanted) for size, wanted in zip(x.shape[::-1], shape[::-1], strict=False)
-    ):
-        raise ValueError(f"shape {x.shape} does not broadcast to {tuple(shape)}")
     return build("broadcast_to", x, shape=tuple(shape))
 
 
@@ -56,7 +54,7 @@ def expand(build: Builder, x: Value, *, shape: Sequence[int | None]) -> Value:
 @composite
 def expand_with(build: Builder, x: Value, *, shape: Shape) -> Value:
     """Broadcast as if against a tensor of this shape, whose sizes of 1 give way too."""
-    return broadcast(build, x, np.broadcast_shapes(x.shape, shape))
+    return broadcast(build, x, broadcast_shapes(x.shape, shape))
 
 
 @composite
@@ -76,9 +74,9 @@ def expand_like(
     return build("expand_axes", x, axes=axes, sizes=sizes)
 
 
-def _copies(build: Builder, x: Value, counts: Sequence[int], of_elements: bool) -> Value:
+def copies(build: Builder, x: Value, counts: Sequence[int], of_elements: bool) -> Value:
     """Broadcast a new axis beside each one that grows, then merge the two."""
-    if min(counts, default=0) < 0:
+    if any(count < 0 for count in counts):
         raise ValueError("its number of copies is negative")
     single: list[int] = []
     copied: list[int] = []
@@ -96,7 +94,7 @@ def tile(build: Builder, x: Value, *, counts: Shape, exact: bool = False) -> Val
     if exact and len(counts) != x.rank:
         raise ValueError(f"it has {len(counts)} counts for {x.rank} axes")
     x = reshaped(build, x, (1,) * (len(counts) - x.rank) + x.shape)
-    return _copies(build, x, (1,) * (x.rank - len(counts)) + tuple(counts), of_elements=False)
+    return copies(build, x, (1,) * (x.rank - len(counts)) + tuple(counts), of_elements=False)
 
 
 @composite
@@ -104,15 +102,15 @@ def repeat(build: Builder, x: Value, *, axis: int, counts: Shape) -> Value:
     """Repeat each element in place. There is one count for all, or one for each."""
     axis = positive_axis(axis, x.rank)
     if len(counts) == 1:
-        return _copies(build, x, [counts[0] if at == axis else 1 for at in range(x.rank)], of_elements=True)
+        return copies(build, x, [counts[0] if at == axis else 1 for at in range(x.rank)], of_elements=True)
     if len(counts) != x.shape[axis]:
         raise ValueError(f"it has {len(counts)} counts for {x.shape[axis]} elements")
     parts = build.add("split_evenly", [x], {"axis": axis, "parts": len(counts)}, len(counts))
-    copies = (
+    repeated = (
         build("expand_axes", part, axes=(axis,), sizes=(count,))
         for part, count in zip(parts, counts, strict=True)
     )
-    return build("concat", *copies, axis=axis)
+    return build("concat", *repeated, axis=axis)
 
 
 @composite

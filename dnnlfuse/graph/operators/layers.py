@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from dnnlfuse.graph.broadcasting import broadcast_shapes
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.graph import Node
 from dnnlfuse.graph.operators.slicing import pad
@@ -125,7 +126,7 @@ def _deconv_type(
 ) -> TensorType:
     _check_filters(x, weight, bias, groups)
     size = deconv_window(x.shape, weight.shape, **sliding).inner_span
-    if min(size) < 1:
+    if any(side < 1 for side in size):
         raise ValueError("its padding leaves no result")
     return x.with_shape([x.shape[0], weight.shape[0], *size])
 
@@ -214,7 +215,7 @@ def filters_first(build: Builder, weight: Value, *, groups: int) -> Value:
 def _matmul_type(left: TensorType, right: TensorType) -> TensorType:
     if min(left.rank, right.rank) < 2 or left.shape[-1] != right.shape[-2]:
         raise ValueError("expected matrices, the first with as many columns as the second has rows")
-    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
     return TensorType((*batch, left.shape[-2], right.shape[-1]), np.result_type(left.dtype, right.dtype))
 
 

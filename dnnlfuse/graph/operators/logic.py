@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.arithmetic import broadcast_type
-from dnnlfuse.graph.registry import Operator, composite, operator, positive_axis, register
+from dnnlfuse.graph.registry import Operator, composite, operator, register
 from dnnlfuse.graph.values import Array, TensorType, Value
 
 # Each is NumPy's function of the same name.
@@ -42,7 +43,8 @@ def within_lengths(build: Builder, lengths: Value, data: Value, *, axis: int) ->
     before, after = data.shape[:axis], data.shape[axis + 1 :]
     if lengths.shape not in (before + after, before + after or (1,)):
         raise ValueError(f"its lengths have shape {lengths.shape}, expected {before + after}")
-    counts = build.constant(np.arange(1, data.shape[axis] + 1).reshape((-1,) + (1,) * len(after)))
+    counts = build("arange", count=data.shape[axis], dtype="int64", start=1)
+    counts = build("reshape", counts, shape=counts.shape + (1,) * len(after))
     return build("less_equal", counts, build("reshape", lengths, shape=(*before, 1, *after)))
 
 

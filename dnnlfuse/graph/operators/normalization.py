@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from dnnlfuse.graph.registry import expect_shape, operator, positive_axis, widened
+from dnnlfuse.graph.broadcasting import positive_axis
+from dnnlfuse.graph.registry import expect_shape, operator, widened
 from dnnlfuse.graph.traits import Traits, always, has_batch_of_rows, spares_batch_axis
 from dnnlfuse.graph.values import Array, TensorType
 
@@ -46,6 +47,10 @@ def batch_norm(
     return np.asarray((x - mean.reshape(shape)) * scale.astype(x.dtype).reshape(shape) + beta.reshape(shape))
 
 
+def _below_largest(x: Array, axis: int) -> Array:
+    return np.asarray(widened(x) - x.max(axis, keepdims=True)) if x.size else x
+
+
 def _softmax_type(x: TensorType, *, axis: int) -> TensorType:
     positive_axis(axis, x.rank)
     return x
@@ -53,13 +58,13 @@ def _softmax_type(x: TensorType, *, axis: int) -> TensorType:
 
 @operator(_softmax_type, Traits(separable=spares_batch_axis))
 def softmax(x: Array, *, axis: int) -> Array:
-    powers = np.exp(widened(x) - x.max(axis, keepdims=True))
+    powers = np.exp(_below_largest(x, axis))
     return np.asarray(powers / powers.sum(axis, keepdims=True))
 
 
 @operator(_softmax_type, Traits(separable=spares_batch_axis))
 def log_softmax(x: Array, *, axis: int) -> Array:
-    shifted = widened(x) - x.max(axis, keepdims=True)
+    shifted = _below_largest(x, axis)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)))
 
 

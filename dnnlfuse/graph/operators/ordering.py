@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from dnnlfuse.graph.registry import operator, positive_axis, widened
+from dnnlfuse.graph.broadcasting import positive_axis
+from dnnlfuse.graph.registry import operator, widened
 from dnnlfuse.graph.values import Array, TensorType
 
 # Selecting before sorting pays when a line is at least this many times longer than what is kept.

@@ -7,8 +7,10 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import Builder
-from dnnlfuse.graph.registry import composite, positive_axis
+from dnnlfuse.graph.operators.shapes import reshaped
+from dnnlfuse.graph.registry import composite
 from dnnlfuse.graph.values import Shape, Value
 
 _Label = str | int
@@ -29,10 +31,6 @@ class _Labelled(NamedTuple):
         return self.value if list(axes) == sorted(axes) else build("transpose", self.value, axes=axes)
 
 
-def _reshaped(build: Builder, x: Value, shape: Shape) -> Value:
-    return x if x.shape == shape else build("reshape", x, shape=shape)
-
-
 def _contract(build: Builder, left: _Labelled, right: _Labelled, kept: Collection[_Label] = ()) -> _Labelled:
     """Sum the product over the labels that both have, except those `kept`."""
     shared = [label for label in left.labels if label in right.labels]
@@ -44,11 +42,11 @@ def _contract(build: Builder, left: _Labelled, right: _Labelled, kept: Collectio
 
     def matrices(side: _Labelled, down: list[_Label], across: list[_Label]) -> Value:
         shape = (*side.sizes(batch), math.prod(side.sizes(down)), math.prod(side.sizes(across)))
-        return _reshaped(build, side.ordered(build, batch + down + across), shape)
+        return reshaped(build, side.ordered(build, batch + down + across), shape)
 
     product = build("matmul", matrices(left, rows, inner), matrices(right, inner, columns))
     shape = left.sizes(batch + rows) + right.sizes(columns)
-    return _Labelled(_reshaped(build, product, shape), batch + rows + columns)
+    return _Labelled(reshaped(build, product, shape), batch + rows + columns)
 
 
 @composite
@@ -121,7 +119,7 @@ def einsum(build: Builder, *operands: Value, equation: str) -> Value:
         result = _contract(build, left, _summed_to(build, right, {*kept, *left.labels}), kept)
     result = _summed_to(build, result, output)
     ordered = result.ordered(build, [label for label in output if label in result.labels])
-    return _reshaped(build, ordered, tuple(sizes[label] for label in output))
+    return reshaped(build, ordered, tuple(sizes[label] for label in output))
 
 
 def _labels(subscripts: str, rank: int) -> list[_Label]:
@@ -140,8 +138,8 @@ def _diagonal(build: Builder, x: _Labelled) -> _Labelled:
         same = [axis for axis, other in enumerate(x.labels) if other == label]
         if len(same) == 1:
             continue
-        size, *unlike = {x.value.shape[axis] for axis in same}
-        if unlike:
+        size = x.value.shape[same[0]]
+        if any(x.value.shape[axis] != size for axis in same):
             raise ValueError(f"the axes with the subscript {label!r} differ in size")
         others = [axis for axis in range(x.value.rank) if axis not in same]
         moved = build("transpose", x.value, axes=(*others, *same))
@@ -155,7 +153,7 @@ def _diagonal(build: Builder, x: _Labelled) -> _Labelled:
 def _without_unit_axes(build: Builder, x: _Labelled) -> _Labelled:
     """An axis of size 1 broadcasts, just as an absent one does."""
     labels = [label for label, size in zip(x.labels, x.value.shape, strict=True) if size != 1]
-    return _Labelled(_reshaped(build, x.value, x.sizes(labels)), labels)
+    return _Labelled(reshaped(build, x.value, x.sizes(labels)), labels)
 
 
 def _summed_to(build: Builder, x: _Labelled, kept: Collection[_Label]) -> _Labelled:

@@ -9,9 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.graph import Node
-from dnnlfuse.graph.registry import composite, operator, positive_axis, widened
+from dnnlfuse.graph.registry import composite, operator, widened
 from dnnlfuse.graph.traits import Traits, has_constant_parameters
 from dnnlfuse.graph.values import Array, TensorType, Value
 

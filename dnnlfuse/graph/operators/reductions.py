@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import Builder
-from dnnlfuse.graph.registry import composite, composite_with, contents, operator, positive_axis, widened
+from dnnlfuse.graph.registry import composite, composite_with, contents, operator, widened
 from dnnlfuse.graph.traits import REARRANGEMENT, Traits, spares_batch_axes
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import Builder
-from dnnlfuse.graph.registry import expect_shape, operator, positive_axis, widened
+from dnnlfuse.graph.operators.joining import copies
+from dnnlfuse.graph.registry import expect_shape, operator, widened
 from dnnlfuse.graph.traits import Traits, spares_batch_axes
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
+from dnnlfuse.sizes import derived, example, varies
 
 _T = TypeVar("_T")
 
@@ -47,6 +50,45 @@ def resampled(build: Builder, x: Value, taps: Mapping[int, Taps]) -> Value:
     for indices, weights in taps.values():
         operands += build.constant(indices), None if weights is None else build.constant(weights, dtype)
     return build("resample", x, *operands, axes=tuple(taps)) if taps else x
+
+
+TapsFor = Callable[[int, int], Taps]
+"""Takes the old and the new size of an axis."""
+
+
+def resampled_to(build: Builder, x: Value, axes: Mapping[int, tuple[int, TapsFor]]) -> Value:
+    """As `resampled`, given each axis' new size. Taps for sizes that vary are computed by the call."""
+    if not varies([(x.shape[axis], size) for axis, (size, _) in axes.items()]):
+        return resampled(build, x, {axis: taps(x.shape[axis], size) for axis, (size, taps) in axes.items()})
+    dtype = "float64" if x.dtype == np.float64 else "float32"
+    for axis, (size, taps) in list(axes.items())[::-1]:
+        [width] = derived(_width, taps, x.shape[axis], size)
+        has_weights = taps(*example((x.shape[axis], size))).weights is not None
+        attrs = {"taps": taps, "inputs": x.shape[axis], "shape": (size, width), "dtype": dtype}
+        indices, weights = (*build.add("tabulate_taps", [], attrs, 1 + has_weights), None)[:2]
+        x = build("resample", x, indices, weights, axes=(axis,))
+    return x
+
+
+def _width(taps: TapsFor, inputs: int, outputs: int) -> tuple[int]:
+    return (taps(inputs, outputs).indices.shape[1],)
+
+
+def _table_types(*, taps: TapsFor, inputs: int, shape: Shape, dtype: str) -> list[TensorType]:
+    return [TensorType(shape, np.dtype(each)) for each in ("int64", dtype)]
+
+
+@operator(_table_types)
+def tabulate_taps(*, taps: TapsFor, inputs: int, shape: Shape, dtype: str) -> Taps:
+    return taps(inputs, shape[0])
+
+
+def enlarged(build: Builder, x: Value, factors: Mapping[int, int]) -> Value:
+    """Each element of an image is repeated along these axes, in one copy with the channels last."""
+    order = (0, *range(2, x.rank), 1)
+    counts = [factors.get(axis, 1) for axis in order]
+    repeated = copies(build, build("transpose", x, axes=order), counts, of_elements=True)
+    return build("transpose", repeated, axes=tuple(map(order.index, range(x.rank))))
 
 
 def by_axis(axes: Shape, taps: Sequence[_T | None]) -> Iterator[tuple[int, _T, _T | None]]:

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import operator
 
 import numpy as np
 
 from dnnlfuse.graph.builder import Builder
-from dnnlfuse.graph.operators.resampling import Taps, linear_taps, nearest_taps, resampled
+from dnnlfuse.graph.operators.resampling import (
+    Taps,
+    TapsFor,
+    enlarged,
+    linear_taps,
+    nearest_taps,
+    resampled_to,
+)
 from dnnlfuse.graph.registry import composite, expect_rank
 from dnnlfuse.graph.values import Array, Shape, Value
+from dnnlfuse.sizes import derived, varies
 
 LONGEST_SIDE = 2**20
+_EXACT_IN_FLOAT32 = 2**24
 
 
 def output_indices(outputs: int) -> Array:
@@ -20,15 +29,26 @@ def output_indices(outputs: int) -> Array:
     return np.arange(outputs)
 
 
+def scaled_size(size: int, scale: float) -> int:
+    """Rounded down, in float32 as the frameworks compute it."""
+    if float(scale).is_integer() and 0 <= size * int(scale) <= _EXACT_IN_FLOAT32:
+        return size * int(scale)
+    return derived(_in_float32, size, scale)[0]
+
+
+def _in_float32(size: int, scale: float) -> tuple[int]:
+    return (int(np.float32(size) * np.float32(scale)),)
+
+
 def pixel_centres(inputs: int, outputs: int) -> Array:
     """Where the centre of each output lies among the inputs."""
     return np.asarray((output_indices(outputs) + 0.5) * (inputs / outputs) - 0.5)
 
 
-def resized(build: Builder, x: Value, size: Shape, taps: Callable[[int, int], Taps], first: int = 2) -> Value:
-    """For composites. `size` is for the axes from `first` on; `taps` takes an axis' old and new size."""
+def resized(build: Builder, x: Value, size: Shape, taps: TapsFor, first: int = 2) -> Value:
+    """For composites. `size` is for the axes from `first` on."""
     changed = {axis: new for axis, new in enumerate(size, first) if new != x.shape[axis]}
-    return resampled(build, x, {axis: taps(x.shape[axis], new) for axis, new in changed.items()})
+    return resampled_to(build, x, {axis: (new, taps) for axis, new in changed.items()})
 
 
 def repeating_taps(inputs: int, outputs: int) -> Taps:
@@ -42,7 +62,8 @@ def repeat_pixels(build: Builder, x: Value, model: Value, *, scale: int) -> Valu
     size = tuple(side * scale for side in model.shape[2:])
     if any(new % old for new, old in zip(size, x.shape[2:], strict=True)):
         raise ValueError(f"the output size {size} is not a multiple of {x.shape[2:]}")
-    return resized(build, x, size, repeating_taps)
+    factors = {axis: new // x.shape[axis] for axis, new in enumerate(size, 2)}
+    return enlarged(build, x, factors) if varies(size) else resized(build, x, size, repeating_taps)
 
 
 @composite
@@ -69,9 +90,9 @@ def resize_linear_by(
 ) -> Value:
     """Sizes are rounded down. With `keep_odd`, the last pixel of an odd side is not scaled."""
     expect_rank(2 + len(scales), x)
-    spare = np.mod(x.shape[2:], 2) * keep_odd
-    scaled = (x.shape[2:] - spare).astype(np.float32) * np.array(scales, np.float32)
-    size = tuple(int(side) + int(extra) for side, extra in zip(scaled, spare, strict=True))
+    spares = [side % 2 * keep_odd for side in x.shape[2:]]
+    sides = zip(x.shape[2:], spares, scales, strict=True)
+    size = tuple(scaled_size(side - spare, scale) + spare for side, spare, scale in sides)
     return build("resize_linear", x, size=size, align_corners=align_corners)
 
 
@@ -80,7 +101,7 @@ def resize_linear_to_parity(
     build: Builder, x: Value, *, parity: int, step: int, align_corners: bool
 ) -> Value:
     """A side whose remainder by 2 is not `parity` changes by `step`."""
-    size = tuple(side + step * (side % 2 != parity) for side in x.shape[2:])
+    size = tuple(side + step * ((side + parity) % 2) for side in x.shape[2:])
     return build("resize_linear", x, size=size, align_corners=align_corners)
 
 
@@ -97,9 +118,9 @@ def adaptive_avg_pool(build: Builder, x: Value, *, size: Shape) -> Value:
     """One size stands for all spatial axes."""
     size = tuple(size) * (x.rank - 2) if len(size) == 1 else size
     expect_rank(2 + len(size), x)
-    if set(size) == {1}:
+    if all(side == 1 for side in size):
         return build("avg_pool", x)
-    if min(size) < 1 or any(old % new for old, new in zip(x.shape[2:], size, strict=True)):
+    if varies(x.shape[2:]) or min(size) < 1 or any(map(operator.mod, x.shape[2:], size)):
         return resized(build, x, size, _covering_taps)
     kernel = tuple(old // new for old, new in zip(x.shape[2:], size, strict=True))
     return build("avg_pool", x, kernel=kernel, strides=kernel)

@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from dnnlfuse.graph.registry import expect_rank, operator, positive_axis
+from dnnlfuse.graph.broadcasting import positive_axis
+from dnnlfuse.graph.registry import expect_rank, operator
 from dnnlfuse.graph.values import Array, TensorType
 
 COUNT = TensorType((), np.dtype(np.int64))

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.graph import Node
 from dnnlfuse.graph.registry import (
@@ -16,11 +17,12 @@ from dnnlfuse.graph.registry import (
     contents,
     like_first,
     operator,
-    positive_axis,
     view_operator,
 )
+from dnnlfuse.graph.strides import View
 from dnnlfuse.graph.traits import REARRANGEMENT, Traits, always, channels_of_first_operand
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
+from dnnlfuse.sizes import alike
 
 Span = Sequence[int | None]
 """A start and a stop, as in a Python slice."""
@@ -34,7 +36,7 @@ def identity(x: Array) -> Array:
 def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
     known = math.prod(size for size in shape if size != -1)
     sizes = [x.size // known if size == -1 and known else size for size in shape]
-    if list(shape).count(-1) > 1 or min(sizes, default=0) < 0 or math.prod(sizes) != x.size:
+    if list(shape).count(-1) > 1 or any(size < 0 for size in sizes) or math.prod(sizes) != x.size:
         raise ValueError(f"{x.size} elements do not fill the shape {tuple(shape)}")
     return x.with_shape(sizes)
 
@@ -46,7 +48,7 @@ def reshape(x: Array, *, shape: Shape) -> Array:
 
 
 def reshaped(build: Builder, x: Value, shape: Sequence[int]) -> Value:
-    return x if tuple(shape) == x.shape else build("reshape", x, shape=tuple(shape))
+    return x if alike(tuple(shape), x.shape) else build("reshape", x, shape=tuple(shape))
 
 
 @composite
@@ -116,7 +118,9 @@ def reshape_by_rules(
     return build("reshape", x, shape=tuple(sizes[::step]))
 
 
-@view_operator(replace(REARRANGEMENT, separable=lambda node: (node.attrs.get("axes") or [-1])[0] == 0))
+@view_operator(
+    View.transpose, replace(REARRANGEMENT, separable=lambda node: (node.attrs.get("axes") or [-1])[0] == 0)
+)
 def transpose(x: Array, *, axes: Shape | None = None) -> Array:
     """By default the axes are reversed."""
     return x.transpose(axes)

@@ -8,17 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.axes import distinct_axes
-from dnnlfuse.graph.registry import composite, operator, positive_axis, view_operator
+from dnnlfuse.graph.registry import composite, operator, view_operator
+from dnnlfuse.graph.strides import View, sliced_range
 from dnnlfuse.graph.traits import Traits, spares_batch_axes, spares_batch_axis
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 from dnnlfuse.graph.window import Pads
+from dnnlfuse.sizes import alike, varies
 
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap", "maximum", "minimum")
 
 
-@view_operator(Traits(separable=spares_batch_axes))
+@view_operator(View.slice, Traits(separable=spares_batch_axes))
 def slice_(x: Array, *, axes: Shape, bounds: Sequence[Sequence[int | None]]) -> Array:
     """For each of `axes`, a (start, stop, step) that means what it does in Python."""
     index = [slice(None)] * x.ndim
@@ -34,7 +37,7 @@ def slice_within(build: Builder, x: Value, *, axis: int, start: int, stop: int |
     first, last = (bound + size if bound < 0 else bound for bound in (start, size if stop is None else stop))
     if size and not 0 <= first <= last <= size:
         raise ValueError(f"axis {axis} has {size} elements, so it has no part from {start} to {stop}")
-    return x if last - first == size else build("slice", x, axes=(axis,), bounds=((first, last, 1),))
+    return x if alike(last - first, size) else build("slice", x, axes=(axis,), bounds=((first, last, 1),))
 
 
 @composite
@@ -45,10 +48,11 @@ def slice_clamped(
     chosen = distinct_axes(tuple(range(len(starts))) if axes is None else axes, x.rank)
     bounds = {}
     for axis, start, stop, step in zip(chosen, starts, stops, steps or (1,) * len(starts), strict=True):
-        whole = range(x.shape[axis])
-        part = whole[max(start, -len(whole)) : stop : step]
-        if part != whole:
-            bounds[axis] = (part.start, part.stop if part.stop >= 0 else None, step) if part else (0, 0, 1)
+        size = x.shape[axis]
+        first, count, step = sliced_range(size, max(start, -size), stop, step)
+        if not (alike(count, size) and (step == 1 or size < 2)):
+            end = first + (count - 1) * step + (1 if step > 0 else -1)
+            bounds[axis] = (first, end if end >= 0 else None, step) if count else (0, 0, 1)
     return build("slice", x, axes=tuple(bounds), bounds=tuple(bounds.values())) if bounds else x
 
 
@@ -92,16 +96,14 @@ def roll(build: Builder, x: Value, *, axis: int, shift: int) -> Value:
     return build("concat", tail, head, axis=axis)
 
 
-@view_operator()
+@view_operator(View.diagonal)
 def diagonal(x: Array, *, offset: int, axes: Shape) -> Array:
     """The two `axes` give way to a new last one."""
     return x.diagonal(offset, *axes)
 
 
-@view_operator(Traits(separable=spares_batch_axis))
+@view_operator(View.split, Traits(separable=spares_batch_axis))
 def split(x: Array, *, axis: int, sizes: Shape) -> list[Array]:
-    if min(sizes) < 0 or sum(sizes) != x.shape[positive_axis(axis, x.ndim)]:
-        raise ValueError(f"parts of sizes {tuple(sizes)} do not make up axis {axis}")
     return np.split(x, np.cumsum(sizes[:-1], dtype=int), axis)
 
 
@@ -132,7 +134,7 @@ def split_at(build: Builder, x: Value, *, axis: int, starts: Shape) -> Sequence[
     return build.add("split", [x], {"axis": axis, "sizes": sizes}, len(sizes))
 
 
-@view_operator()
+@view_operator(View.broadcast_to)
 def broadcast_to(x: Array, *, shape: Shape) -> Array:
     return np.broadcast_to(x, shape)
 
@@ -180,9 +182,10 @@ def pad_axes(
         raise ValueError(f"it has {len(widths)} widths for {len(chosen)} axes")
     given = {axis: tuple(widths[at :: len(chosen)]) for at, axis in enumerate(chosen)}
     pads = tuple(given.get(axis, (0, 0)) for axis in range(x.rank))
-    if not any(widths):
+    if not varies(widths) and not any(widths):
         return x
-    if mode == "constant" and min(widths) < 0 < max(widths):  # One side may remove what the other adds.
+    is_mixed = any(width < 0 for width in widths) and any(width > 0 for width in widths)
+    if mode == "constant" and is_mixed:  # One side may remove what the other adds.
         grown = build(
             "pad_axes",
             x,
@@ -206,6 +209,6 @@ def fit_centred(build: Builder, x: Value, *, sizes: Shape, axes: Shape | None) -
     """Crop, or pad with zeros, on both sides alike. An odd element is taken or added at the end."""
     axes = tuple(range(x.rank)) if axes is None else axes
     growth = [size - x.shape[positive_axis(axis, x.rank)] for axis, size in zip(axes, sizes, strict=True)]
-    before = [int(total / 2) for total in growth]
+    before = [total // 2 if total >= 0 else -(-total // 2) for total in growth]
     after = [total - first for total, first in zip(growth, before, strict=True)]
     return build("pad_axes", x, None, widths=(*before, *after), axes=axes, mode="constant")

@@ -8,12 +8,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from dnnlfuse.graph import Graph, Node
-from dnnlfuse.graph.queries import is_depthwise, is_int8, products_in
+from dnnlfuse.graph import Graph, Node, Value
+from dnnlfuse.graph.queries import is_depthwise, is_int8, is_layer, products_in, sums_products, window_of
+from dnnlfuse.graph.registry import primitive
 from dnnlfuse.kernels.native.tiling import Tiling, direct_cost
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.selectors import Chain
+from dnnlfuse.sizes import example
 from dnnlfuse.target import Target
 
 # Below these, there is too little to gain.
@@ -25,10 +27,31 @@ LEAST_INT8_DEPTH = 192
 # With fewer rows, or half as many columns, packing a product's operands costs as much as multiplying them.
 FEWEST_MATMUL_ROWS = 24
 
+LEAST_SHARED_BYTES = 128 << 10
+_LONG_LINE = 4096
+_LARGEST_CHEAP_TABLE = 1 << 17
+_FEWEST_PLANAR_PIXELS, _LONGEST_PLANAR_STRIDE = 32, 2
 _IMAGE_CHANNELS = 4
 _SHALLOW = 64
 # Winograd's method may cost this share of the direct sum. In int8 the direct products are the denser.
 _WINOGRAD_SHARE, _INT8_WINOGRAD_SHARE = 0.9, 0.7
+
+
+def serves_any_size(target: Target) -> bool:
+    """Then a C kernel runs whatever it can, since oneDNN would have to compile for each new size."""
+    return target.any_size
+
+
+def is_faster_at_one_size(graph: Graph, target: Target) -> bool:
+    """Than in a plan for any size: oneDNN has VNNI, and what depends on sizes alone becomes a constant."""
+    of_sizes: set[Value] = set()
+    for node in graph.nodes:
+        if all(value.constant or value in of_sizes for value in node.operands):
+            of_sizes.update(node.outputs)
+            is_heavy = sums_products(node) or example(node.output.type.size) > _LARGEST_CHEAP_TABLE
+            if is_heavy and not primitive(node.op).views:
+                return True
+    return target.platform.has_vnni and any(map(is_int8, graph.nodes))
 
 
 def _onednn_is_near_peak(target: Target) -> bool:
@@ -38,17 +61,23 @@ def _onednn_is_near_peak(target: Target) -> bool:
 
 def onednn_int8_is_slow(target: Target) -> bool:
     """For want of VNNI, one of its products takes three instructions."""
-    return not (_onednn_is_near_peak(target) or target.platform.has_vnni)
+    return target.any_size or not (_onednn_is_near_peak(target) or target.platform.has_vnni)
 
 
 def is_faster_in_bf16(target: Target, node: Node) -> bool:
     """Only oneDNN has bf16 kernels. It has none at all for the resizing that we take."""
-    return target.bf16 and not is_int8(node) and node.op != "resample"
+    return (
+        target.bf16 and not is_int8(node) and (is_layer(node) if target.any_size else node.op != "resample")
+    )
 
 
 def channel_block(graph: Graph, target: Target) -> int:
     """oneDNN's depthwise kernels are faster on blocks. Its dense ones, and ours, take channels last."""
-    if target.bf16 or ("depthwise" in target.microkernels and not _onednn_is_near_peak(target)):
+    if (
+        target.any_size
+        or target.bf16
+        or ("depthwise" in target.microkernels and not _onednn_is_near_peak(target))
+    ):
         return 0
     has_depthwise = any(is_depthwise(node) and not is_int8(node) for node in graph.nodes)
     return target.platform.float_lanes if has_depthwise else 0
@@ -57,7 +86,11 @@ def channel_block(graph: Graph, target: Target) -> int:
 def direct_is_faster(plan: PlanBuilder, chain: Chain) -> bool:
     """Near the peak, that leaves an image's few channels, and where writing into a concat spares a copy."""
     layer = chain.head
-    if is_depthwise(layer) or not _is_large_enough(plan, layer):
+    if is_depthwise(layer):
+        return False
+    if plan.target.any_size or _packs_much(layer):
+        return True
+    if not _is_large_enough(plan, layer):
         return False
     if not _onednn_is_near_peak(plan.target):
         return True
@@ -67,32 +100,62 @@ def direct_is_faster(plan: PlanBuilder, chain: Chain) -> bool:
     return layer.operands[0].shape[1] <= _IMAGE_CHANNELS or (spares_a_copy and _depth(layer) <= _SHALLOW)
 
 
+def planar_is_faster(plan: PlanBuilder, chain: Chain) -> bool:
+    """Than `direct`, which has the channels moved last and then gathers windows. It computes whole spans."""
+    layer, x = chain.head, chain.head.operands[0]
+    is_fed_image = x.shape[1] <= _IMAGE_CHANNELS and plan.layout_of(x).matches(Layout.plain(x.type))
+    is_wide = (
+        example(layer.output.shape[3]) >= _FEWEST_PLANAR_PIXELS
+        and window_of(layer).strides[1] <= _LONGEST_PLANAR_STRIDE
+    )
+    return is_fed_image and is_wide and direct_is_faster(plan, chain)
+
+
 def direct_int8_is_faster(plan: PlanBuilder, layer: Node, step: int) -> bool:
     suits = _depth(layer) >= LEAST_INT8_DEPTH or layer.operands[1].shape[1] % step > 0
-    return onednn_int8_is_slow(plan.target) and suits and _is_large_enough(plan, layer)
+    return plan.target.any_size or (
+        onednn_int8_is_slow(plan.target) and suits and _is_large_enough(plan, layer)
+    )
 
 
 def depthwise_is_faster(target: Target, layer: Node) -> bool:
-    return not _onednn_is_near_peak(target) and products_in(layer) >= FEWEST_DEPTHWISE_PRODUCTS
+    return target.any_size or (
+        not _onednn_is_near_peak(target) and products_in(layer) >= FEWEST_DEPTHWISE_PRODUCTS
+    )
 
 
-def batch_norm_is_faster(source: Layout) -> bool:
+def batch_norm_is_faster(target: Target, source: Layout) -> bool:
     """Only on part of a concatenation, which oneDNN would need a copy of."""
-    return not source.is_dense
+    return not (target.any_size or source.is_dense)
 
 
 def matmul_is_faster(target: Target, node: Node) -> bool:
+    if target.any_size:
+        return True
     rows, columns = node.output.shape[-2:]
     is_large = products_in(node) >= FEWEST_PRODUCTS and min(rows, 2 * columns) >= FEWEST_MATMUL_ROWS
     return not _onednn_is_near_peak(target) and node.output.rank > 2 and is_large
 
 
-def fastest_tiling(layer: Node, options: Sequence[Tiling]) -> Tiling | None:
-    """None if Winograd's method would gain too little."""
+def fastest_tiling(plan: PlanBuilder, layer: Node, options: Sequence[Tiling]) -> Tiling | None:
+    """None if Winograd's method would gain too little. A large weight keeps the form that it got first."""
+    best, weight = _cheapest_tiling(layer, options), layer.operands[1].constant
+    if not weight or weight.type.nbytes < LEAST_SHARED_BYTES:
+        return best
+    tile = plan.first_choice(("tile", weight.key), best and best.tile)
+    return next((option for option in options if option.tile == tile), None)
+
+
+def _cheapest_tiling(layer: Node, options: Sequence[Tiling]) -> Tiling | None:
     if not (best := min(options, key=lambda tiling: tiling.cost, default=None)):
         return None
     direct, share = direct_cost(best), _INT8_WINOGRAD_SHARE if is_int8(layer) else _WINOGRAD_SHARE
     return best if direct >= LEAST_COST_FOR_WINOGRAD and best.cost <= share * direct else None
+
+
+def _packs_much(layer: Node) -> bool:
+    """oneDNN packs a weight anew for other sizes, and keeps megabytes for a long line. We pack it once."""
+    return layer.operands[1].type.nbytes >= LEAST_SHARED_BYTES or layer.output.shape[2:][-1:] > (_LONG_LINE,)
 
 
 def _is_large_enough(plan: PlanBuilder, layer: Node) -> bool:

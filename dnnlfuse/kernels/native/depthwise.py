@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from dnnlfuse.graph import Array, Node, Value
+from dnnlfuse.graph import Array
 from dnnlfuse.graph.affine import as_affine
 from dnnlfuse.graph.queries import is_depthwise, is_int8, window_of
 from dnnlfuse.graph.traits import has_constant_parameters
@@ -24,14 +22,17 @@ from dnnlfuse.selectors import Chain
 
 def depthwise(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
     node = chain.head
-    if is_int8(node) or not (_fits(node, kernel) and costs.depthwise_is_faster(plan.target, node)):
+    is_right = (
+        is_depthwise(node) and has_constant_parameters(node) and not is_int8(node) and node.output.rank <= 4
+    )
+    if not (is_right and costs.depthwise_is_faster(plan.target, node)):
         return None
     return _in_float(plan, chain, kernel, window_of(node), node.operands[1].array(), float_bias(node))
 
 
 def batch_norm(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
     node, x = chain.head, chain.head.operands[0]
-    if not (_has_whole_vectors(x, kernel) and costs.batch_norm_is_faster(image_read(plan, x).layout)):
+    if x.rank != 4 or not costs.batch_norm_is_faster(plan.target, image_read(plan, x).layout):
         return None
     if not (affine := as_affine(node, x, axis=1)) or not affine.fits_float32:
         return None
@@ -46,32 +47,12 @@ def _in_float(
     if not (slots := Slots.in_float(epilogue, chain.head, plan.target)) or slots.addend_before:
         return None
     source, result = image_read(plan, x), plan.concats.layout_for(chain.output)
+    channels = len(bias)
+    whole = np.pad(without_denormals(weights).reshape(channels, -1), [(0, -channels % lanes), (0, 0)])
     fields = {
         "window": window_fields(source.layout, result, window),
         "x": source,
-        "weights": Read.numbers(
-            without_denormals(weights).reshape(x.shape[1] // lanes, lanes, -1).swapaxes(1, 2)
-        ),
-        "padding": _line_of_padding(kernel, source.layout, window, 0),
+        "weights": Read.numbers(whole.reshape(len(whole) // lanes, lanes, -1).swapaxes(1, 2)),
         "epilogue": slots.fields(plan.target, bias, Layout.channels_last(result.type), lanes),
     }
     return NativeProposal(kernel, fields, result, epilogue.names)
-
-
-def _fits(layer: Node, kernel: Microkernel) -> bool:
-    x, weight = layer.operands[:2]
-    is_stored_depthwise = is_depthwise(layer) and has_constant_parameters(layer)
-    return (
-        is_stored_depthwise
-        and _has_whole_vectors(x, kernel)
-        and math.prod(weight.shape[2:]) <= kernel.tile.taps
-    )
-
-
-def _has_whole_vectors(image: Value, kernel: Microkernel) -> bool:
-    return image.rank == 4 and image.shape[1] % kernel.tile.channels == 0
-
-
-def _line_of_padding(kernel: Microkernel, source: Layout, window: Window, value: int) -> Read:
-    pixels = min(kernel.tile.span * window.strides[1], source.shape[3]) if window.is_padded else 1
-    return Read.numbers(np.full(pixels * source.pitch, value), source.dtype)

@@ -16,6 +16,7 @@ from dnnlfuse.onednn.memory import aligned_bytes
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.proposal import NativeProposal, Read, Scratch
+from dnnlfuse.plan.steps import Quantization
 from dnnlfuse.selectors import Chain
 from dnnlfuse.selectors.saturation import extent_of
 from dnnlfuse.target import Target
@@ -27,7 +28,8 @@ def direct_int8(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeP
     node, target, tile = chain.head, plan.target, kernel.tile
     if not (_is_right(node, target) and costs.direct_int8_is_faster(plan, node, tile.channels)):
         return None
-    if not (how := Requantization.of(plan, chain)):
+    measured = _measured(plan, node.operands[0]) if target.any_size else None
+    if not (how := Requantization.of(plan, chain, measures=bool(measured))):
         return None
     x, codes = node.operands[0], weight_storage(node).codes
     source = jobs.dense_layout(node, plan.layout_of(x))
@@ -44,11 +46,23 @@ def direct_int8(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeP
         "scratch": Scratch(target.threads * divided.scratch_rows * row_bytes) if row_bytes else None,
         "x": Read(x, source),
         "weights": _in_runs(codes, target.microkernels["pack_runs"]),
+        "measured_scale": measured and Read.plain(measured.scale),
+        "measured_zero_point": measured and Read.plain(measured.zero_point),
         "requantization": how.fields(target, result, tile.panel),
     }
     return NativeProposal(
         kernel, fields, result, how.epilogue.names, precision="int8", may_overwrite=how.slots.overwritable
     )
+
+
+def _measured(plan: PlanBuilder, x: Value) -> Quantization | None:
+    """What the input's codes mean, if the call measures their range. Then the zero point is one of them."""
+    codes = plan.tensor(x).quantization if plan.layout_of(x).dtype == UINT8 else None
+    measure = codes and plan.graph.made_by(codes.scale, "measure_range")
+    is_own = (
+        measure and codes and codes.zero_point is measure.outputs[1] and measure.attrs["dtype"] == "uint8"
+    )
+    return codes if is_own else None
 
 
 def _is_right(layer: Node, target: Target) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from dnnlfuse.graph.window import Window
 from dnnlfuse.kernels.native.images import window_fields
 from dnnlfuse.native.structs import Fields
 from dnnlfuse.plan.layout import Layout
+from dnnlfuse.sizes import derived
 
 MOST_JOB_ROWS = 132
 
@@ -30,24 +32,32 @@ class Jobs(NamedTuple):
     def of(
         cls, layer: Node, panel: int, threads: int, most_rows: int = MOST_JOB_ROWS, groups: int = 1
     ) -> Jobs:
-        """Threads share the larger of the two operands between them, and each reads all of the smaller."""
         filters = layer.operands[1].shape[0]
-        rows, panels = layer.output.type.size // filters, math.ceil(filters / groups / panel)
-        wanted = _JOBS_A_THREAD * threads if threads > 1 else 1
-        threads //= math.gcd(threads, groups)  # Each group has jobs of its own.
-        blocks, ranges = math.ceil(rows / most_rows), 1
-        if rows >= filters or (panels % threads and panels < 8 * threads and rows >= 6 * threads):
-            blocks = max(blocks, min(wanted // groups, rows // _FEWEST_ROWS))
-            blocks = min(blocks + -blocks % threads, rows)
-        else:
-            ranges = max(min(wanted // (blocks * groups), panels // _FEWEST_PANELS), 1)
-            ranges = min(ranges + -ranges % threads, panels)
-        return cls(blocks, ranges, math.ceil(rows / blocks))
+        rows = layer.output.type.size // filters
+        return cls(*derived(_divide, rows, filters, panel, threads, most_rows, groups))
+
+
+@functools.lru_cache(1024)
+def _divide(
+    rows: int, filters: int, panel: int, threads: int, most_rows: int, groups: int
+) -> tuple[int, ...]:
+    """Threads share the larger of the two operands between them, and each reads all of the smaller."""
+    panels = math.ceil(filters / groups / panel)
+    wanted = _JOBS_A_THREAD * threads if threads > 1 else 1
+    threads //= math.gcd(threads, groups)  # Each group has jobs of its own.
+    blocks, ranges = math.ceil(rows / most_rows), 1
+    if rows >= filters or (panels % threads and panels < 8 * threads and rows >= 6 * threads):
+        blocks = max(blocks, min(wanted // groups, rows // _FEWEST_ROWS))
+        blocks = min(blocks + -blocks % threads, rows)
+    else:
+        ranges = max(min(wanted // (blocks * groups), panels // _FEWEST_PANELS), 1)
+        ranges = min(ranges + -ranges % threads, panels)
+    return blocks, ranges, math.ceil(rows / blocks)
 
 
 def has_rows(layer: Node) -> bool:
-    """Whether our kernels can see it as a matrix product: they gather windows in two dimensions only."""
-    return layer.op == "fc" or layer.output.rank == 4
+    """Whether our kernels can see it as a matrix product: they gather windows in two dimensions at most."""
+    return layer.op == "fc" or layer.output.rank <= 4
 
 
 def dense_layout(layer: Node, layout: Layout) -> Layout:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from dnnlfuse.graph import Shape, Value
 from dnnlfuse.graph.eltwise import Stage
 from dnnlfuse.graph.values import FLOAT32
@@ -16,6 +14,7 @@ from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.proposal import NativeProposal, Read, Scratch
 from dnnlfuse.selectors import Chain
+from dnnlfuse.sizes import divided_up, larger, smaller
 
 _AXES = ("outer", "inner", "row", "column")
 
@@ -31,8 +30,8 @@ def matmul(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativePropos
     left, right = (Read(value, as_it_lies(plan, value)) for value in node.operands)
     added = Read.plain(addend) if addend else None
     result = layout_for_reader(plan, chain) or Layout.plain(chain.output.type)
-    blocks = max(math.ceil(rows / jobs.MOST_JOB_ROWS), min(threads // (outer * inner), rows))
-    block_rows = math.ceil(rows / blocks)
+    blocks = larger(divided_up(rows, jobs.MOST_JOB_ROWS), smaller(threads // (outer * inner), rows))
+    block_rows = divided_up(rows, blocks)
     fields = {
         "outer": outer,
         "inner": inner,

@@ -24,6 +24,9 @@ def in_panels(
 
     def pack(array: Array) -> Array:
         packed = aligned_bytes(type.nbytes).view(type.dtype).reshape(type.shape)
+        by_tap = np.require(
+            array.reshape(filters, channels, taps), requirements="A"
+        )  # A transpose stays a view.
         packer.run(
             filters=filters,
             channels=channels,
@@ -32,7 +35,8 @@ def in_panels(
             points=points,
             threads=target.threads,
             packed=packed,
-            weights=np.ascontiguousarray(array),
+            weights=by_tap,
+            strides=[stride // by_tap.itemsize for stride in by_tap.strides],
             evaluation=evaluation,
         )
         return packed

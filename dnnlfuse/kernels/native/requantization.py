@@ -36,10 +36,16 @@ class Requantization:
     adds_codes: bool
 
     @classmethod
-    def of(cls, plan: PlanBuilder, chain: Chain, with_zero_point: bool = False) -> Requantization | None:
-        """None unless the layer reads unsigned codes, and every scale is known now. See `fold_scales`."""
+    def of(
+        cls, plan: PlanBuilder, chain: Chain, with_zero_point: bool = False, measures: bool = False
+    ) -> Requantization | None:
+        """None unless the layer reads unsigned codes, and every scale is known now. See `fold_scales`.
+
+        A kernel that `measures` applies a scale and a zero point of the input that the call finds.
+        """
         layer, epilogue = chain.head, with_sums(chain)
         source = _unsigned(plan, layer.operands[0]) if is_int8(layer) else None
+        source = source or (FixedQuantization(1, 0) if measures else None)
         if not source or not has_constant_parameters(layer) or epilogue.dtype not in (UINT8, FLOAT32):
             return None
         leading, middle, trailing = _between_linear_stages(epilogue.post_ops)
@@ -73,6 +79,7 @@ class Requantization:
         floats = self.slots._replace(addend_before=None) if self.adds_codes else self.slots
         return {
             "zero_point": self.zero_point,
+            "input_scale": 1,
             "writes_codes": result.dtype == UINT8,
             "scales": per_channel(self.scales, panel),
             "addend_codes": Read(first.addend, result.holding(UINT8)) if first and self.adds_codes else None,

@@ -20,6 +20,8 @@ from dnnlfuse.plan.proposal import Read
 from dnnlfuse.selectors import Chain
 from dnnlfuse.target import Target
 
+_UNSCALED = Stage("linear", 1.0)
+
 
 class Slots(NamedTuple):
     """In the order in which they apply."""
@@ -27,6 +29,8 @@ class Slots(NamedTuple):
     addend_before: Sum | None
     activation: Stage | Prelu | None
     clamp: Stage | None
+    scaling: Stage | None
+    """Only after one of those two. Before them, it belongs in the weights or their scales."""
     addend_after: Sum | None
 
     @classmethod
@@ -37,12 +41,12 @@ class Slots(NamedTuple):
         def take(fits: Callable[[PostOp], bool]) -> Any:
             return waiting.pop(0) if waiting and fits(waiting[0]) else None
 
-        slots = cls(
-            take(_is_sum),
-            take(lambda each: _is_activation(each, head, target)),
-            take(_is_clamp),
-            take(_is_sum),
-        )
+        first, activation = take(_is_sum), take(lambda each: _is_activation(each, head, target))
+        clamp, scaling = take(_is_clamp), None
+        while (activation or clamp) and (later := take(_is_linear)):
+            _, gain, offset = scaling or _UNSCALED
+            scaling = Stage("linear", gain * later.alpha, offset * later.alpha + later.beta)
+        slots = cls(first, activation, clamp, scaling, take(_is_sum))
         return None if waiting else slots
 
     @classmethod
@@ -53,7 +57,7 @@ class Slots(NamedTuple):
     @property
     def only_clamps(self) -> bool:
         """Once it has added the bias and any first addend."""
-        return not (self.activation or self.addend_after)
+        return not (self.activation or self.scaling or self.addend_after)
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -89,6 +93,8 @@ class Slots(NamedTuple):
             "alpha": alpha,
             "beta": beta,
             "bounds": bounds_fields(*self.bounds),
+            "gain": (self.scaling or _UNSCALED).alpha,
+            "offset": (self.scaling or _UNSCALED).beta,
             "addend_after": after,
         }
 
@@ -112,6 +118,10 @@ def bounds_fields(low: float, high: float) -> Fields:
 
 def _is_sum(post_op: PostOp) -> bool:
     return isinstance(post_op, Sum)
+
+
+def _is_linear(post_op: PostOp) -> bool:
+    return isinstance(post_op, Stage) and post_op.algorithm == "linear"
 
 
 def _is_clamp(post_op: PostOp) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from dnnlfuse.native.library import Microkernel
 from dnnlfuse.native.structs import Fields
+from dnnlfuse.sizes import derived, divided_up, example
 from dnnlfuse.target import Target
 
 _MOST_TILES = 48
@@ -26,6 +27,7 @@ class Tiling:
     channels: int
     """In int8, pairs of them."""
     result: tuple[int, ...]
+    """Its sizes may vary. A cost is that of their examples."""
 
     @property
     def lanes(self) -> int:
@@ -38,7 +40,7 @@ class Tiling:
 
     @property
     def tiles(self) -> int:
-        return self.result[0] * math.prod(math.ceil(side / self.tile) for side in self.result[2:])
+        return self.result[0] * math.prod(divided_up(side, self.tile) for side in self.result[2:])
 
     @property
     def padded_channels(self) -> int:
@@ -49,19 +51,18 @@ class Tiling:
         return math.ceil(self.result[1] / (2 * self.lanes))
 
     @functools.cached_property
-    def jobs(self) -> tuple[int, int]:
+    def jobs(self) -> tuple[int, ...]:
         """Into how many blocks the tiles are divided, and into how many ranges the panels."""
         fitting = self.target.cache_bytes // (4 * self.points * self.padded_channels)
-        most = min(max(fitting, 30), _MOST_TILES)
-        blocks = math.ceil(self.tiles / most)
-        if blocks >= self.target.threads:
-            return min(blocks + -blocks % self.target.threads, self.tiles), 1
-        return blocks, min(self.target.threads // math.gcd(blocks, self.target.threads), self.panels)
+        return derived(
+            _divide, self.tiles, min(max(fitting, 30), _MOST_TILES), self.panels, self.target.threads
+        )
 
     @property
-    def planes(self) -> tuple[int, int]:
-        tiles = math.ceil(self.tiles / self.jobs[0])
-        return tiles * self.padded_channels | _CACHE_LINE, tiles * self.kernel.tile.panel | _CACHE_LINE
+    def planes(self) -> tuple[int, ...]:
+        return derived(
+            _planes, divided_up(self.tiles, self.jobs[0]), self.padded_channels, self.kernel.tile.panel
+        )
 
     @property
     def fields(self) -> Fields:
@@ -84,11 +85,21 @@ class Tiling:
         vectors_out = 2 * self.panels
         weights = self.points * self.padded_channels * vectors_out
         transforms = self.points * (self.padded_channels / self.lanes + vectors_out) * _TRANSFORM_COST
-        each_weight = max(self.tiles, _FETCH_COST * 4 * self.lanes) + _MEMORY_COST
-        return weights * each_weight + transforms * self.tiles
+        tiles = example(self.tiles)
+        return weights * (max(tiles, _FETCH_COST * 4 * self.lanes) + _MEMORY_COST) + transforms * tiles
+
+
+def _divide(tiles: int, most: int, panels: int, threads: int) -> tuple[int, int]:
+    if (blocks := divided_up(tiles, most)) >= threads:
+        return min(blocks + -blocks % threads, tiles), 1
+    return blocks, min(threads // math.gcd(blocks, threads), panels)
+
+
+def _planes(tiles: int, *widths: int) -> tuple[int, ...]:
+    return tuple(tiles * width | _CACHE_LINE for width in widths)
 
 
 def direct_cost(tiling: Tiling) -> float:
     """Of the plain sum for the same layer, in the units of `Tiling.cost`."""
-    batch, filters, *size = tiling.result
+    batch, filters, *size = example(tiling.result)
     return (batch * math.prod(size) + _MEMORY_COST) * filters * tiling.channels * 9 / tiling.lanes

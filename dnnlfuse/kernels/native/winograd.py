@@ -41,7 +41,7 @@ def winograd(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProp
     if is_int8(node) or not _applies_to(node):
         return None
     options = [Tiling(kernel, target, tile, x.shape[1], node.output.shape) for tile in _TILES]
-    if not (tiling := costs.fastest_tiling(node, options)):
+    if not (tiling := costs.fastest_tiling(plan, node, options)):
         return None
     if not (slots := Slots.in_float(epilogue := with_sums(chain), node, target)):
         return None
@@ -67,7 +67,7 @@ def winograd_int8(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> Nativ
     options = [
         Tiling(kernel, target, tile, x.shape[1] // 2, node.output.shape) for tile in _exact_tiles(codes)
     ]
-    if not (tiling := costs.fastest_tiling(node, options)):
+    if not (tiling := costs.fastest_tiling(plan, node, options)):
         return None
     source, result = Layout.channels_last(plan.layout_of(x).type), Layout.channels_last(chain.output.type)
     fields = {

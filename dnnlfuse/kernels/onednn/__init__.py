@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
+from dnnlfuse.graph import Node
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.arithmetic import BINARY
 from dnnlfuse.kernels.onednn import (
@@ -44,6 +45,11 @@ KERNELS: dict[str, Callable[[PlanBuilder, Chain], Iterator[Proposal]]] = {
     **dict.fromkeys(ELTWISE, elementwise.eltwise),
     **dict.fromkeys(BINARY, elementwise.binary),
 }
+
+
+def may_run(node: Node) -> bool:
+    """At some size."""
+    return node.attrs["function"] in reduction.FUNCTIONS if node.op == "reduce" else node.op in KERNELS
 
 
 def propose(plan: PlanBuilder, chain: Chain) -> Proposal | None:

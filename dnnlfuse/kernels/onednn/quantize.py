@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dnnlfuse.graph import Node
+from dnnlfuse.kernels.codes import layout_of_codes
 from dnnlfuse.onednn import operations
 from dnnlfuse.onednn.abi import Arg
 from dnnlfuse.onednn.attributes import Attributes
@@ -37,10 +38,6 @@ def quantize(plan: PlanBuilder, chain: Chain) -> Iterator[Proposal]:
 
 
 def _layout_for_readers(plan: PlanBuilder, node: Node) -> Layout:
-    """Quantizing is a reorder anyway, so it may as well write what the next layer reads."""
-    graph, type = plan.graph, node.output.type
-    readers = {reader.op for middle in graph.readers(node.output) for reader in graph.readers(middle.output)}
-    current = plan.standard_layouts(node.operands[0])[0]
-    if "fc" in readers:
-        return Layout.plain(type)
-    return Layout.channels_last(type) if "conv" in readers or current.block else current.holding(type.dtype)
+    type, current = node.output.type, plan.standard_layouts(node.operands[0])[0]
+    own = Layout.channels_last(type) if current.block else current.holding(type.dtype)
+    return layout_of_codes(plan.graph, node.output) or own

@@ -2,19 +2,21 @@
  * a few millionths of max(1, |result|). */
 
 #include "epilogue.h"
+#include "exponential.h"
 
 typedef vec Function(vec x, float alpha, float beta);
-typedef int32_t integers __attribute__((vector_size(VECTOR_BYTES)));
 
 /* `at` is the element's offset in an addend, and `count` how many channels remain from `channel` on. */
 INLINE vec activated(Function function, const Epilogue *e, vec x, int64_t channel, int64_t at, int64_t count) {
     if (e->slopes) x = at_least(splat(0), x) + load(e->slopes + channel) * at_most(splat(0), x);
-    x = clamped(function(x, e->alpha, e->beta), splat(e->bounds.low), splat(e->bounds.high));
+    x = clamped(function(x, e->alpha, e->beta), splat(e->bounds.low), splat(e->bounds.high)) * e->gain + e->offset;
     return e->addend_after ? x + load_some(e->addend_after + at, count) : x;
 }
 
 /* It takes copies, which no store can change. */
-INLINE void apply(Function function, const Epilogue e, const Block block) {
+INLINE void apply(Function function, const Epilogue e, Block block) {
+    /* Short rows would each wait for the store of the one before. */
+    if (block.pitch == block.count && !e.slopes && !e.addend_after) block.count *= block.pixels, block.pixels = 1;
     for (int64_t pixel = 0; pixel < block.pixels; pixel++) {
         float *to = block.values + pixel * block.pitch;
         const int64_t start = (block.pixel + pixel) * block.channels;
@@ -33,21 +35,19 @@ INLINE void apply(Function function, const Epilogue e, const Block block) {
     ENTER(activation_##name, .function = apply_##name);                                                         \
     INLINE vec name##_of(vec x, float alpha, float beta)
 
-/* 2^n e^r, where n is x / ln 2 rounded. It is 0 below -88, and infinite above 88.4. */
-INLINE vec exponential(vec x) {
-    const float rounder = 12582912 + 127; /* 1.5 * 2^23: adding it leaves n's biased exponent in the low bits. */
-    x = at_most(splat(88.5f), at_least(splat(-88), x));
-    vec biased = x * 1.44269504f + rounder, n = biased - rounder;
-    vec r = x - n * 0.693359375f + n * 2.12194440e-4f;
-    vec series = 1 + r * (1 + r * (0.5f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f))))));
-    return series * (vec)((integers)biased << 23);
-}
-
 ACTIVATION(identity) { return x; }
 
 ACTIVATION(logistic) { return 1 / (1 + exponential(-x)); }
 
 ACTIVATION(swish) { return x / (1 + exponential(-alpha * x)); }
+
+ACTIVATION(hardsigmoid) { return at_most(splat(1), at_least(splat(0), alpha * x + beta)); }
+
+/* Near 0 the exponential would cancel, so there it is Taylor's series. */
+ACTIVATION(tanh) {
+    const vec s = x * x, series = x + x * s * (-1 / 3.f + s * (2 / 15.f + s * (-17 / 315.f + s * (62 / 2835.f))));
+    return chosen(s < 0.09f, series, 1 - 2 / (1 + exponential(2 * x)));
+}
 
 ACTIVATION(hardswish) { return x * at_most(splat(1), at_least(splat(0), alpha * x + beta)); }
 

@@ -86,6 +86,7 @@ INLINE void sum_line_as(
             _Pragma("GCC unroll 3") for (int i = 0; i < height; i++) {
                 const Floats *inputs = lines[i] + column * stride;
                 _Pragma("GCC unroll 5") for (int j = 0; j < width; j++) {
+                    if (stride > 1) OPAQUE(inputs); /* The few loads that pixels share would not fit the registers. */
                     const vec weight = load(weights + ((half * height + i) * width + j) * LANES);
                     UNROLLED for (int pixel = 0; pixel < PIXELS; pixel++) sums[pixel] += inputs[pixel * stride + j * dilation][half] * weight;
                 }

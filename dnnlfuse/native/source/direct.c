@@ -25,7 +25,8 @@ static void run_job(const DirectArguments *a, int64_t index, int thread) {
     const int64_t depth = depth_of(w), all_filters = a->groups * w->filters;
     const float *x = a->x + group * w->channels, *weights = a->weights + group * w->filters * depth;
     const int streams = job.rows <= 2 && is_pointwise(w); /* Each weight is read once, from first to last. */
-    const int fetches = !streams && (depth * all_filters > CACHED_WEIGHTS || job.rows < 4 * MOST_ROWS);
+    const int has_few_rows = job.rows < 4 * MOST_ROWS && depth * all_filters > CACHED_WEIGHTS / 4;
+    const int fetches = !streams && (depth * all_filters > CACHED_WEIGHTS || has_few_rows);
     const int in_place = is_pointwise(w) && !fetches;
     const int64_t step = streams ? depth : part_depth(depth);
     for (int64_t start = 0; start < depth; start += step) {

@@ -13,6 +13,8 @@ STRUCT(DirectInt8Arguments,
     char *result, *scratch;
     const char *x, *weights;
     Requantization requantization;
+    const float *measured_scale; /* If it is not null, it and the zero point are the input's. */
+    const int32_t *measured_zero_point;
 );
 
 /* One panel's work on one job. */
@@ -43,7 +45,7 @@ INLINE Integers inputs_of(int row, Rows at, int64_t stride) { return spread(at[r
 INLINE void advance(int rows, Rows at) {
     UNROLLED for (int row = 0; row < rows; row += 3) {
         at[row / 3] += STEP;
-        __asm__("" : "+r"(at[row / 3])); /* Or each row gets a pointer, and they spill. */
+        OPAQUE(at[row / 3]);
     }
 }
 
@@ -133,8 +135,10 @@ static void run_job(const DirectInt8Arguments *a, int64_t job_index, int thread)
     }
 }
 
-static int direct_int8(const DirectInt8Arguments *a) {
-    RUN_JOBS(a->jobs.row_blocks * a->jobs.panel_ranges, a->threads, run_job, a);
+static int direct_int8(const DirectInt8Arguments *given) {
+    DirectInt8Arguments a = *given;
+    if (a.measured_scale) a.requantization.input_scale = *a.measured_scale, a.requantization.zero_point = *a.measured_zero_point;
+    RUN_JOBS(a.jobs.row_blocks * a.jobs.panel_ranges, a.threads, run_job, &a);
     return 0;
 }
 

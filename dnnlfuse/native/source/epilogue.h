@@ -24,6 +24,7 @@ STRUCT(Epilogue,
     Activation *activation; /* It applies all from the slopes on. Without one, the kernel itself only clamps. */
     float alpha, beta;
     Bounds bounds;
+    float gain, offset;
     const float *addend_after; /* Both addends have their channels last, and no gaps. */
 );
 

@@ -11,7 +11,11 @@ typedef struct {
 /* Calls `function(..., job, thread)` for each job. */
 #define RUN_JOBS(count, team, function, ...)                                                              \
     do {                                                                                                  \
-        const int threads = (team);                                                                       \
+        const int threads = (count) > 1 ? (team) : 1;                                                     \
+        if (threads == 1) {                                                                               \
+            for (int64_t job = 0, stop = (count); job < stop; job++) function(__VA_ARGS__, job, 0);       \
+            break;                                                                                        \
+        }                                                                                                 \
         Queue queues[threads];                                                                            \
         for (int owner = 0; owner < threads; owner++) {                                                   \
             queues[owner] = (Queue){share(count, threads, owner), share(count, threads, owner + 1)};      \

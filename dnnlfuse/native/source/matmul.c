@@ -1,5 +1,6 @@
 /* Batches of products of two computed matrices, scaled, plus an addend. The right one is packed on the way. */
 
+#include "blocks.h"
 #include "jobs.h"
 #include "panel.h"
 
@@ -14,15 +15,9 @@ STRUCT(MatmulArguments,
     float scale;
 );
 
-/* Copies a `rows` by `columns` block, scaled, to rows that are `pitch` floats apart. */
-static void arrange(float *to, int64_t pitch, const float *from, Strides at, int64_t rows, int64_t columns, float scale) {
-    for (int64_t row = 0; row < rows; row++, to += pitch, from += at.row) {
-        if (at.column == 1) {
-            for (int64_t column = 0; column < columns; column += LANES) store(to + column, load_some(from + column, columns - column) * scale);
-        } else {
-            for (int64_t column = 0; column < columns; column++) to[column] = from[column * at.column] * scale;
-        }
-    }
+/* Copies a `rows` by `columns` block to rows that are `pitch` floats apart. */
+INLINE void arrange(float *to, int64_t pitch, const float *from, Strides at, int64_t rows, int64_t columns) {
+    copy_block((Place){(char *)to, pitch, 1, FLOATS}, (Place){(char *)from, at.row, at.column, FLOATS}, rows, columns);
 }
 
 static void run_job(const MatmulArguments *a, int64_t job, int thread) {
@@ -33,11 +28,14 @@ static void run_job(const MatmulArguments *a, int64_t job, int thread) {
     const float *right = a->right + outer * a->in_right.outer + inner * a->in_right.inner;
     const int64_t addend = outer * a->in_addend.outer + inner * a->in_addend.inner + row * a->in_addend.row;
     float *result = a->result + outer * a->in_result.outer + inner * a->in_result.inner + row * a->in_result.row;
-    const int in_place = a->in_left.column == 1 && a->in_left.row <= MOST_DEPTH;
+    const int in_place = a->in_left.column == 1 && a->in_left.row <= MOST_DEPTH && a->scale == 1;
     float weights[MOST_DEPTH * PANEL] __attribute__((aligned(64)));
     for (int64_t start = 0, step = part_depth(a->depth); start < a->depth; start += step) {
         const int64_t depth = smaller(step, a->depth - start);
-        if (!in_place) arrange(inputs, ROW, left + start * a->in_left.column, a->in_left, rows, depth, 1);
+        if (!in_place) arrange(inputs, ROW, left + start * a->in_left.column, a->in_left, rows, depth);
+        for (int64_t line = 0; a->scale != 1 && line < rows; line++) {
+            for (int64_t at = line * ROW; at < line * ROW + depth; at += LANES) store(inputs + at, load_some(inputs + at, line * ROW + depth - at) * a->scale);
+        }
         for (int64_t column = 0; column < a->columns; column += PANEL) {
             Part part = {
                 .inputs = in_place ? left + start : inputs, .input_pitch = in_place ? a->in_left.row : ROW,
@@ -47,7 +45,7 @@ static void run_job(const MatmulArguments *a, int64_t job, int thread) {
             if (start) part.earlier = part.result, part.earlier_pitch = part.pitch;
             else if (a->addend) part.earlier = a->addend + addend + column, part.earlier_pitch = a->in_addend.row;
             if (part.filters < PANEL) memset(weights, 0, sizeof(float) * depth * PANEL); /* Stray denormals are slow. */
-            arrange(weights, PANEL, right + start * a->in_right.row + column * a->in_right.column, a->in_right, depth, part.filters, a->scale);
+            arrange(weights, PANEL, right + start * a->in_right.row + column * a->in_right.column, a->in_right, depth, part.filters);
             multiply_part(&part, NULL);
         }
     }

@@ -7,6 +7,7 @@
 
 STRUCT(PackArguments,
     int64_t filters, channels, padded_channels, taps, points, threads;
+    int64_t strides[3]; /* Of the weights, along the filters, the channels and the taps. */
     float *packed;
     const float *weights;
     const float *evaluation; /* [point][tap]. If it is null, the points are the taps. */
@@ -16,9 +17,9 @@ INLINE float normal(float x) { return __builtin_fabsf(x) < FLT_MIN ? 0 : x; }
 
 /* `to` gets one tap of one channel, from each of the panel's filters. */
 INLINE void take_tap(const PackArguments *a, const float *weights, int64_t panel, int64_t channel, int64_t tap, float *to) {
-    const int64_t depth = a->channels * a->taps, count = channel < a->channels ? a->filters - panel * PANEL : 0;
-    const float *from = weights + panel * PANEL * depth + channel * a->taps + tap;
-    UNROLLED for (int filter = 0; filter < PANEL; filter++) to[filter] = filter < count ? normal(from[filter * depth]) : 0;
+    const int64_t stride = a->strides[0], count = channel < a->channels ? a->filters - panel * PANEL : 0;
+    const float *from = weights + panel * PANEL * stride + channel * a->strides[1] + tap * a->strides[2];
+    UNROLLED for (int filter = 0; filter < PANEL; filter++) to[filter] = filter < count ? normal(from[filter * stride]) : 0;
 }
 
 static void pack_panel(const PackArguments *a, int64_t panel, int thread) {

@@ -6,44 +6,67 @@ enum { FETCHES = 1, PARTIAL = 2, NARROW = 4 };
 INLINE void sum_products(int rows, int kind, Sums sums, const Part *p, const float *inputs, const char *ahead, int64_t pace) {
     const float *weights = p->weights, *end = inputs + p->depth;
     const int64_t stride = kind & FETCHES ? ROW : p->input_pitch;
-    /* A few sums would each wait for the one before, so odd inputs get their own. The order must not depend on
-     * the panel: equal filters are to give equal bits, or a softmax of large, tied logits goes astray. */
+    /* A few sums would each wait for the one before, so stretches of the depth get their own. Memory also delivers
+     * several streams faster than one. The order must not depend on the panel: equal filters are to give equal
+     * bits, or a softmax of large, tied logits goes astray. */
     if (rows <= 3) {
-        Sums odd;
-        clear(rows, odd);
-        for (; inputs + 1 < end; inputs += 2, weights += 2 * PANEL, ahead += 2 * pace) {
-            if (kind & FETCHES) fetch_weights(ahead), fetch_weights(ahead + pace);
-            accumulate(rows, sums, inputs, stride, weights);
-            accumulate(rows, odd, inputs + 1, stride, weights + PANEL);
+        const int stretches = rows == 1 ? MOST_ROWS * 2 / 3 : 2;
+        const int64_t length = p->depth / stretches;
+        Sums own[MOST_ROWS];
+        UNROLLED for (int stretch = 0; stretch < stretches; stretch++) clear(rows, own[stretch]);
+        for (int64_t at = 0; at < length; at++) {
+            UNROLLED for (int stretch = 0; stretch < stretches; stretch++, ahead += pace) {
+                if (kind & FETCHES) fetch_weights(ahead);
+                accumulate(rows, own[stretch], inputs + stretch * length + at, stride, weights + (stretch * length + at) * PANEL);
+            }
         }
-        UNROLLED for (int row = 0; row < rows; row++) sums[row][0] += odd[row][0], sums[row][1] += odd[row][1];
+        UNROLLED for (int stretch = 0; stretch < stretches; stretch++) {
+            UNROLLED for (int row = 0; row < rows; row++) sums[row][0] += own[stretch][row][0], sums[row][1] += own[stretch][row][1];
+        }
+        inputs += stretches * length, weights += stretches * length * PANEL;
     }
-    _Pragma("GCC unroll 2") for (; inputs < end; inputs++, weights += PANEL, ahead += pace) {
+    /* An address can add a stride once or twice, so three rows share a pointer. */
+    const float *thirds[MOST_ROWS / 3];
+    UNROLLED for (int row = 0; row < rows; row += 3) thirds[row / 3] = inputs + row * stride;
+    _Pragma("GCC unroll 2") for (; thirds[0] < end; weights += PANEL, ahead += pace) {
         if (kind & FETCHES) fetch_weights(ahead);
-        accumulate(rows, sums, inputs, stride, weights);
+        if (kind & FETCHES) accumulate(rows, sums, thirds[0]++, stride, weights);
+        else UNROLLED for (int row = 0; row < rows; row += 3) {
+            accumulate(smaller(rows - row, 3), sums + row, thirds[row / 3]++, stride, weights);
+            OPAQUE(thirds[row / 3]);
+        }
+    }
+}
+
+INLINE void prefetch_rows(int rows, int vectors, const float *row, int64_t pitch) {
+    UNROLLED for (int left = rows; left; left--, row += pitch) {
+        UNROLLED for (int at = 0; at < vectors * LANES; at += 16) __builtin_prefetch(row + at);
+        OPAQUE(row);
     }
 }
 
 INLINE void multiply_rows(int rows, int kind, const Part *p, int64_t first, const char *ahead, int64_t pace) {
+    const int vectors = kind & NARROW ? 1 : 2;
+    const int64_t last = kind & PARTIAL ? p->filters - (vectors - 1) * LANES : LANES; /* How much of the last vector exists. */
+    OPAQUE(first);
     const float *earlier = p->earlier ? p->earlier + first * p->earlier_pitch : NULL;
     float *result = p->result + first * p->pitch;
+    prefetch_rows(rows, vectors, result, p->pitch);
+    if (earlier && earlier != result) prefetch_rows(rows, vectors, earlier, p->earlier_pitch);
     Sums sums;
-    UNROLLED for (int row = 0; row < rows; row++) {
-        sums[row][0] = load(p->bias), sums[row][1] = load(p->bias + LANES);
-        UNROLLED for (int line = 0; line < LANES / 8; line++) {
-            __builtin_prefetch(result + row * p->pitch + 16 * line);
-            if (earlier) __builtin_prefetch(earlier + row * p->earlier_pitch + 16 * line);
-        }
-    }
+    UNROLLED for (int row = 0; row < rows; row++) sums[row][0] = load(p->bias), sums[row][1] = load(p->bias + LANES);
     sum_products(rows, kind, sums, p, p->inputs + first * p->input_pitch, ahead, pace);
-    const vec low = splat(p->bounds->low), high = splat(p->bounds->high);
+    if (earlier) UNROLLED for (int row = 0; row < rows; row++, earlier += p->earlier_pitch) {
+        UNROLLED for (int half = 0; half < vectors; half++) sums[row][half] += load_some(earlier + half * LANES, half + 1 < vectors ? LANES : last);
+        OPAQUE(earlier);
+    }
+    const Bounds bounds = *p->bounds;
+    if (bounds.low != UNBOUNDED.low || bounds.high != UNBOUNDED.high) UNROLLED for (int row = 0; row < rows; row++) {
+        UNROLLED for (int half = 0; half < vectors; half++) sums[row][half] = clamped(sums[row][half], splat(bounds.low), splat(bounds.high));
+    }
     UNROLLED for (int row = 0; row < rows; row++, result += p->pitch) {
-        UNROLLED for (int half = 0; half < 2; half++) {
-            if (half && kind & NARROW) break;
-            const int64_t count = kind & PARTIAL ? p->filters - half * LANES : LANES;
-            if (earlier) sums[row][half] += load_some(earlier + row * p->earlier_pitch + half * LANES, count);
-            store_some(result + half * LANES, clamped(sums[row][half], low, high), count);
-        }
+        UNROLLED for (int half = 0; half < vectors; half++) store_some(result + half * LANES, sums[row][half], half + 1 < vectors ? LANES : last);
+        OPAQUE(result);
     }
 }
 
@@ -60,7 +83,8 @@ INLINE void multiply(int kind, const Part *part, const char *ahead) {
 }
 
 void multiply_part(const Part *part, const float *next_weights) {
-    if (part->filters <= LANES) multiply(PARTIAL | NARROW, part, NULL);
+    if (part->filters < LANES) multiply(PARTIAL | NARROW, part, NULL);
+    else if (part->filters == LANES) multiply(NARROW, part, NULL);
     else if (part->filters < PANEL) multiply(PARTIAL, part, NULL);
     else if (next_weights) multiply(FETCHES, part, (const char *)next_weights);
     else multiply(0, part, NULL);

@@ -11,6 +11,7 @@ STRUCT(Requantization,
     int64_t writes_codes;
     const float *scales;
     const uint8_t *addend_codes; /* In place of the first addend. */
+    float input_scale;           /* 1, unless it is measured during the call. */
     float addend_scale, gain, offset; /* Without an activation, the last two are folded into the rest. */
     Epilogue epilogue;
 );
@@ -38,7 +39,7 @@ INLINE void scale_sums(
     const vec low = splat(how->epilogue.bounds.low), high = splat(how->epilogue.bounds.high), addend_scale = splat(how->addend_scale);
     vec scales[2], bias[2];
     UNROLLED for (int half = 0; half < t.vectors; half++) {
-        scales[half] = load(how->scales + t.filter + half * LANES), bias[half] = load(how->epilogue.bias + t.filter + half * LANES);
+        scales[half] = load(how->scales + t.filter + half * LANES) * how->input_scale, bias[half] = load(how->epilogue.bias + t.filter + half * LANES);
     }
     float *values = t.sums;
     for (int64_t pixel = t.pixel; pixel < t.pixel + t.pixels; pixel++, values += t.vectors * LANES) {

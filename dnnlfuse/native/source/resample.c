@@ -8,7 +8,7 @@ STRUCT(ResampleArguments,
     float *result;
     const float *source;
     const int64_t *indices; /* [output][tap] */
-    const float *weights;   /* [output][tap] */
+    const float *weights;   /* [output][tap]. Without them, an output is a copy of its first tap. */
 );
 
 INLINE void blend(int64_t taps, int64_t inner, const int64_t *indices, const float *weights, const float *from, float *to) {
@@ -24,18 +24,17 @@ static void resample_lines(const ResampleArguments *a, int64_t job, int thread) 
     int64_t outer = first / a->outputs, output = first % a->outputs;
     for (int64_t line = first; line < stop; line++) {
         const int64_t *indices = a->indices + output * a->taps;
-        const float *weights = a->weights + output * a->taps, *from = a->source + outer * a->inputs * a->inner;
+        const float *weights = a->weights ? a->weights + output * a->taps : NULL, *from = a->source + outer * a->inputs * a->inner;
         float *to = a->result + line * a->inner;
-        if (a->taps == 2) blend(2, a->inner, indices, weights, from, to);
+        if (!weights) blend(1, a->inner, indices, &(float){1}, from, to);
+        else if (a->taps == 2) blend(2, a->inner, indices, weights, from, to);
         else blend(a->taps, a->inner, indices, weights, from, to);
         if (++output == a->outputs) output = 0, outer++;
     }
 }
 
 static int resample_axis(const ResampleArguments *a) {
-    const int64_t jobs = divided_up(a->outer * a->outputs, a->lines_a_job);
-    if (jobs == 1) resample_lines(a, 0, 0);
-    else RUN_JOBS(jobs, a->threads, resample_lines, a);
+    RUN_JOBS(divided_up(a->outer * a->outputs, a->lines_a_job), a->threads, resample_lines, a);
     return 0;
 }
 

@@ -28,8 +28,9 @@ INLINE int is_pointwise(const Window *w) {
     return w->kernel_height * w->kernel_width * w->stride_y * w->stride_x == 1 && keeps_size;
 }
 
-/* These two work in whole vectors. */
+/* These two work in whole vectors. A wide one would straddle two cache lines, for an image's few channels. */
 INLINE void copy(char *to, const char *from, int64_t bytes) {
+    if (bytes <= sizeof(__m128)) return _mm_storeu_ps((float *)to, _mm_loadu_ps((const float *)from));
     for (int64_t done = 0; done < bytes; done += VECTOR_BYTES) {
         vec part = load((const float *)(from + done));
         __asm__("" : "+v"(part)); /* Or it becomes a call of memcpy. */

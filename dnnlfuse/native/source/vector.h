@@ -8,6 +8,8 @@
 #include "export.h"
 
 #define INLINE static inline __attribute__((always_inline))
+/* Hides where a pointer came from. Or an unrolled loop gets one for each round, and they spill. */
+#define OPAQUE(variable) __asm__("" : "+r"(variable))
 #define UNROLLED _Pragma("GCC unroll 36")
 
 #include "simd.h"
@@ -28,6 +30,18 @@ INLINE void store(float *to, vec x) { INTRINSIC(storeu_ps)(to, x); }
 /* A NaN in `x` comes through both. */
 INLINE vec at_least(vec bound, vec x) { return INTRINSIC(max_ps)(bound, x); }
 INLINE vec at_most(vec bound, vec x) { return INTRINSIC(min_ps)(bound, x); }
+
+INLINE integers lane_numbers(void) {
+    integers numbers;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    return numbers;
+}
+
+/* `mask` is the result of a comparison. */
+INLINE vec chosen(integers mask, vec if_true, vec if_false) { return (vec)((mask & (integers)if_true) | (~mask & (integers)if_false)); }
+
+/* A NaN in either comes through. */
+INLINE vec greater_of(vec a, vec b) { return (vec)((integers)at_least(a, b) | (a != a)); }
 
 /* These touch the first `count` lanes only, or all if there are more. */
 INLINE vec load_some(const float *from, int64_t count) { return count >= LANES ? load(from) : load_first(from, count); }

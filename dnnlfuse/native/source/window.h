@@ -9,3 +9,10 @@ STRUCT(Window,
     int64_t out_height, out_width, filters, out_pitch;
     int64_t kernel_height, kernel_width, stride_y, stride_x, dilation_y, dilation_x, top, left;
 );
+
+/* How many of a window's taps lie from `low` up to `high`, and the first of them. */
+INLINE int64_t taps_within(int64_t start, int64_t taps, int64_t dilation, int64_t low, int64_t high, int64_t *first) {
+    *first = start >= low ? 0 : divided_up(low - start, dilation);
+    const int64_t stop = start + (taps - 1) * dilation < high ? taps : divided_up(larger(high - start, 0), dilation);
+    return larger(stop - *first, 0);
+}

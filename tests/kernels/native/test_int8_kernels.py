@@ -54,7 +54,7 @@ def _always_ours(monkeypatch):
 
 
 def choose_tile(monkeypatch, tile):
-    def chosen(layer, options):
+    def chosen(plan, layer, options):
         return next((each for each in options if each.tile == tile), None)
 
     monkeypatch.setattr(costs, "fastest_tiling", chosen)

@@ -60,7 +60,11 @@ def random_conv(seed, channels, filters, epilogues=EPILOGUES, size=None, **fixed
     def conv():
         return net.conv(x, channels, filters or channels, num_group=1 if filters else channels, **attrs)
 
-    return net, epilogues[seed % len(epilogues)](net, conv(), lambda: sym.tanh(conv())), pick((1, 2, 3, 5))
+    return (
+        net,
+        epilogues[seed % len(epilogues)](net, conv(), lambda: sym.Activation(conv(), act_type="softrelu")),
+        pick((1, 2, 3, 5)),
+    )
 
 
 @pytest.mark.skipif(
@@ -94,7 +98,7 @@ def test_direct_convolution(seed):
     channels = (1, 3, 7, 16, 40, 300) if ISA == "avx2" else (1, 3, 4)
     net, y, threads = random_conv(seed, channels, (1, 8, 17, 32, 70))
     model = net.load(y, threads=threads)
-    assert kernels(model, net.feeds) in (["direct"], ["winograd"])
+    assert kernels(model, net.feeds) in (["direct"], ["winograd"], ["planar"])
     assert_matches_reference(model, net.feeds, tolerance=1e-5)
 
 

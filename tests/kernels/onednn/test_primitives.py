@@ -55,7 +55,7 @@ def test_deconvolution_carries_its_post_ops(sketch):
 
 @pytest.mark.parametrize(("filters", "size"), [(256, (3, 9)), (21, (3, 5)), (64, (4, 7))])
 def test_wide_strided_deconvolution_is_one_right_primitive(sketch, filters, size, c_kernels):
-    engine = "native" if c_kernels and native().isa == "avx2" else "onednn"
+    engine = "native" if c_kernels else "onednn"
     x, weight = sketch.input(1, 512, *size), sketch.random(filters, 512, 4, 4)
     y = sketch("deconv", x, weight, sketch.random(filters), strides=(2, 2), pads=((1, 1), (1, 1)))
     assert checked(sketch, sketch("relu", y)) == [("conv", engine, ["relu"])]

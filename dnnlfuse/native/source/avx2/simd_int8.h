@@ -4,8 +4,8 @@
 #include "vector.h"
 
 #define SPARE_OPERAND "m" /* A product leaves no register for one more operand. */
-/* Zen multiplies on fewer ports than it adds on, so even short runs spare it time. */
-#define LEAST_MEAN_RUN 2
+/* Zen multiplies on fewer ports than it adds on, so it always takes runs. */
+#define LEAST_MEAN_RUN 1
 
 typedef __m256i Integers; /* Of any size. */
 typedef __m128i Codes;    /* As many as two vectors have lanes. */

@@ -1,0 +1,13 @@
+/* Copying a block of rows and columns between any strides. */
+#pragma once
+#include "storage.h"
+
+/* Strides are in elements. */
+typedef struct {
+    char *data;
+    int64_t row, column;
+    Storage storage;
+} Place;
+
+/* Where the two are stored alike, any bits are copied as they are. */
+void copy_block(Place to, Place from, int64_t rows, int64_t columns);

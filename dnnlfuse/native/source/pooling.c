@@ -1,0 +1,104 @@
+/* The largest value, the mean or the sum of each window, with the channels last. */
+#include "jobs.h"
+#include "storage.h"
+#include "window.h"
+
+#define VECTORS 4 /* Of channels that are pooled together. */
+#define PIXELS_A_JOB 256
+
+STRUCT(PoolingArguments,
+    Window window;
+    int64_t takes_largest, divides, threads;
+    /* How much of the padding counts towards the divisor. */
+    int64_t counted_top, counted_left, counted_bottom, counted_right;
+    char *result;
+    const char *x;
+    Storage source, target;
+    float gain, offset; /* From the result to what is stored. */
+);
+
+INLINE void pool_pixel(int takes_largest, int vectors, const PoolingArguments *a, int64_t line, int64_t column, const char *image, int64_t top, int64_t channel) {
+    const Window *w = &a->window;
+    const int64_t left = column * w->stride_x - w->left, pitch = w->pitch * a->source.size, count = w->channels - channel;
+    int64_t first_row, first_column, unused;
+    const int64_t rows = taps_within(top, w->kernel_height, w->dilation_y, 0, w->height, &first_row);
+    const int64_t columns = taps_within(left, w->kernel_width, w->dilation_x, 0, w->width, &first_column);
+    vec totals[VECTORS], of_row[VECTORS];
+    UNROLLED for (int v = 0; v < vectors; v++) totals[v] = splat(takes_largest ? -__FLT_MAX__ : 0);
+    for (int64_t i = first_row; i < first_row + rows; i++) {
+        const char *tap = image + ((top + i * w->dilation_y) * w->width + left + first_column * w->dilation_x) * pitch;
+        UNROLLED for (int v = 0; v < vectors; v++) of_row[v] = splat(takes_largest ? -__builtin_inff() : 0);
+        for (int64_t j = 0; j < columns; j++, tap += w->dilation_x * pitch) {
+            UNROLLED for (int v = 0; v < vectors; v++) {
+                const vec x = load_stored(a->source, tap + v * LANES * a->source.size, count - v * LANES);
+                of_row[v] = takes_largest ? greater_of(of_row[v], x) : of_row[v] + x;
+            }
+        }
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            totals[v] = !takes_largest ? totals[v] + of_row[v] : i == first_row ? of_row[v] : greater_of(totals[v], of_row[v]);
+        }
+    }
+    float gain = a->gain;
+    if (!takes_largest && a->divides) {
+        const int64_t down = taps_within(top, w->kernel_height, w->dilation_y, -a->counted_top, w->height + a->counted_bottom, &unused);
+        gain /= larger(down * taps_within(left, w->kernel_width, w->dilation_x, -a->counted_left, w->width + a->counted_right, &unused), 1);
+    }
+    const int is_padded = takes_largest && rows * columns < w->kernel_height * w->kernel_width;
+    char *result = a->result + ((line * w->out_width + column) * w->out_pitch + channel) * a->target.size;
+    UNROLLED for (int v = 0; v < vectors; v++) {
+        const vec y = is_padded ? at_least(splat(-__FLT_MAX__), totals[v]) : totals[v];
+        store_stored(a->target, result + v * LANES * a->target.size, y * gain + a->offset, count - v * LANES);
+    }
+}
+
+/* The usual case: the largest of four values, none of them padding. */
+INLINE int halves(const PoolingArguments *a) {
+    const Window *w = &a->window;
+    const int is_square = w->kernel_height == 2 && w->kernel_width == 2 && w->dilation_y * w->dilation_x == 1 && !w->top && !w->left;
+    return a->takes_largest && is_square && (w->out_height - 1) * w->stride_y + 2 <= w->height && (w->out_width - 1) * w->stride_x + 2 <= w->width;
+}
+
+INLINE void halve(int64_t vectors, const PoolingArguments a, const char *x, char *result, int64_t pixels, int64_t channels) {
+    const int64_t right = a.window.pitch * a.source.size, down = a.window.width * right;
+    for (; pixels; pixels--, x += a.window.stride_x * right, result += a.window.out_pitch * a.target.size) {
+        for (int64_t at = 0; at < vectors * LANES; at += LANES) {
+            vec taps[4];
+            UNROLLED for (int tap = 0; tap < 4; tap++) taps[tap] = load_stored(a.source, x + at * a.source.size + tap / 2 * down + tap % 2 * right, channels - at);
+            const vec largest = greater_of(greater_of(taps[0], taps[1]), greater_of(taps[2], taps[3]));
+            store_stored(a.target, result + at * a.target.size, largest * a.gain + a.offset, channels - at);
+        }
+    }
+}
+
+INLINE void pool_span(int takes_largest, int vectors, const PoolingArguments *given, int64_t line, int64_t first, int64_t channel) {
+    const PoolingArguments a = *given; /* A copy, which no store can change. */
+    const Window w = a.window;
+    const char *image = a.x + (line / w.out_height * w.height * w.width * w.pitch + channel) * a.source.size;
+    const int64_t top = line % w.out_height * w.stride_y - w.top, stop = smaller(first + PIXELS_A_JOB, w.out_width);
+    if (halves(&a)) {
+        char *result = a.result + ((line * w.out_width + first) * w.out_pitch + channel) * a.target.size;
+        return halve(vectors, a, image + (top * w.width + first * w.stride_x) * w.pitch * a.source.size, result, stop - first, w.channels - channel);
+    }
+    for (int64_t column = first; column < stop; column++) pool_pixel(takes_largest, vectors, &a, line, column, image, top, channel);
+}
+
+static void run_job(const PoolingArguments *a, int64_t blocks, int64_t spans, int64_t job, int thread) {
+    const int64_t line = job / blocks / spans, column = job / blocks % spans * PIXELS_A_JOB, first = job % blocks * VECTORS * LANES;
+    if (a->window.channels - first > (VECTORS - 1) * LANES) {
+        if (a->takes_largest) pool_span(1, VECTORS, a, line, column, first);
+        else pool_span(0, VECTORS, a, line, column, first);
+        return;
+    }
+    for (int64_t channel = first; channel < a->window.channels; channel += LANES) {
+        if (a->takes_largest) pool_span(1, 1, a, line, column, channel);
+        else pool_span(0, 1, a, line, column, channel);
+    }
+}
+
+static int pooling(const PoolingArguments *a) {
+    const int64_t blocks = divided_up(a->window.channels, VECTORS * LANES), spans = divided_up(a->window.out_width, PIXELS_A_JOB);
+    RUN_JOBS(a->window.batch * a->window.out_height * spans * blocks, a->threads, run_job, a, blocks, spans);
+    return 0;
+}
+
+MICROKERNEL(pooling, PoolingArguments);
