@@ -35,15 +35,19 @@ docs: $(VENV)/.test
 	$(BIN)/python -m testkit.doc_tables
 
 # The kernels are optional, so a failed build is no error. It must not leave the older ones in use.
-$(VENV)/.runtime: pyproject.toml setup.py $(KERNEL_SOURCES)
+define install
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	rm -f dnnlfuse/native/kernels_*.so
-	$(BIN)/pip install -q -e .
-	touch $@
+	$(BIN)/pip install -q -e '$(1)'
+	touch $(VENV)/.runtime
+endef
+
+$(VENV)/.runtime: pyproject.toml setup.py $(KERNEL_SOURCES)
+	$(call install,.)
 
 # MXNet declares an old NumPy that it does not need here, so it goes in without its dependencies.
-$(VENV)/.test: $(VENV)/.runtime
-	$(BIN)/pip install -q -e '.[test]'
+$(VENV)/.test: pyproject.toml setup.py $(KERNEL_SOURCES)
+	$(call install,.[test])
 	$(BIN)/pip install -q --no-deps mxnet==1.9.1
 	$(BIN)/pip install -q --no-deps --upgrade --target $(VENV)/mxnet2 mxnet==2.0.0b1
 	touch $@

@@ -1,5 +1,6 @@
 """The optional C kernels, built once for each vector width. Without a compiler, the rest still installs."""
 
+import copy
 import platform
 from pathlib import Path
 
@@ -25,14 +26,16 @@ FLAGS = [
 
 
 class BuildApart(build_ext):
-    """The libraries share their sources, so each needs its own folder for object files."""
+    """The libraries are built side by side. They share their sources, so each has its own object files."""
+
+    def build_extensions(self):
+        self.parallel = len(self.extensions)
+        super().build_extensions()
 
     def build_extension(self, extension):
-        shared, self.build_temp = self.build_temp, str(Path(self.build_temp, extension.name))
-        try:
-            super().build_extension(extension)
-        finally:
-            self.build_temp = shared
+        own = copy.copy(self)
+        own.build_temp = str(Path(self.build_temp, extension.name))
+        build_ext.build_extension(own, extension)
 
 
 LIBRARIES = [
@@ -43,6 +46,7 @@ LIBRARIES = [
         include_dirs=[str(SOURCE), str(SOURCE / name)],
         extra_compile_args=[*FLAGS, *flags],
         extra_link_args=["-fopenmp"],
+        libraries=["m"],
         optional=True,
     )
     for name, flags in INSTRUCTION_SETS.items()
