@@ -86,12 +86,12 @@ def add_late(plan: PlanBuilder, chain: Chain) -> None:
     """The chain becomes a graph of its own, which reads its operands as they lie here."""
     results = chain.nodes[-1].outputs
     inputs, nodes = _operands_of(plan, chain)
-    # Kernels take more care over what the user gets, which these results are not.
-    ends = [Node("identity", (value,), (Value(value.type),)) for value in results]
+    # Kernels take more care over what the user gets, so no other result may look like that.
+    ends = {x: Node("identity", (x,), (Value(x.type),)) for x in results if not plan.graph.is_output(x)}
     graph = Graph(
         tuple(Input("", value, value.dtype) for value in inputs),
-        (*nodes, *chain.nodes, *ends),
-        tuple(Output("", end.output) for end in ends),
+        (*nodes, *chain.nodes, *ends.values()),
+        tuple(Output("", ends[x].output if x in ends else x) for x in results),
     )
     outputs = [Tensor.fresh(_late_layout(plan, chain.head, value)) for value in results]
     step = Step(

@@ -70,7 +70,8 @@ def test_every_microkernel_has_a_use():
     helpers = {"activation_identity", "pack_panels", "pack_runs", "run_calls", "multiply_in_registers"}
     algorithms = {stage.algorithm for stage in stages} | {*BINARY, "prelu", "isnan"}
     combinations = {
-        f"combination_{name}" for name in (*algorithms, "cube", "reciprocal", "condition", "otherwise")
+        f"combination_{name}"
+        for name in (*algorithms, "cube", "round", "reciprocal", "condition", "otherwise")
     }
     assert native().microkernels.keys() <= lowered | activations | combinations | helpers | {"sum", "mean"}
     assert lowered <= native().microkernels.keys()

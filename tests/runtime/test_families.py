@@ -128,6 +128,26 @@ def test_an_empty_tensor_is_resized_and_normalized(shape):
     assert model(normal(*shape)).shape == (*shape[:2], 2 * shape[2], 2 * shape[3])
 
 
+def test_channels_that_the_file_leaves_free_tie_nothing():
+    net = OnnxNet()
+    y = net("Conv", net.input(1, 32, 8, 8), net.random(32, 32, 3, 3, scale=0.1))
+    model = assert_one_family(
+        net, [y], lambda *size: {"x0": normal(1, 32, *size)}, [(20, 20), (21, 23)], [(9, 30)]
+    )
+    assert not refusals(model, net.feeds)
+
+
+def test_a_recurrent_layer_is_a_late_step():
+    net = OnnxNet()
+    weights = net.random(1, 32, 6, scale=0.3), net.random(1, 32, 8, scale=0.3), net.random(1, 64)
+    y = net("LSTM", net.input(4, 2, 6), *weights, hidden_size=8)
+    model = assert_one_family(
+        net, [y], lambda *size: {"x0": normal(*size, 6)}, [(4, 2), (5, 3)], [(9, 2), (2, 7)]
+    )
+    [step] = (step for step in plan_of(model, {"x0": normal(9, 2, 6)})["steps"] if step["op"] == "rnn")
+    assert (step["engine"], "compiled for each" in step["detail"]) == ("onednn", True)
+
+
 def test_padding_that_depends_on_parity_splits_no_family():
     net = OnnxNet()
     y = net("Conv", net.input(1, 3, 8, 8), net.random(5, 3, 3, 3), auto_pad="SAME_UPPER", strides=[2, 2])

@@ -61,7 +61,7 @@ def _onednn_is_near_peak(target: Target) -> bool:
 
 def onednn_int8_is_slow(target: Target) -> bool:
     """For want of VNNI, one of its products takes three instructions."""
-    return target.any_size or not (_onednn_is_near_peak(target) or target.platform.has_vnni)
+    return target.any_size or not target.platform.has_vnni
 
 
 def is_faster_in_bf16(target: Target, node: Node) -> bool:
@@ -112,7 +112,8 @@ def planar_is_faster(plan: PlanBuilder, chain: Chain) -> bool:
 
 
 def direct_int8_is_faster(plan: PlanBuilder, layer: Node, step: int) -> bool:
-    suits = _depth(layer) >= LEAST_INT8_DEPTH or layer.operands[1].shape[1] % step > 0
+    is_first = layer.operands[1].shape[1] % step > 0 and not _onednn_is_near_peak(plan.target)
+    suits = _depth(layer) >= LEAST_INT8_DEPTH or is_first
     return plan.target.any_size or (
         onednn_int8_is_slow(plan.target) and suits and _is_large_enough(plan, layer)
     )

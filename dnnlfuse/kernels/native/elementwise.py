@@ -100,13 +100,11 @@ def _head(plan: PlanBuilder, node: Node) -> tuple[Value, list[_Term]] | None:
     if node.op == "isnan":
         return x, [_Term("isnan")]
     if node.op == "quantize":
-        # The zero point is added before rounding, which moves ties. Codes that are returned must be exact.
-        if plan.graph.is_output(node.output):
-            return None
-        if codes := Quantization.of(node).fixed:
+        # The quicker way moves ties. Codes that are returned must be exact.
+        if (codes := Quantization.of(node).fixed) and not plan.graph.is_output(node.output):
             return x, [_Term("linear", 1 / codes.scale, codes.zero_point)]
         scale, zero_point = others
-        return x, [_Term("div", operand=scale), _Term("add", operand=zero_point)]
+        return x, [_Term("div", operand=scale), _Term("round"), _Term("add", operand=zero_point)]
     if any(value.dtype != FLOAT32 for value in others):
         return None
     if node.op == "batch_norm" and not has_constant_parameters(node):

@@ -40,7 +40,7 @@ def winograd(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProp
     node, (x, weight), target = chain.head, chain.head.operands[:2], plan.target
     if is_int8(node) or not _applies_to(node):
         return None
-    options = [Tiling(kernel, target, tile, x.shape[1], node.output.shape) for tile in _TILES]
+    options = [Tiling(kernel, target, tile, weight.shape[1], node.output.shape) for tile in _TILES]
     if not (tiling := costs.fastest_tiling(plan, node, options)):
         return None
     if not (slots := Slots.in_float(epilogue := with_sums(chain), node, target)):
@@ -65,7 +65,8 @@ def winograd_int8(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> Nativ
         return None
     codes = weight_storage(node).codes
     options = [
-        Tiling(kernel, target, tile, x.shape[1] // 2, node.output.shape) for tile in _exact_tiles(codes)
+        Tiling(kernel, target, tile, codes.type.shape[1] // 2, node.output.shape)
+        for tile in _exact_tiles(codes)
     ]
     if not (tiling := costs.fastest_tiling(plan, node, options)):
         return None

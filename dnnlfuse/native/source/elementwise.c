@@ -2,6 +2,7 @@
  * nearest cache. Without operations, it is a copy. */
 #include "blocks.h"
 #include "epilogue.h"
+#include "exponential.h"
 #include "jobs.h"
 
 #define AXES 6
@@ -44,6 +45,16 @@ STRUCT(ElementwiseArguments,
     }                                                                                                  \
     ENTER(combination_##name, .function = name##_tiles)
 
+/* The normal distribution, to a few millionths of itself far into its tail, where the activation's is not. The fit
+ * is Chebyshev's, of log(erfc(z) / t) + z^2. */
+INLINE vec normal_distribution(vec x) {
+    const vec z = (vec)((integers)x & INT32_MAX) * 0.70710678f, t = 1 / (1 + 0.5f * z);
+    const vec high = 0.27886807f + t * (-1.13520398f + t * (1.48851587f + t * (-0.82215223f + t * 0.17087277f)));
+    const vec fit = -1.26551223f + t * (1.00002368f + t * (0.37409196f + t * (0.09678418f + t * (-0.18628806f + t * high))));
+    const vec tail = 0.5f * t * exponential(fit - z * z);
+    return chosen(x < 0, tail, 1 - tail);
+}
+
 COMBINATION(add, x + y);
 COMBINATION(sub, x - y);
 COMBINATION(mul, x * y);
@@ -59,6 +70,8 @@ COMBINATION(square, x * x);
 COMBINATION(cube, x * x * x);
 COMBINATION(sqrt, INTRINSIC(sqrt_ps)(x));
 COMBINATION(reciprocal, alpha / x);
+COMBINATION(gelu_erf, x * normal_distribution(x));
+COMBINATION(round, INTRINSIC(cvtepi32_ps)(INTRINSIC(cvtps_epi32)(clamped(x, splat(-0x1p30f), splat(0x1p30f)))));
 COMBINATION(isnan, chosen(x != x, splat(1), splat(0)));
 COMBINATION(condition, (store(tiles->condition + at, y), x));
 COMBINATION(otherwise, chosen(load(tiles->condition + at) != 0, x, y));

@@ -1,12 +1,13 @@
 """The C kernels that only plans for any size use, against NumPy and behind guard pages."""
 
+import math
 from unittest import mock
 
 import numpy as np
 import pytest
 
 import dnnlfuse
-from dnnlfuse.native.library import native
+from dnnlfuse.native.library import NATIVE_VARIABLE, native
 from dnnlfuse.runtime import program
 from testkit.checks import plan_of
 from testkit.kernels.guard_pages import guarded_buffers
@@ -85,6 +86,24 @@ def test_infinities_and_nans_go_where_numpy_takes_them(kernel, index):
     net = OnnxNet()
     y = CASES[kernel][index](net, net.input(2, 19, 4, 4))
     check(net, y, kernel, [(2, 19, 7, 9)], extremes=(np.nan, np.inf, -np.inf))
+
+
+def test_a_lone_gelu_keeps_its_negative_tail():
+    net = OnnxNet(opset=20)
+    model = dnnlfuse.load(net.proto(net("Gelu", net.input(2))))
+    model.run(net.feeds)
+    x = np.linspace(-9, 9, 601, dtype=np.float32)
+    exact = [each * math.erfc(-each / math.sqrt(2)) / 2 for each in x.tolist()]
+    np.testing.assert_allclose(model(x), exact, rtol=5e-5)
+
+
+@pytest.mark.parametrize("switch", ["0", "1"])
+def test_codes_that_are_returned_round_their_ties_to_even(monkeypatch, switch):
+    monkeypatch.setenv(NATIVE_VARIABLE, switch)
+    net = OnnxNet()
+    model = dnnlfuse.load(net.proto(net("QuantizeLinear", net.input(2), 2.0, np.uint8(101))))
+    model.run(net.feeds)
+    assert model(np.float32([1, 3, -1, 5, 1e30, -1e30])).tolist() == [101, 103, 101, 103, 255, 0]
 
 
 @pytest.mark.parametrize(("filters", "stride"), [(5, 1), (16, 2), (45, 2)])
