@@ -19,8 +19,9 @@ def pair_sums(weight: Array) -> Array:
 
     With an odd number of channels, a kernel may pair any two.
     """
-    sums = np.abs(2 * weight if weight.shape[1] % 2 else weight[:, 0::2] + weight[:, 1::2])
-    return np.asarray(sums.reshape(len(weight), -1).max(axis=1))
+    first, second = (weight, weight) if weight.shape[1] % 2 else (weight[:, 0::2], weight[:, 1::2])
+    sums = np.add(first, second, dtype=np.promote_types(weight.dtype, np.int16))
+    return np.asarray(np.abs(sums, out=sums).reshape(len(weight), -1).max(axis=1))
 
 
 def weight_scales(weight: Array, per_channel: bool, paired: bool) -> Array:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from dnnlfuse.graph import Constant
 from dnnlfuse.graph.weight_scales import PAIR_LIMIT, pair_sums
 
@@ -22,7 +20,7 @@ _extents: WeakKeyDictionary[Constant, Extent] = WeakKeyDictionary()
 
 def extent_of(codes: Constant) -> Extent:
     if codes not in _extents:
-        array = codes.array().astype(np.int16)
+        array = codes.array()
         _extents[codes] = Extent(
             int(array.min()), int(array.max()), bool(pair_sums(array).max() > PAIR_LIMIT)
         )

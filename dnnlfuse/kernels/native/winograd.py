@@ -110,8 +110,9 @@ def _evaluation(tiling: Tiling, gains: Sequence[float] = (1,)) -> Array:
 def _exact_tiles(codes: Constant) -> list[int]:
     """Those whose results cannot overflow, whatever the input."""
     filters = codes.array().reshape(codes.type.shape[0], -1)
-    positive = np.maximum(filters, 0).sum(axis=1)
-    largest = 255 * int(np.maximum(positive, positive - filters.sum(axis=1)).max())
+    magnitudes = np.abs(filters, dtype=np.int16).sum(axis=1, dtype=np.int32)
+    # A filter's weights of the heavier sign sum to half of this.
+    largest = 255 * int((magnitudes + np.abs(filters.sum(axis=1, dtype=np.int32))).max()) // 2
     return [tile for tile in _TILES if largest < 2 ** _RESULT_BITS[tile]]
 
 
