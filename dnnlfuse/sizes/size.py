@@ -189,7 +189,8 @@ def _floor_divide(scope: Scope, left: int, right: int) -> int:
             dividend, divisor = cast("tuple[int, int]", inner.operands)
             if not isinstance(divisor, Size) and divisor > 0:
                 rest, right = dividend + offset * divisor, divisor * right
-    return quotient + whole + scope.apply(operator.floordiv, rest, right, low=low, high=high)
+    remaining: int = scope.apply(operator.floordiv, rest, right, low=low, high=high)
+    return quotient + whole + remaining
 
 
 def _modulo(scope: Scope, left: int, right: int) -> int:
