@@ -6,6 +6,9 @@ CURRENT_ONEDNN := $(abspath $(VENV))/onednn
 KERNEL_SOURCES := $(shell find dnnlfuse/native/source)
 # The workers share the cores, so no idle thread may spin for long.
 PYTEST := GOMP_SPINCOUNT=300 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+# Only the modules that get imported are compiled, and once: tests start many processes.
+unexport PYTHONDONTWRITEBYTECODE
+PIP_INSTALL := $(BIN)/pip install -q --no-compile
 
 .PHONY: demo test test-current-onednn check bench docs
 
@@ -38,7 +41,7 @@ docs: $(VENV)/.test
 define install
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	rm -f dnnlfuse/native/kernels_*.so
-	$(BIN)/pip install -q -e '$(1)'
+	$(PIP_INSTALL) -e '$(1)'
 	touch $(VENV)/.runtime
 endef
 
@@ -48,12 +51,12 @@ $(VENV)/.runtime: pyproject.toml setup.py $(KERNEL_SOURCES)
 # MXNet declares an old NumPy that it does not need here, so it goes in without its dependencies.
 $(VENV)/.test: pyproject.toml setup.py $(KERNEL_SOURCES)
 	$(call install,.[test])
-	$(BIN)/pip install -q --no-deps mxnet==1.9.1
-	$(BIN)/pip install -q --no-deps --upgrade --target $(VENV)/mxnet2 mxnet==2.0.0b1
+	$(PIP_INSTALL) --no-deps mxnet==1.9.1
+	$(PIP_INSTALL) --no-deps --upgrade --target $(VENV)/mxnet2 mxnet==2.0.0b1
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.test
-	$(BIN)/pip install -q -e '.[bench]'
+	$(PIP_INSTALL) -e '.[bench]'
 	$(BIN)/pip uninstall -q -y openvino-telemetry
 	touch $@
 

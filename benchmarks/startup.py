@@ -1,14 +1,12 @@
 """Time the first answer from process start, and weigh the process: `python -m benchmarks.startup`."""
 
 import argparse
-import compileall
+import os
 import pickle
 import subprocess
 import sys
 import time
-from pathlib import Path
 
-import dnnlfuse
 from benchmarks import machine, runner
 from benchmarks.engines.registry import ENGINES
 from benchmarks.models import zoo_workload
@@ -24,7 +22,7 @@ def main() -> None:
     options = parser.parse_args()
     workload = zoo_workload(options.model, 1, "f32", machine.usable_cpus(), with_onnx=True)
 
-    compileall.compile_dir(Path(dnnlfuse.__file__).parent, quiet=1)  # As pip did for the peers.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # So only an engine's first start compiles its modules.
     rounds = [[_start(engine, workload) for engine in options.engines] for _ in range(options.rounds)]
     table = plain_table(f"{machine.cpu_name()}, {options.model}, f32", "The best of each engine's starts.")
     table.add_column("engine")
