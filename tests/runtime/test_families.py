@@ -266,3 +266,14 @@ def test_calls_go_on_while_another_thread_plans():
     [(meanwhile, answer)] = intervals
     assert np.array_equal(answer, expected)
     assert meanwhile < usual == sys.getswitchinterval()
+
+
+@pytest.mark.parametrize("backend", ["ONEDNN", "REFERENCE"])
+@pytest.mark.parametrize("shape", [(1, 4, 5, 0), (2, 4, 0, 3)])
+def test_a_transposed_convolution_of_nothing_is_its_bias(backend, shape):
+    net, bias = OnnxNet(), normal(3)
+    geometry = {"strides": [4, 4], "output_padding": [3, 3]}
+    y = net("ConvTranspose", net.input(1, 4, 5, 6), net.random(4, 3, 2, 2), bias, **geometry)
+    found = dnnlfuse.load(net.proto(y), backend=backend)(normal(*shape))
+    expected = np.broadcast_to(bias[:, None, None], (shape[0], 3, 4 * shape[2] + 1, 4 * shape[3] + 1))
+    np.testing.assert_array_equal(found, expected, strict=True)

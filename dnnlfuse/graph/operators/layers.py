@@ -151,13 +151,14 @@ def deconv(x: Array, weight: Array, bias: Array | None = None, *, groups: int = 
     x, weight = widened(x), widened(weight)
     window = deconv_window(x.shape, weight.shape, **sliding)
     batch, (filters, channels) = len(x), weight.shape[:2]
-    total = np.zeros((batch, filters, *window.span), np.result_type(x, weight))
-    columns = x.reshape(batch, groups, channels, math.prod(window.output))
-    for tap, reached in window.taps(total):
-        reached += (_tap_matrices(weight, tap, groups) @ columns).reshape(reached.shape)
-    result = pad(
-        total, pads=[(0, 0), (0, 0), *((-b, -a) for b, a in zip(window.before, window.after, strict=True))]
-    )
+    if 0 in window.output:  # There is nothing to spread, and the span may be negative.
+        result = np.zeros((batch, filters, *window.inner_span), np.result_type(x, weight))
+    else:
+        total = np.zeros((batch, filters, *window.span), np.result_type(x, weight))
+        columns = x.reshape(batch, groups, channels, math.prod(window.output))
+        for tap, reached in window.taps(total):
+            reached += (_tap_matrices(weight, tap, groups) @ columns).reshape(reached.shape)
+        result = pad(total, pads=[(0, 0), (0, 0), *((-before, -after) for before, after in window.pads)])
     return result if bias is None else result + bias.reshape(-1, *[1] * len(window.output))
 
 
