@@ -47,12 +47,16 @@ def _in_float(
     if not (slots := Slots.in_float(epilogue, chain.head, plan.target)) or slots.addend_before:
         return None
     source, result = image_read(plan, x), plan.concats.layout_for(chain.output)
-    channels = len(bias)
-    whole = np.pad(without_denormals(weights).reshape(channels, -1), [(0, -channels % lanes), (0, 0)])
     fields = {
         "window": window_fields(source.layout, result, window),
         "x": source,
-        "weights": Read.numbers(whole.reshape(len(whole) // lanes, lanes, -1).swapaxes(1, 2)),
+        "weights": in_vectors(without_denormals(weights).reshape(len(bias), -1), lanes),
         "epilogue": slots.fields(plan.target, bias, Layout.channels_last(result.type), lanes),
     }
     return NativeProposal(kernel, fields, result, epilogue.names)
+
+
+def in_vectors(weights: Array, lanes: int) -> Read:
+    """(vectors of channels, taps, lanes), from (channels, taps)."""
+    whole = np.pad(weights, [(0, -len(weights) % lanes), (0, 0)])
+    return Read.numbers(whole.reshape(len(whole) // lanes, lanes, -1).swapaxes(1, 2))

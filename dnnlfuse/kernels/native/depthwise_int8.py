@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
-from dnnlfuse.graph import Array
 from dnnlfuse.graph.operators.quantized import UINT8
 from dnnlfuse.graph.queries import is_depthwise, weight_storage, window_of
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.graph.window import Window
 from dnnlfuse.kernels.native import costs
+from dnnlfuse.kernels.native.depthwise import in_vectors
 from dnnlfuse.kernels.native.images import window_fields
 from dnnlfuse.kernels.native.requantization import Requantization
 from dnnlfuse.native.library import Microkernel
@@ -33,7 +31,7 @@ def depthwise_int8(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> Nati
         "window": window_fields(source, result, window_of(node)),
         "scratch": Scratch(plan.target.threads * _ring_bytes(window_of(node), kernel)),
         "x": Read(x, source),
-        "weights": Read.numbers(_in_vectors(weight_storage(node).codes.array(), lanes)),
+        "weights": in_vectors(weight_storage(node).codes.array().reshape(weight.shape[0], -1), lanes),
         "requantization": how.fields(plan.target, result, lanes),
     }
     return NativeProposal(
@@ -46,9 +44,3 @@ def _ring_bytes(window: Window, kernel: Microkernel) -> int:
     height, width = window.kernel
     reach = (kernel.tile.span - 1) * window.strides[1] + (width - 1) * window.dilations[1] + 1
     return int(height * reach * kernel.tile.panel * FLOAT32.itemsize)
-
-
-def _in_vectors(codes: Array, lanes: int) -> Array:
-    """(vectors of channels, taps, lanes)."""
-    whole = np.pad(codes.reshape(len(codes), -1), [(0, -len(codes) % lanes), (0, 0)])
-    return whole.reshape(len(whole) // lanes, lanes, -1).swapaxes(1, 2)

@@ -14,7 +14,7 @@ from dnnlfuse.graph.queries import is_int8
 from dnnlfuse.graph.traits import has_constant_parameters
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.kernels.epilogue import Epilogue, PostOp, Sum, fold_scales
-from dnnlfuse.kernels.native.slots import Slots, per_channel, with_sums
+from dnnlfuse.kernels.native.slots import Slots, composed, per_channel, with_sums
 from dnnlfuse.native.structs import Fields
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
@@ -56,7 +56,7 @@ class Requantization:
             middle[0] = Sum(first.addend, *addend_codes)
         epilogue = replace(epilogue, post_ops=(*leading, *middle))
         if trailing:
-            _, gain, offset = _composed([*trailing, Stage("linear", epilogue.gain, epilogue.offset)])
+            _, gain, offset = composed([*trailing, Stage("linear", epilogue.gain, epilogue.offset)])
             epilogue = replace(epilogue, gain=gain, offset=offset)
         elif slots.only_clamps:
             epilogue = epilogue.with_quantization_folded()
@@ -95,7 +95,7 @@ def _between_linear_stages(post_ops: Sequence[PostOp]) -> tuple[list[Stage], lis
     middle = [part for post_op in post_ops for part in _parts_of(post_op)]
     leading, trailing = list[Stage](), list[Stage]()
     while middle and isinstance(stage := middle[0], Stage) and stage.algorithm == "linear":
-        leading = [_composed([*leading, stage])]
+        leading = [composed([*leading, stage])]
         del middle[0]
     while middle and isinstance(stage := middle[-1], Stage) and stage.algorithm == "linear":
         trailing.insert(0, stage)
@@ -108,13 +108,6 @@ def _parts_of(post_op: PostOp) -> list[PostOp]:
         case Stage("hardsigmoid", gain, offset):
             return [Stage("linear", gain, offset), Stage("clip", 0, 1)]
     return [post_op]
-
-
-def _composed(linear_stages: Sequence[Stage]) -> Stage:
-    gain, offset = 1.0, 0.0
-    for _, next_gain, next_offset in linear_stages:
-        gain, offset = gain * next_gain, offset * next_gain + next_offset
-    return Stage("linear", gain, offset)
 
 
 def _unsigned(plan: PlanBuilder, value: Value) -> FixedQuantization | None:

@@ -44,8 +44,7 @@ class Slots(NamedTuple):
         first, activation = take(_is_sum), take(lambda each: _is_activation(each, head, target))
         clamp, scaling = take(_is_clamp), None
         while (activation or clamp) and (later := take(_is_linear)):
-            _, gain, offset = scaling or _UNSCALED
-            scaling = Stage("linear", gain * later.alpha, offset * later.alpha + later.beta)
+            scaling = composed([scaling or _UNSCALED, later])
         slots = cls(first, activation, clamp, scaling, take(_is_sum))
         return None if waiting else slots
 
@@ -114,6 +113,13 @@ def per_channel(vector: Array, panel: int) -> Read:
 
 def bounds_fields(low: float, high: float) -> Fields:
     return {"low": low, "high": high}
+
+
+def composed(linear_stages: Sequence[Stage]) -> Stage:
+    gain, offset = 1.0, 0.0
+    for _, next_gain, next_offset in linear_stages:
+        gain, offset = gain * next_gain, offset * next_gain + next_offset
+    return Stage("linear", gain, offset)
 
 
 def _is_sum(post_op: PostOp) -> bool:
