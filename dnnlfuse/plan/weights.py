@@ -31,10 +31,6 @@ class WeightStore:
         """How weights are packed, where there are several ways."""
         self.bytes_made = 0
 
-    @property
-    def bytes_held(self) -> int:
-        return sum(buffer.size for each in self._buffers.valuerefs() if (buffer := each()))
-
     def plain(self, constant: Constant) -> Buffer:
         """In C order. A loaded array is used where it lies."""
         return self._shared(
