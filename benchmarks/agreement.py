@@ -6,14 +6,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 TOLERANCE = 1e-4  # Of the largest output: far above float32's rounding, far below bf16's.
-STREAM_TOLERANCE = 1e-3  # On ppocr-v4-det, ONNX Runtime's optimizer alone moves its answers by over 1e-4.
+TRAINED_TOLERANCE = 1e-3  # On ppocr-v4-det, ONNX Runtime's optimizer alone moves its answers by over 1e-4.
+INT8_TOLERANCE = 0.1  # A file that quantizes as it runs turns any rounding into other codes.
 
 
-def disagreements(answers: Mapping[str, Sequence[np.ndarray]]) -> list[str]:
+def disagreements(answers: Mapping[str, Sequence[np.ndarray]], tolerance: float = TOLERANCE) -> list[str]:
     """Describe each pair of engines whose answers differ."""
     found = []
     for first, second in itertools.combinations(answers, 2):
-        if difference := _difference(answers[first], answers[second], TOLERANCE):
+        if difference := _difference(answers[first], answers[second], tolerance):
             found.append(f"{first} and {second} {difference}")
     return found
 
@@ -26,7 +27,7 @@ def stream_difference(
         first_shapes, second_shapes = ([output.shape for output in answer] for answer in answers)
         if first_shapes != second_shapes:
             return f"return shapes {first_shapes} and {second_shapes} in call {call}"
-    return _difference(_joined(first), _joined(second), STREAM_TOLERANCE)
+    return _difference(_joined(first), _joined(second), TRAINED_TOLERANCE)
 
 
 def _joined(answers: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:

@@ -22,6 +22,5 @@ def _operations_and_peak(workload: Workload) -> tuple[int, float]:
 
     graph = program_of(DnnlfuseEngine(replace(workload, precision="f32")).model).graph
     typed = specialize(graph, [TensorType.of(workload.feeds[item.name]) for item in graph.inputs])
-    return 2 * sum(map(products_in, typed.nodes)), peak_operations(workload.threads).get(
-        workload.precision, 0
-    )
+    products = sum(products_in(node) for node in typed.nodes if node.output.known_type)
+    return 2 * products, peak_operations(workload.threads).get(workload.precision, 0)

@@ -2,37 +2,34 @@
 
 import argparse
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import get_args
 
-from benchmarks import machine, runner
-from benchmarks.agreement import disagreements
+from benchmarks import machine, onnx_files, runner
+from benchmarks.agreement import INT8_TOLERANCE, TOLERANCE, TRAINED_TOLERANCE, disagreements
 from benchmarks.engines.registry import ENGINES
 from benchmarks.models import minilm_workload, zoo_workload
 from benchmarks.options import positive
 from benchmarks.peak import operations_and_peak
 from benchmarks.report import OURS, Report, Row, print_table
-from benchmarks.workload import Precision
+from benchmarks.workload import Precision, Workload
 from testkit.models import zoo
 from testkit.models.sentences import MINILM
 
-DEFAULT_MODELS = ["resnet50_v1", "resnet18_v1", "mobilenetv2_1.0", zoo.MLP]
+STANDARD_MODELS = ["resnet50_v1", "resnet18_v1", "mobilenetv2_1.0", zoo.MLP]
 
 
 def main() -> int:
     """Return 1 if float answers disagree, and otherwise 0."""
     options = _parse_options()
     engines = {name: ENGINES[name] for name in options.engines}
-    with_onnx = not all(engine.reads_checkpoints for engine in engines.values())
+    workloads = _standard_workloads(options) if options.set == "standard" else _onnx_workloads(options)
 
     rows, peaks, failures = [], [], []
-    for model, batch in _rows(options):
+    for model, batch, workload in workloads:
         label = f"{model}, batch {batch}"
         print(f"Racing {label}", file=sys.stderr)  # A plain line: a spinner would compete for the cores.
-        if model == MINILM:
-            workload = minilm_workload(batch, options.precision, options.threads)
-        else:
-            workload = zoo_workload(model, batch, options.precision, options.threads, with_onnx=with_onnx)
         racing = {name: engine for name, engine in engines.items() if workload.checkpoint or name != "mxnet"}
         results = runner.race(racing, workload, options.rounds)
         times = {name: result.milliseconds for name, result in results.items()}
@@ -41,7 +38,9 @@ def main() -> int:
         peaks.append(peak)
         if options.precision == "f32":
             answers = {name: result.outputs for name, result in results.items()}
-            failures += [f"{label}: {disagreement}" for disagreement in disagreements(answers)]
+            failures += [
+                f"{label}: {each}" for each in disagreements(answers, _tolerance(options.set, model))
+            ]
 
     report = Report(machine.cpu_name(), options.threads, options.precision, options.rounds, rows, max(peaks))
     print_table(report.to_table())
@@ -52,13 +51,36 @@ def main() -> int:
     return 1 if failures else 0
 
 
-def _rows(options: argparse.Namespace) -> list[tuple[str, int]]:
-    models = options.models or DEFAULT_MODELS + [MINILM] * (options.precision == "f32")
-    return [
-        (model, batch)
-        for model in models
-        for batch in options.batches or ([1, 8] if model == MINILM else [1, 16])
-    ]
+def _standard_workloads(options: argparse.Namespace) -> Iterator[tuple[str, int, Workload]]:
+    precision, threads = options.precision, options.threads
+    with_onnx = not all(ENGINES[name].reads_checkpoints for name in options.engines)
+    for model in options.models or STANDARD_MODELS + [MINILM] * (precision == "f32"):
+        for batch in options.batches or ([1, 8] if model == MINILM else [1, 16]):
+            if model == MINILM:
+                yield model, batch, minilm_workload(batch, precision, threads)
+            else:
+                yield model, batch, zoo_workload(model, batch, precision, threads, with_onnx=with_onnx)
+
+
+def _onnx_workloads(options: argparse.Namespace) -> list[tuple[str, int, Workload]]:
+    """Each model on its own sample call, which counts as one sample."""
+    try:
+        if options.set == "deployed":
+            files = map(onnx_files.deployed, options.models or onnx_files.DEPLOYED)
+        else:
+            files = (onnx_files.exported(options.zoo, name) for name in options.models or onnx_files.HUB)
+        return [
+            (file.parent.name, 1, onnx_files.sample_workload(file, options.precision, options.threads))
+            for file in files
+        ]
+    except onnx_files.MissingModelError as error:
+        raise SystemExit(f"error: {error}") from error
+
+
+def _tolerance(model_set: str, model: str) -> float:
+    if model == onnx_files.DYNAMIC_INT8:
+        return INT8_TOLERANCE
+    return TOLERANCE if model_set == "standard" else TRAINED_TOLERANCE
 
 
 def _parse_options() -> argparse.Namespace:
@@ -68,14 +90,20 @@ def _parse_options() -> argparse.Namespace:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add = parser.add_argument
-    add("--models", nargs="+", help="names in Gluon's vision zoo, mlp or minilm")
+    add("--set", choices=("standard", "deployed", "hub"), default="standard", help="which models race")
+    add(
+        "--models", nargs="+", help="names in Gluon's vision zoo, mlp or minilm; or folders of the other sets"
+    )
     add("--batches", nargs="+", type=positive, help="batch sizes; else 1 and 16, or 8 for minilm")
     add("--engines", nargs="+", choices=ENGINES, default=list(ENGINES), help="who races")
     add("--precision", choices=get_args(Precision), default="f32", help="int8 uses each one's own quantizer")
     add("--rounds", type=positive, default=runner.ROUNDS, help="turns for each engine")
     add("--threads", type=positive, default=machine.usable_cpus(), help="threads for each engine")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
+    onnx_files.add_zoo_option(parser)
     options = parser.parse_args()
+    if options.set != "standard" and (options.batches or options.precision == "int8"):
+        parser.error("--batches and --precision int8 are for the standard set")
     if options.precision == "bf16":
         if not machine.has_bf16():
             parser.error("this CPU has no bf16 instructions")

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import statistics
+import sys
 import time
 from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks.engines.base import Engine
+from benchmarks.engines.base import Engine, UnreadableModelError
 from benchmarks.workload import Feeds, Workload
 
 ROUNDS = 8
@@ -39,14 +40,16 @@ def race(engines: Mapping[str, type[Engine]], workload: Workload, rounds: int = 
     """Run `workload` on each engine, and return their answers and times."""
     with ExitStack() as stack:
         workers = {name: stack.enter_context(own_process()) for name in engines}
-        results = {
-            name: Result(worker.submit(start, engines[name], workload).result(), round_medians_ms=[])
-            for name, worker in workers.items()
-        }
+        results = {}
+        for name, worker in workers.items():
+            try:
+                results[name] = Result(worker.submit(start, engines[name], workload).result(), [])
+            except UnreadableModelError as error:
+                print(f"{name} is left out: {error}", file=sys.stderr)
         for _ in range(rounds):
-            for name, worker in workers.items():
+            for name, result in results.items():
                 time.sleep(PAUSE_SECONDS)
-                results[name].round_medians_ms.append(worker.submit(time_round).result())
+                result.round_medians_ms.append(workers[name].submit(time_round).result())
     return results
 
 

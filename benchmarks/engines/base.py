@@ -7,6 +7,10 @@ import numpy as np
 from benchmarks.workload import Feeds, Workload
 
 
+class UnreadableModelError(Exception):
+    """A peer cannot load the model, and so does not race on it."""
+
+
 class Engine(Protocol):
     """A runtime, set up for one workload.
 

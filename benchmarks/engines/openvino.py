@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.engines.base import UnreadableModelError
 from benchmarks.workload import Feeds, Workload
 
 
@@ -20,7 +21,10 @@ class OpenVinoEngine:
         import openvino
 
         core = openvino.Core()
-        model = core.read_model(workload.onnx_file)
+        try:
+            model = core.read_model(workload.onnx_file)
+        except RuntimeError as error:
+            raise UnreadableModelError(str(error).strip().splitlines()[-1]) from None
         if workload.feeds:
             model.reshape({name: list(feed.shape) for name, feed in workload.feeds.items()})
         if workload.precision == "int8":

@@ -10,10 +10,11 @@ from benchmarks import machine, runner
 from benchmarks.agreement import stream_difference
 from benchmarks.engines.dnnlfuse import save_int8
 from benchmarks.engines.registry import ENGINES
+from benchmarks.onnx_files import MissingModelError, add_zoo_option
 from benchmarks.options import positive
 from benchmarks.report import OURS, print_table
 from benchmarks.streams.report import OURS_IN_INT8, tables
-from benchmarks.streams.rows import ROWS, Counts, MissingModelError, Row, add_zoo_option
+from benchmarks.streams.rows import ROWS, Counts, Row
 from benchmarks.streams.turns import Entrant, serve
 from benchmarks.streams.worker import Record
 from benchmarks.workload import Workload

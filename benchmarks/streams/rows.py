@@ -1,6 +1,5 @@
 """The race's rows: each is a model and its seeded traffic."""
 
-import argparse
 import itertools
 import random
 from collections.abc import Callable, Sequence
@@ -11,10 +10,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from benchmarks.models import CACHE
+from benchmarks.onnx_files import deployed, exported, sample_feeds
 from benchmarks.streams.traffic import Generation, Pictures, Sentences, Traffic
 from benchmarks.workload import Feeds
-from testkit.checks import SHARED
 from testkit.models.sentences import minilm_file
 
 _Size = TypeVar("_Size")
@@ -23,10 +21,6 @@ _LENGTHS = range(8, 129)
 _SIDES = range(160, 641, 32)
 _WARM_UP_SHAPES = 4
 _PROMPT_LENGTH = 32
-
-
-class MissingModelError(Exception):
-    """The message says how to get the model."""
 
 
 @dataclass(frozen=True)
@@ -47,21 +41,6 @@ class Row:
     calibration: Sequence[Feeds] = ()  # Without any, the row has no int8.
 
 
-def add_zoo_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--zoo", type=Path, default=CACHE / "hub", help="the folder of exported models")
-
-
-def exported(zoo: Path, name: str) -> Path:
-    if not (zoo / name / "io.npz").exists():  # It is written last.
-        raise MissingModelError(f"make its model with `python ../shared/hub/export.py {zoo} {name}`")
-    return zoo / name / "model.onnx"
-
-
-def sample_feeds(model_file: Path) -> Feeds:
-    with np.load(model_file.with_name("io.npz")) as arrays:
-        return {key.removeprefix("in:"): arrays[key] for key in arrays if key.startswith("in:")}
-
-
 def _minilm(_: Path, counts: Counts) -> Row:
     return _independent_calls(minilm_file(), partial(Sentences, has_token_types=True), _LENGTHS, counts)
 
@@ -72,9 +51,7 @@ def _distilbert(zoo: Path, counts: Counts) -> Row:
 
 
 def _detector(name: str, _: Path, counts: Counts) -> Row:
-    file = SHARED / "deployed" / name / "model.onnx"
-    if not file.exists():
-        raise MissingModelError(f"there is no {file}")
+    file = deployed(name)
     [(input_name, sample)] = sample_feeds(file).items()
     margins = [(0, 0), (0, 0), *((0, _SIDES[-1] - side) for side in sample.shape[2:])]
     pictures = partial(Pictures, input_name=input_name, picture=np.pad(sample, margins, "reflect"))

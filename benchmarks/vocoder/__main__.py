@@ -12,9 +12,9 @@ from rich.table import Table
 
 from benchmarks import machine
 from benchmarks.engines.onnxruntime import OnnxRuntimeEngine
+from benchmarks.onnx_files import MissingModelError, add_zoo_option, exported, sample_feeds
 from benchmarks.options import positive
 from benchmarks.report import OURS, plain_table, print_table
-from benchmarks.streams.rows import MissingModelError, add_zoo_option, exported, sample_feeds
 from benchmarks.streams.traffic import Utterances
 from benchmarks.streams.turns import Entrant, serve
 from benchmarks.streams.worker import Record
