@@ -9,6 +9,8 @@ import numpy as np
 
 from benchmarks.workload import Feeds, Workload
 
+_ERRORS_ONLY = 3
+
 
 class OnnxRuntimeEngine:
     reads_checkpoints = False
@@ -22,7 +24,7 @@ class OnnxRuntimeEngine:
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-        options.intra_op_num_threads = workload.threads
+        options.intra_op_num_threads, options.log_severity_level = workload.threads, _ERRORS_ONLY
         if self.exact_products:
             options.add_session_config_entry("session.x64quantprecision", "1")
         model = _quantize(workload, self.reduce_range) if workload.precision == "int8" else workload.onnx_file

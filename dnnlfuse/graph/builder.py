@@ -30,6 +30,9 @@ COMPLAINTS = (
 )
 
 
+_LARGEST_FOLDED_MASK = 1 << 16
+
+
 class Builder:
     """Collects nodes: `relu = build("relu", build("add", x, y))`."""
 
@@ -89,6 +92,8 @@ class Builder:
             return (self.holding_sizes(attrs["elements"], types[0]),)
         operands = [value for value in inputs if value]
         if all(value.constant for value in operands) and not varies(attrs):
+            if _is_large_mask(types[0], operands):
+                return None
             require_memory(operator.working_bytes(inputs, attrs), "its padded input")
             return fold(operator, inputs, attrs, types)
         if operands and all(value.constant or value.sizes for value in operands):
@@ -122,6 +127,15 @@ class Builder:
         results = tuple(Value(type) for type in types)
         self.nodes.append(Node(op, tuple(inputs), results, attrs, self.origins))
         return results
+
+
+def _is_large_mask(result: TensorType, operands: Sequence[Value]) -> bool:
+    """Such as a causal one. It stays a node, from which attention makes one block at a time."""
+    return (
+        result.dtype == bool
+        and len(operands) == 2
+        and result.size > max(_LARGEST_FOLDED_MASK, 16 * sum(x.type.size for x in operands))
+    )
 
 
 def _check_shape(type: TensorType) -> None:

@@ -43,6 +43,11 @@ def is_depthwise(node: Node) -> bool:
     return node.op == "conv" and node.operands[1].shape[:2] == (node.attrs.get("groups", 1), 1) != (1, 1)
 
 
+def filters_channels_apart(node: Node) -> bool:
+    """Whether this is a depthwise convolution, or one like it that has several filters for each channel."""
+    return node.op == "conv" and node.operands[1].shape[1] == 1 < node.attrs.get("groups", 1)
+
+
 def is_int8(node: Node) -> bool:
     """Whether this is a layer that multiplies the codes of its input by those of its weight."""
     return node.attrs.get("precision") == "int8"

@@ -7,79 +7,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-
-from dnnlfuse.graph import Array, Graph, Input, Node, Origin, Output, Value
+from dnnlfuse.graph import Graph, Input, Node, Output, Value
 from dnnlfuse.graph.graph import origins_of
-from dnnlfuse.graph.operators.quantized import dequantize
 from dnnlfuse.graph.queries import is_int8, products_in, traits_of
-from dnnlfuse.graph.strides import View
-from dnnlfuse.kernels.codes import shared_quantization
-from dnnlfuse.kernels.native.elementwise import copy_fields
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
-from dnnlfuse.plan.steps import LateCall, NumpyCall, Step, Tensor, precision_of
+from dnnlfuse.plan.steps import LateCall, Step, Tensor
 from dnnlfuse.selectors import Chain
-from dnnlfuse.sizes import example
-
-
-class AnySizeBuilder(PlanBuilder):
-    def copy(self, value: Value, layout: Layout) -> Tensor:
-        source = self.tensor(value)
-        result = Tensor.fresh(layout, source.quantization if source.layout.dtype == layout.dtype else None)
-        self._add_copy(source, result, f"{source.layout.name} to {layout.name}")
-        return result
-
-    def copy_into(self, value: Value, place: Tensor, origins: tuple[Origin, ...]) -> None:
-        self._add_copy(self.tensor(value), place, "one part")
-        self.steps[-1] = replace(self.steps[-1], op="concat", origins=origins)
-
-    def _add_copy(self, source: Tensor, result: Tensor, detail: str) -> None:
-        retypes, kernel = (
-            source.layout.dtype != result.layout.dtype,
-            self.target.microkernels.get("elementwise"),
-        )
-        if kernel and source.layout.type.size and (fields := copy_fields(self.target, source, result.layout)):
-            op, precision = "dequantize" if retypes else "reorder", precision_of(source.layout.dtype)
-            call = self.native_call(kernel, fields, lambda: result)
-            self.steps.append(Step(op, "native", kernel.label, precision, detail=detail, call=call))
-        elif retypes:
-            assert source.quantization
-            parameters = map(self.tensor, (source.quantization.scale, source.quantization.zero_point))
-            in_numpy = NumpyCall(_dequantize, (source, *parameters, result), {})
-            self.steps.append(Step("dequantize", "numpy", "numpy", "int8", detail=detail, call=in_numpy))
-        else:
-            self._add_numpy_copy(source, result, detail)
-
-
-def _dequantize(attrs: object, codes: Array, scale: Array, zero_point: Array, result: Array) -> None:
-    np.copyto(result, dequantize(codes, scale, zero_point))
-
-
-def add_concat(plan: PlanBuilder, node: Node) -> bool:
-    """Each part is copied to its place. Parts that are codes of one meaning stay codes."""
-    output, parts = node.output, [part for part in node.operands if part.type.size]
-    if not parts or any(part.dtype != output.dtype for part in parts):
-        return False
-    largest = max(parts, key=lambda part: (part.constant is None, example(part.type.size)))
-    quantization = shared_quantization(plan, parts)
-    layout = (
-        Layout.plain(output.type)
-        if plan.graph.is_output(output)
-        else plan.standard_layouts(largest)[0].like(output.type)
-    )
-    whole = Tensor.fresh(
-        layout.holding(plan.layout_of(largest).dtype) if quantization else layout, quantization
-    )
-    axis, dtype = node.attrs["axis"], whole.layout.dtype
-    views = View(layout.shape, layout.strides).split(
-        axis=axis, sizes=tuple(part.shape[axis] for part in parts)
-    )
-    for part, view in zip(parts, views, strict=True):
-        place = Tensor(whole.buffer, Layout(view.shape, dtype, view.strides), view.offset * dtype.itemsize)
-        plan.copy_into(part, place, node.origins)
-    plan.place(output, whole)
-    return True
 
 
 def add_late(plan: PlanBuilder, chain: Chain) -> None:

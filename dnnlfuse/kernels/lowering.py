@@ -6,6 +6,8 @@ from dnnlfuse.graph import Node
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.queries import is_int8
 from dnnlfuse.kernels import any_size, native, onednn, views
+from dnnlfuse.kernels.concats import add_concat
+from dnnlfuse.kernels.groups.finding import Group
 from dnnlfuse.kernels.reference import add_reference
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.selectors import Chain, Refusal, Support
@@ -44,19 +46,26 @@ def lower(plan: PlanBuilder, support: Support, chain: Chain) -> list[Refusal]:
     return refusals
 
 
+def lower_group(plan: PlanBuilder, support: Support, group: Group) -> list[Refusal]:
+    blame(group.chains[-1].head.origins)
+    if not (proposal := group.propose(plan)):
+        return [refusal for chain in group.chains for refusal in lower(plan, support, chain)]
+    plan.accept_native(proposal, group.nodes, group.op)
+    for node in group.nodes:
+        plan.note_lowered(node)
+    return []
+
+
 def _add_kernel(plan: PlanBuilder, support: Support, chain: Chain) -> bool:
     head = chain.head
-    if views.add_in_place_concat(plan, head):
+    if head.op == "concat" and add_concat(plan, head):
         return True
-    if plan.target.any_size and head.op == "concat":
-        return any_size.add_concat(plan, head)
-    if not (support.on_onednn(head) or (head.op == "where" and head.output.type.size)):
-        return False
-    if head.op in ("quantize", "dequantize") and (codes := views.existing_codes(plan, head)):
+    on_onednn = support.on_onednn(head)
+    if on_onednn and head.op in ("quantize", "dequantize") and (codes := views.existing_codes(plan, head)):
         plan.place(head.output, codes)
     elif ours := native.propose(plan, chain):
         plan.accept_native(ours, chain.nodes)
-    elif not plan.target.any_size and (primitive := onednn.propose(plan, chain)):
+    elif on_onednn and not plan.target.any_size and (primitive := onednn.propose(plan, chain)):
         plan.accept(primitive, chain.nodes)
     else:
         return False

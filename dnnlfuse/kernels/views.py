@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+import operator
 from dataclasses import replace
 
-from dnnlfuse.graph import Node
+from dnnlfuse.graph import Node, Shape
 from dnnlfuse.graph.registry import primitive
 from dnnlfuse.graph.strides import View
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.steps import Quantization, Step, Tensor, precision_of
+from dnnlfuse.sizes import example
 
 
 def is_view(node: Node) -> bool:
@@ -33,8 +37,28 @@ def _reshaped(plan: PlanBuilder, node: Node) -> Tensor:
     x = node.operands[0]
     if layout := plan.layout_of(x).reshaped(node.output.shape):
         return replace(plan.tensor(x), layout=layout)
-    plain = Layout.plain(plan.layout_of(x).type)
-    return replace(plan.read(x, plain), layout=Layout.plain(plain.type.with_shape(node.output.shape)))
+    stored = plan.layout_of(x)
+    source = Layout.plain(
+        stored.type, None if plan.graph.is_output(node.output) else _order_for(stored, node.output.shape)
+    )
+    if not (result := source.reshaped(node.output.shape)):
+        source = Layout.plain(stored.type)
+        result = Layout.plain(stored.type.with_shape(node.output.shape))
+    return replace(plan.read(x, source), layout=result)
+
+
+def _order_for(layout: Layout, shape: Shape) -> list[int]:
+    """Axes that a reshape merges lie in C order. Otherwise the order is kept, and so the channels stay last."""
+    ends, sizes = set(itertools.accumulate(example(shape), operator.mul)), example(layout.shape)
+    runs: list[list[int]] = [[]]
+    for axis, total in enumerate(itertools.accumulate(sizes, operator.mul)):
+        runs[-1].append(axis)
+        runs += [[]] if total in ends else []
+    strides = example((Layout.channels_last(layout.type) if layout.block else layout).strides)
+    runs.sort(
+        key=lambda run: -min((abs(strides[a]) for a in run if sizes[a] > 1 and strides[a]), default=math.inf)
+    )
+    return [axis for run in runs for axis in run]
 
 
 def _strided_views(tensor: Tensor, node: Node) -> list[Tensor]:
@@ -49,23 +73,6 @@ def _strided_views(tensor: Tensor, node: Node) -> list[Tensor]:
         )
         for view in (found if isinstance(found, list) else [found])
     ]
-
-
-def add_in_place_concat(plan: PlanBuilder, node: Node) -> bool:
-    """Finish a concatenation that some kernel has begun to write in place, by copying the other parts."""
-    if node.op != "concat" or not plan.concats.is_begun(node):
-        return False
-    whole = plan.concats.place_of(node.output)
-    offset, before = whole.offset, len(plan.steps)
-    for part in node.operands:
-        place = Tensor(whole.buffer, Layout.channels_last(part.type).with_pitch(whole.layout.pitch), offset)
-        if not plan.tensor(part).is_at(place):
-            plan.copy_into(part, place, node.origins)
-        offset += part.shape[1] * part.dtype.itemsize
-    if len(plan.steps) == before:
-        plan.steps.append(Step("concat", "view", "view", "f32", node.origins, detail="written in place"))
-    plan.place(node.output, whole)
-    return True
 
 
 def existing_codes(plan: PlanBuilder, node: Node) -> Tensor | None:

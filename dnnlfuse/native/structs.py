@@ -42,7 +42,9 @@ def fill(struct: ctypes.Structure, fields: Fields) -> dict[int, Any]:
 
 
 def _fill(memory: ctypes.Structure, kind: Any, value: Any, offset: int) -> Iterator[tuple[int, Any]]:
-    if kind is ctypes.c_float or isinstance(value, int | np.integer | None):
+    if value is None:  # It stays zero.
+        return
+    if kind is ctypes.c_float or isinstance(value, int | np.integer):
         kind.from_buffer(memory, offset).value = value
     elif issubclass(kind, ctypes.Structure):
         members = _members(kind)

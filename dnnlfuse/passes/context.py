@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from dnnlfuse.backends import Backend
@@ -13,5 +14,7 @@ from dnnlfuse.selectors import Refusal
 class PassContext:
     backend: Backend
     platform: Platform
+    microkernels: Collection[str] = ()
+    """The names of those of our C kernels that may be used."""
     refusals: list[Refusal] = field(default_factory=list)
     """A pass adds what it had to leave undone, for `explain`."""

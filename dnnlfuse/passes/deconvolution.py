@@ -41,6 +41,40 @@ def deconvolve_by_phases(graph: Graph, context: PassContext) -> Graph:
     return editor.finish()
 
 
+def flip_unstrided_deconvolutions(graph: Graph, context: PassContext) -> Graph:
+    """Without a stride there is one phase: the convolution with the flipped kernel, whatever its groups and dilations."""
+    editor = Editor(graph)
+    for node in editor.walk():
+        if (
+            node.op == "deconv"
+            and node.output.dtype == FLOAT32
+            and node.operands[0].type.size
+            and node.output.rank <= 4
+        ):
+            (x, weight), groups = node.operands[:2], node.attrs.get("groups", 1)
+            window = deconv_window(x.shape, weight.shape, **node.attrs)
+            reaches = [(size - 1) * gap for size, gap in zip(window.kernel, window.dilations, strict=True)]
+            pads = tuple(
+                (reach - before, reach - after)
+                for reach, (before, after) in zip(reaches, window.pads, strict=True)
+            )
+            if max(window.strides) == 1 and min(map(min, pads)) >= 0 and weight.constant:
+                flipped = editor("flip", weight, axes=tuple(range(2, weight.rank)))
+                editor.replace(
+                    node.output,
+                    editor(
+                        "conv",
+                        x,
+                        flipped,
+                        node.optional(2),
+                        pads=pads,
+                        dilations=window.dilations,
+                        groups=groups,
+                    ),
+                )
+    return editor.finish()
+
+
 def _phases(editor: Editor, node: Node, window: Window) -> tuple[Value, list[int]]:
     """Channels run over (*phases, filters). Also gives where the result starts, once they are interleaved."""
     (x, weight), bias = node.operands[:2], node.optional(2)

@@ -1,12 +1,17 @@
-"""Recognising a layer norm that is spelled out: (x - mean) / sqrt(variance + epsilon) * gamma + beta."""
+"""Recognising norms that are spelled out.
+
+A layer norm is (x - mean) / sqrt(variance + epsilon) * gamma + beta. An RMS norm has no mean and no beta.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from dnnlfuse.graph import Editor, Node, Value
 from dnnlfuse.graph.broadcasting import lies_along
 from dnnlfuse.graph.operators.reductions import reduced_axes
+from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.passes.patterns import ANYTHING, CONSTANT, Match, Pattern, op
 from dnnlfuse.passes.rules import Rule
 
@@ -55,32 +60,45 @@ def _with_vector(operation: str, inner: Pattern, name: str) -> Pattern:
     return op(operation, inner.private(), CONSTANT.named(name), commutes=True).where(fits)
 
 
+def _normalized(x: Pattern) -> Pattern:
+    """With or without a gamma."""
+    variance = op("add_scalar", _mean(_power(x, 2))).named("variance")
+    bare = op("div", x, _power(variance, 0.5)) | op("mul", x, _power(variance, -0.5), commutes=True)
+    return (_with_vector("mul", bare, "gamma") | bare).where(lambda _, result: result.dtype.kind == "f")
+
+
 _X = ANYTHING.named("x")
-_CENTRED = op("sub", _X, _mean(_X))
-_VARIANCE = op("add_scalar", _mean(_power(_CENTRED, 2))).named("variance")
-_NORMALIZED = (
-    op("div", _CENTRED, _power(_VARIANCE, 0.5)) | op("mul", _CENTRED, _power(_VARIANCE, -0.5), commutes=True)
-).where(lambda _, result: result.dtype.kind == "f")
-_SCALED = _with_vector("mul", _NORMALIZED, "gamma") | _NORMALIZED
+_SCALED = _normalized(op("sub", _X, _mean(_X)))
 
 
-def _objection(match: Match) -> str | None:
+def _objection(kind: str, match: Match) -> str | None:
     for mean in (node for node in match.nodes if node.op == "reduce"):
         rank = mean.operands[0].rank
         if (axes := reduced_axes(mean.attrs.get("axes"), rank)) != (rank - 1,):
-            return f"it is no layer norm: {mean.name!r} averages over the axes {axes}, not the last alone"
+            return f"it is no {kind}: {mean.name!r} averages over the axes {axes}, not the last alone"
         if not mean.attrs.get("keep"):
-            return f"it is no layer norm: {mean.name!r} drops the axis that it averages over"
+            return f"it is no {kind}: {mean.name!r} drops the axis that it averages over"
     return None
 
 
-def _rewrite(editor: Editor, match: Match) -> Value:
+def _rewrite(norm: str, editor: Editor, match: Match) -> Value:
     x = match.values["x"]
     gamma, beta = (
         vector and editor("broadcast_to", editor("reshape", vector, shape=(-1,)), shape=x.shape[-1:])
         for vector in map(match.values.get, ("gamma", "beta"))
     )
-    return editor("layer_norm", x, gamma, beta, epsilon=match.node("variance").attrs["scalar"])
+    return editor(
+        norm, x, gamma, *[beta][: norm == "layer_norm"], epsilon=match.node("variance").attrs["scalar"]
+    )
 
 
-recognise_layer_norms = Rule(_with_vector("add", _SCALED, "beta") | _SCALED, _rewrite, _objection)
+recognise_layer_norms = Rule(
+    _with_vector("add", _SCALED, "beta") | _SCALED,
+    partial(_rewrite, "layer_norm"),
+    partial(_objection, "layer norm"),
+)
+recognise_rms_norms = Rule(
+    _normalized(_X).where(lambda _, result: result.dtype == FLOAT32),
+    partial(_rewrite, "rms_norm"),
+    partial(_objection, "RMS norm"),
+)

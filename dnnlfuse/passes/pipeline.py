@@ -10,18 +10,29 @@ from dnnlfuse.graph import Graph
 from dnnlfuse.graph.specialize import specialize
 from dnnlfuse.onednn.platform import ANY_PLATFORM
 from dnnlfuse.passes.activations import recognise_activations
+from dnnlfuse.passes.attention import recognise_attention
 from dnnlfuse.passes.context import PassContext
-from dnnlfuse.passes.deconvolution import deconvolve_by_phases
+from dnnlfuse.passes.deconvolution import deconvolve_by_phases, flip_unstrided_deconvolutions
 from dnnlfuse.passes.fold_affine import fold_affine
+from dnnlfuse.passes.grouped_norms import recognise_grouped_norms
 from dnnlfuse.passes.half import widen_half
+from dnnlfuse.passes.indices import widen_indices
 from dnnlfuse.passes.integer_products import narrow_integer_products, use_layers_for_quantized_products
-from dnnlfuse.passes.layer_norm import recognise_layer_norms
+from dnnlfuse.passes.layer_norm import recognise_layer_norms, recognise_rms_norms
+from dnnlfuse.passes.linear import compose_layers, project_before_enlarging
 from dnnlfuse.passes.product_scales import scale_after_products
 from dnnlfuse.passes.resampling import resample_axis_by_axis
+from dnnlfuse.passes.rotary import recognise_rotary_embeddings
 from dnnlfuse.passes.siblings import merge_siblings
-from dnnlfuse.passes.simplify import merge_clamps, remove_copies, use_layers_for_products, use_scalar_forms
+from dnnlfuse.passes.simplify import (
+    merge_clamps,
+    remove_copies,
+    remove_idle_nodes,
+    use_layers_for_products,
+    use_scalar_forms,
+)
 from dnnlfuse.passes.strides import skip_discarded_pixels
-from dnnlfuse.passes.windows import fold_pads, pool_before_pointwise
+from dnnlfuse.passes.windows import activate_before_views, fold_pads, pool_before_pointwise
 from dnnlfuse.selectors import Support
 from dnnlfuse.selectors.int8 import select_int8
 
@@ -35,6 +46,8 @@ class Purpose(Enum):
     """It gives each thing one spelling, for any batch and image size. The quantizer runs these too."""
     SPEED = auto()
     """It spares work, and its result may hold for the graph's own sizes only."""
+    OWN_KERNELS = auto()
+    """It gives a form that only our C kernels run well. Without them, the nodes stay as they are for oneDNN."""
 
 
 def _select_int8(graph: Graph, context: PassContext) -> Graph:
@@ -58,17 +71,29 @@ PIPELINE: tuple[tuple[Pass, Purpose], ...] = (
     (recognise_activations, Purpose.CANONICAL),
     (recognise_layer_norms, Purpose.CANONICAL),
     (fold_affine, Purpose.CANONICAL),
+    (activate_before_views, Purpose.SPEED),
+    (project_before_enlarging, Purpose.SPEED),
+    (compose_layers, Purpose.SPEED),
+    (remove_idle_nodes, Purpose.SPEED),
     (scale_after_products, Purpose.SPEED),
     (merge_siblings, Purpose.SPEED),
+    (widen_indices, Purpose.OWN_KERNELS),
+    (recognise_rms_norms, Purpose.OWN_KERNELS),
+    (recognise_grouped_norms, Purpose.OWN_KERNELS),
+    (recognise_rotary_embeddings, Purpose.OWN_KERNELS),
+    (recognise_attention, Purpose.OWN_KERNELS),
+    (remove_idle_nodes, Purpose.OWN_KERNELS),
     (pool_before_pointwise, Purpose.SPEED),
     (skip_discarded_pixels, Purpose.SPEED),
+    (flip_unstrided_deconvolutions, Purpose.OWN_KERNELS),
     (deconvolve_by_phases, Purpose.LOWERING),
 )
 
 
 def optimize(graph: Graph, context: PassContext) -> Graph:
     """From a specialized graph to the one that is lowered."""
-    return _run(graph, context, set(Purpose) if context.backend.fuses else {Purpose.LOWERING})
+    purposes = set(Purpose) if context.microkernels else set(Purpose) - {Purpose.OWN_KERNELS}
+    return _run(graph, context, purposes if context.backend.fuses else {Purpose.LOWERING})
 
 
 def canonicalize(graph: Graph, backend: Backend) -> Graph:

@@ -9,6 +9,7 @@ from dnnlfuse.graph.operators.arithmetic import BINARY
 from dnnlfuse.passes.context import PassContext
 from dnnlfuse.passes.patterns import ANYTHING, CONSTANT, Match, op
 from dnnlfuse.passes.rules import Rule
+from dnnlfuse.sizes import alike
 
 _X = ANYTHING.named("x")
 
@@ -19,6 +20,27 @@ def remove_copies(graph: Graph, context: PassContext) -> Graph:
     for node in editor.walk():
         if _is_copy(node):
             editor.replace(node.output, node.operands[0])
+    return editor.finish()
+
+
+def remove_idle_nodes(graph: Graph, context: PassContext) -> Graph:
+    """What these sizes leave nothing to do: reshapes that cancel, a join of one part, a sum of one element."""
+    editor = Editor(graph)
+    for node in editor.walk():
+        if node.op == "reshape":
+            x = node.output
+            while view := graph.made_by(x, "reshape"):
+                if alike((x := view.operands[0]).shape, node.output.shape):
+                    editor.replace(node.output, x)
+        elif node.op in ("concat", "reduce"):
+            x, *others = [part for part in node.operands if not alike(part.type.size, 0)] or node.operands
+            if (
+                not others
+                and x.dtype == node.output.dtype
+                and alike(x.type.size, node.output.type.size)
+                and x.type.size
+            ):
+                editor.replace(node.output, editor("reshape", x, shape=node.output.shape))
     return editor.finish()
 
 

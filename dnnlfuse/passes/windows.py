@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from dnnlfuse.graph import Editor, Value
+from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.layers import conv_window
 from dnnlfuse.graph.queries import is_int8, window_of
 from dnnlfuse.passes.patterns import ANYTHING, Match, op
@@ -71,4 +72,23 @@ def _pooling_first(editor: Editor, match: Match) -> Value:
 # An average commutes with a 1 x 1 convolution, which then has fewer pixels to compute.
 pool_before_pointwise = Rule(
     op("avg_pool", op("conv", _X).private()).where(_commutes_and_shrinks), _pooling_first
+)
+
+
+def _activating_first(editor: Editor, match: Match) -> Value:
+    _, *views, activation = match.nodes
+    editor.origins = activation.origins
+    value = editor(activation.op, match.values["x"], **activation.attrs)
+    for view in views:
+        editor.origins = view.origins
+        value = editor(view.op, value, **view.attrs)
+    return value
+
+
+_LAYER = op("conv fc").private().named("x")
+_VIEW = op("reshape transpose", _LAYER).private()
+
+# Before the views, an activation is a post-op.
+activate_before_views = Rule(
+    op(" ".join(ELTWISE), _VIEW | op("reshape transpose", _VIEW).private()), _activating_first
 )

@@ -170,13 +170,16 @@ class PlanBuilder:
         self._add_primitive(step, implementation, operands)
         self.place(nodes[-1].output, result)
 
-    def accept_native(self, proposal: NativeProposal, nodes: tuple[Node, ...]) -> None:
+    def accept_native(self, proposal: NativeProposal, nodes: tuple[Node, ...], op: str = "") -> None:
+        """The step is named after its first node, unless `op` is given."""
         kernel, output = proposal.microkernel, nodes[-1].output
         result = functools.cache(lambda: self._native_result(proposal, output))
         call = self.native_call(kernel, proposal.fields, result)
         detail = ", ".join(filter(None, [result().layout.name, proposal.detail]))
-        self.steps.append(replace(_step(nodes, "native", kernel.label, proposal, detail), call=call))
-        self.place(output, result())
+        step = _step(nodes, "native", kernel.label, proposal, detail)
+        self.steps.append(replace(step, op=op or step.op, call=call))
+        for value, tensor in {output: result(), **proposal.further_results}.items():
+            self.place(value, tensor)
 
     def native_call(self, kernel: Microkernel, fields: Fields, result: Callable[[], Tensor]) -> NativeCall:
         """`result` is asked last, when the operands have been brought into their layouts."""
@@ -199,8 +202,9 @@ class PlanBuilder:
 
     def _native_result(self, proposal: NativeProposal, output: Value) -> Tensor:
         layout, spent = proposal.result, proposal.may_overwrite
-        if self.concats.holds(output) and layout.matches(self.concats.layout_for(output)):
-            return self.concats.place_of(output)
+        if place := self.concats.take_place(output, layout):
+            return place
+        assert layout.is_dense, "only a place in a concatenation has gaps"
         if spent and self.is_expendable(spent) and self.layout_of(spent).matches(layout):
             return self._accumulator(spent, layout)
         return Tensor.fresh(layout, proposal.quantization)

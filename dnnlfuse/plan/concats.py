@@ -1,44 +1,81 @@
-"""Concatenations of images that are written in place, each part by the kernel that computes it."""
+"""Concatenations that are written in place, each part by the kernel that computes it."""
 
 from __future__ import annotations
 
-from dnnlfuse.graph import Graph, Node, Value
+from collections.abc import Iterator
+
+from dnnlfuse.graph import Graph, Node, Shape, Value
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.steps import Tensor
 
 
 class InPlaceConcats:
+    """The first part that is written decides the order of the axes, unless the caller gets the whole."""
+
     def __init__(self, graph: Graph) -> None:
-        self._owners: dict[Value, tuple[Value, int]] = {}
-        """For each part: the outermost concatenation that holds it, and its first channel there."""
+        self._graph = graph
+        self._owners: dict[Value, tuple[Value, Shape]] = {}
+        """For each part: the outermost concatenation that holds it, and its first element there."""
         self._tensors: dict[Value, Tensor] = {}
-        for node in filter(_joins_channels, reversed(graph.nodes)):
-            whole, start = self._owners.get(node.output, (node.output, 0))
+        for node in filter(_joins_floats, reversed(graph.nodes)):
+            whole, corner = self._owner(node.output)
+            axis, start = node.attrs["axis"] % whole.rank, list(corner)
             for part in node.operands:
-                self._owners.setdefault(part, (whole, start))
-                start += part.shape[1]
+                if not graph.is_output(part):
+                    self._owners.setdefault(part, (whole, tuple(start)))
+                start[axis] += part.shape[axis]
 
-    def layout_for(self, value: Value) -> Layout:
-        """Channels last: inside the concatenation that will hold it, if one will."""
-        whole, _ = self._owners.get(value, (value, 0))
-        return Layout.channels_last(value.type).with_pitch(whole.shape[1])
+    def layout_within(self, value: Value, style: Layout) -> Layout | None:
+        """Its place in a concatenation, which has the order of `style` if it has none yet."""
+        if value not in self._owners:
+            return None
+        return Layout(value.shape, value.dtype, next(self._wholes(value, style.order)).strides)
 
-    def holds(self, value: Value) -> bool:
-        return value in self._owners
+    def layout_for(self, image: Value) -> Layout:
+        """Channels last: inside the concatenation that will hold it, if that leaves gaps between pixels only."""
+        dense = Layout.channels_last(image.type)
+        if image in self._owners:
+            whole = next(self._wholes(image, (0, *range(2, image.rank), 1)))
+            spaced = dense.with_pitch(whole.shape[1])
+            if spaced.matches(Layout(image.shape, image.dtype, whole.strides)):
+                return spaced
+        return dense
+
+    def take_place(self, value: Value, layout: Layout) -> Tensor | None:
+        """Where a kernel that writes this layout must write the value, if it can do so in place."""
+        if value in self._owners and not layout.block:
+            for whole in self._wholes(
+                value, layout.order, (0, *range(2, value.rank), 1)[: value.rank], range(value.rank)
+            ):
+                if layout.matches(Layout(value.shape, value.dtype, whole.strides)):
+                    self._tensors.setdefault(self._owner(value)[0], Tensor.fresh(whole))
+                    return self.place_of(value)
+        return None
 
     def is_begun(self, concat: Node) -> bool:
-        whole, _ = self._owners.get(concat.output, (concat.output, 0))
-        return _joins_channels(concat) and whole in self._tensors
+        return _joins_floats(concat) and self._owner(concat.output)[0] in self._tensors
 
     def place_of(self, value: Value) -> Tensor:
-        whole, start = self._owners.get(value, (value, 0))
-        tensor = self._tensors.setdefault(whole, Tensor.fresh(Layout.channels_last(whole.type)))
-        return Tensor(tensor.buffer, self.layout_for(value), start * value.dtype.itemsize)
+        whole, corner = self._owner(value)
+        tensor = self._tensors[whole]
+        offset = sum(index * stride for index, stride in zip(corner, tensor.layout.strides, strict=True))
+        layout = Layout(value.shape, value.dtype, tensor.layout.strides)
+        return Tensor(tensor.buffer, layout, offset * value.dtype.itemsize)
+
+    def _owner(self, value: Value) -> tuple[Value, Shape]:
+        return self._owners.get(value, (value, (0,) * value.rank))
+
+    def _wholes(self, value: Value, *orders: Shape | range) -> Iterator[Layout]:
+        """The layouts that the whole may still have."""
+        whole, _ = self._owner(value)
+        if whole in self._tensors:
+            yield self._tensors[whole].layout
+        elif self._graph.is_output(whole):
+            yield Layout.plain(whole.type)
+        else:
+            yield from (Layout.plain(whole.type, order) for order in orders)
 
 
-def _joins_channels(node: Node) -> bool:
-    is_image = node.output.rank == 4 and all(
-        part.dtype == FLOAT32 and part.type.size for part in node.operands
-    )
-    return node.op == "concat" and is_image and node.attrs["axis"] % 4 == 1
+def _joins_floats(node: Node) -> bool:
+    return node.op == "concat" and all(part.dtype == FLOAT32 and part.type.size for part in node.operands)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from dnnlfuse.native.library import Microkernel
 from dnnlfuse.native.structs import Fields
 from dnnlfuse.onednn.primitive import Implementation
 from dnnlfuse.plan.layout import Layout
-from dnnlfuse.plan.steps import Quantization
+from dnnlfuse.plan.steps import Quantization, Tensor
 
 
 class Read(NamedTuple):
@@ -65,7 +65,7 @@ class Scratch(NamedTuple):
 class NativeProposal:
     microkernel: Microkernel
     fields: Fields
-    """Of its struct, but for `result` and `threads`. A pointer is a `Read`, a `Scratch` or None."""
+    """Of its struct, but for `result` and `threads`. A pointer is a `Read`, a `Scratch`, a `Tensor` or None."""
     result: Layout
     post_ops: tuple[str, ...] = ()
     detail: str = ""
@@ -73,3 +73,5 @@ class NativeProposal:
     may_overwrite: Value | None = None
     """A source of which the kernel reads each element before it writes that element of the result."""
     quantization: Quantization | None = None
+    further_results: Mapping[Value, Tensor] = field(default_factory=dict)
+    """What else it writes. Each tensor is among the fields too."""

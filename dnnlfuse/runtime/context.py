@@ -8,7 +8,10 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from dnnlfuse.errors import InputError
 from dnnlfuse.graph import Array
+from dnnlfuse.graph.operators.indexing import outside_table
+from dnnlfuse.native import statuses
 from dnnlfuse.native.calls import Call, joined
 from dnnlfuse.native.structs import pointer_in
 from dnnlfuse.onednn.forks import no_fork
@@ -54,7 +57,7 @@ class Context:
             with self._threads:
                 for function, arguments in self.calls:
                     if status := function(*arguments):
-                        check(status, "primitive_execute")
+                        raise_for(status)
         finally:
             self._arrays.clear()
 
@@ -112,6 +115,14 @@ class Context:
             return buffer.constant
         start = self._schedule.arena.offsets[buffer]
         return self._arena[start : start + buffer.size]
+
+
+def raise_for(status: int) -> None:
+    """Of a step that failed."""
+    if status == statuses.OUTSIDE:
+        node, index, entries = statuses.last_outside()
+        raise InputError(f"{node}: {outside_table(index, entries)}.")
+    check(status, "primitive_execute")
 
 
 def in_runs(calls: list[Call], target: Target) -> list[Call]:

@@ -9,13 +9,12 @@ import numpy as np
 
 from dnnlfuse.graph import Array
 from dnnlfuse.native.calls import Call
-from dnnlfuse.onednn.library import check
 from dnnlfuse.onednn.memory import aligned_bytes
 from dnnlfuse.onednn.threads import ThreadCount
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.steps import Buffer, LateCall, NativeCall, NumpyCall
 from dnnlfuse.runtime.bindings import FIRST_SLOT, Bindings
-from dnnlfuse.runtime.context import Context, address_of, in_runs
+from dnnlfuse.runtime.context import Context, address_of, in_runs, raise_for
 from dnnlfuse.runtime.late import LateStep
 from dnnlfuse.runtime.schedule import Schedule
 from dnnlfuse.sizes import Size, resolved
@@ -150,6 +149,6 @@ class FamilyContext:
             with self._threads:
                 for function, arguments in self.calls:
                     if status := function(*arguments):
-                        check(status, "primitive_execute")
+                        raise_for(status)
         finally:
             arrays.clear()

@@ -73,7 +73,8 @@ class Planner:
         if not any_size:
             check_results(typed)
         with self._planning(typed):
-            context = PassContext(self._settings.backend, self._target(threads, any_size).platform)
+            target = self._target(threads, any_size)
+            context = PassContext(self._settings.backend, target.platform, target.microkernels.keys())
             graph = optimize(typed, context)
         compiled = functools.partial(self._compiled, refusals=tuple(context.refusals))
         sliced = Slicing.of(

@@ -7,16 +7,18 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from dnnlfuse.backends import Backend
-from dnnlfuse.graph import Graph, TensorType, Value
-from dnnlfuse.kernels.any_size import AnySizeBuilder
-from dnnlfuse.kernels.lowering import lower
+from dnnlfuse.graph import Graph, Node, TensorType, Value
+from dnnlfuse.graph.graph import origins_of
+from dnnlfuse.kernels.copies import CopyingBuilder
+from dnnlfuse.kernels.groups import grouped
+from dnnlfuse.kernels.lowering import lower, lower_group
 from dnnlfuse.kernels.native.costs import channel_block
 from dnnlfuse.plan.arena import Arena, plan_arena
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.steps import Buffer, Step, Tensor
 from dnnlfuse.plan.weights import WeightStore
-from dnnlfuse.selectors import Refusal, Support, partition
+from dnnlfuse.selectors import Chain, Refusal, Support, partition
 from dnnlfuse.sizes import alike
 from dnnlfuse.target import Target
 
@@ -41,16 +43,21 @@ def schedule(
 ) -> Schedule:
     """The inputs and the outputs are in C order, unless `feeds` and `results` say otherwise."""
     support = Support(graph, backend, target.platform)
-    builder = AnySizeBuilder if target.any_size else PlanBuilder
-    plan = builder(graph, weights, target, 0 if results else channel_block(graph, target))
+    plan = CopyingBuilder(graph, weights, target, 0 if results else channel_block(graph, target))
     types = (item.value.type for item in graph.inputs)
     feeds = feeds or [Tensor(Buffer(type.nbytes, is_feed=True), Layout.plain(type)) for type in types]
     for item, feed in zip(graph.inputs, feeds, strict=True):
         plan.place(item.value, feed)
     divided = partition(support)
-    refusals = list(divided.refusals)
-    for chain in divided.chains:
-        refusals += lower(plan, support, chain)
+    units, refusals = grouped(support, target, divided.chains)
+    joined: set[Node] = set()
+    for unit in units:
+        refusals += (
+            lower(plan, support, unit) if isinstance(unit, Chain) else lower_group(plan, support, unit)
+        )
+        if not isinstance(unit, Chain) and plan.steps[-1].origins == origins_of(unit.nodes):
+            joined.update(node for inner in unit.nodes[:-1] for node in graph.readers(inner.output))
+    refusals[:0] = [refusal for refusal in divided.refusals if refusal.node not in joined]
     outputs: dict[Buffer, TensorType] = {}
     for (_, value), layout in zip_longest(graph.outputs, results):
         outputs[_output_buffer(plan, value, layout or Layout.plain(value.type), outputs)] = value.type

@@ -17,9 +17,12 @@ from dnnlfuse.graph.queries import channel_axis, is_layer, traits_of
 from dnnlfuse.graph.registry import primitive
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.selectors.chain import Refusal
+from dnnlfuse.selectors.saturation import saturating_pairs
 from dnnlfuse.selectors.support import Support, Verdict
 
 _SIGN_SHIFT = 128
+_STEP = 4  # The inputs that one instruction takes.
+_MOST_MOVED = 1 / 4
 
 
 def select_int8(support: Support) -> tuple[Graph, list[Refusal]]:
@@ -63,7 +66,9 @@ def _rewrite(editor: Editor, support: Support, layer: Node, weight: Node) -> Ver
         per_filter = editor("reshape", zero_points, shape=(-1,) + (1,) * (codes.rank - 1))
         codes = editor("sub", editor("cast", codes, dtype="int32"), per_filter)
     parts = support.exact_weight_parts(layer, codes)
-    if parts > 1:
+    if parts > 1 and (apart := _with_pairs_apart(editor, layer, codes)):
+        x, codes = apart
+    elif parts > 1:
         if layer.attrs.get("groups", 1) > 1:
             return Verdict("its weight's codes would overflow on this CPU")
         # The same products in smaller pieces: each part of the weight meets its own copy of the input.
@@ -78,6 +83,35 @@ def _rewrite(editor: Editor, support: Support, layer: Node, weight: Node) -> Ver
         layer.output, editor(layer.op, x, stored, layer.optional(2), **layer.attrs, precision="int8")
     )
     return Verdict()
+
+
+def _with_pairs_apart(editor: Editor, layer: Node, codes: Value) -> tuple[Value, Value] | None:
+    """The input and the weight, where few pairs of columns saturate. One of each moves to the end, beside zeros."""
+    source = _dequantizer(editor.graph, layer.operands[0])
+    if (
+        layer.op != "fc"
+        or not source
+        or source.operands[0].dtype != UINT8
+        or codes.dtype != INT8
+        or codes.shape[1] % _STEP
+    ):
+        return None
+    moved = 2 * saturating_pairs(codes.array()) + 1
+    if len(moved) > codes.shape[1] * _MOST_MOVED:
+        return None
+    taken = np.resize(np.repeat(moved, 2), 2 * len(moved) + 2 * len(moved) % _STEP)
+
+    def widen(weight: Array) -> Array:
+        wide = np.pad(weight, [(0, 0), (0, len(taken))])
+        wide[:, weight.shape[1] + 2 * np.arange(len(moved))], wide[:, moved] = weight[:, moved], 0
+        return wide
+
+    (given, *meaning), editor.origins = source.operands, ()
+    inputs = editor("concat", given, editor("gather", given, editor.constant(taken), axis=-1), axis=-1)
+    x, editor.origins = editor("dequantize", inputs, *meaning), layer.origins
+    assert codes.constant
+    type = TensorType((codes.shape[0], inputs.shape[-1]), INT8)
+    return x, Value.holding(Constant.derived(type, "pairs apart", widen, codes.constant))
 
 
 def _divided(editor: Editor, codes: Value, parts: int) -> Value:

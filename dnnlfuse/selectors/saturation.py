@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from dnnlfuse.graph import Constant
+import numpy as np
+
+from dnnlfuse.graph import Array, Constant
 from dnnlfuse.graph.weight_scales import PAIR_LIMIT, pair_sums
 
 
@@ -25,3 +27,9 @@ def extent_of(codes: Constant) -> Extent:
             int(array.min()), int(array.max()), bool(pair_sums(array).max() > PAIR_LIMIT)
         )
     return _extents[codes]
+
+
+def saturating_pairs(matrix: Array) -> Array:
+    """The pairs of neighbouring columns in which any row does."""
+    sums = np.add(matrix[:, 0::2], matrix[:, 1::2], dtype=np.int16)
+    return np.flatnonzero(np.abs(sums, out=sums).max(axis=0) > PAIR_LIMIT)

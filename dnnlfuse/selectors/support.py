@@ -37,6 +37,12 @@ class Verdict:
 YES = Verdict()
 
 
+def type_besides_float32(node: Node) -> str | None:
+    """Among the operands that are computed with."""
+    floats = node.inputs[:1] if traits_of(node).parameters == "taps" else node.inputs
+    return next((value.dtype.name for value in floats if value and value.dtype != FLOAT32), None)
+
+
 @dataclass(frozen=True)
 class Support:
     graph: Graph
@@ -94,9 +100,8 @@ class Support:
             return Verdict("a tensor is empty")
         if node.op in ("quantize", "dequantize"):
             return self._converts(node)
-        floats = node.inputs[:1] if traits_of(node).parameters == "taps" else node.inputs
-        if others := [value.dtype for value in floats if value and value.dtype != FLOAT32]:
-            return Verdict(f"oneDNN has no kernel for {others[0]}")
+        if other := type_besides_float32(node):
+            return Verdict(f"oneDNN has no kernel for {other}")
         if (node.op in ELTWISE and not ELTWISE[node.op].stages(node.attrs)) or (
             node.op in BINARY and not BINARY[node.op].onednn
         ):

@@ -60,10 +60,14 @@ def gather(x: Array, indices: Array, *, axis: int, mode: OutOfRange = "raise") -
     except IndexError as error:
         if not (outside := positions[(positions < -x.shape[axis]) | (positions >= x.shape[axis])]).size:
             raise
-        raise OutOfRangeError(
-            f"the index {outside[0]} is outside its table of {x.shape[axis]} entries. If that is a token "
-            "id, use the model's own tokenizer; if it is a position, feed a shorter sequence"
-        ) from error
+        raise OutOfRangeError(outside_table(outside[0], x.shape[axis])) from error
+
+
+def outside_table(index: int, entries: int) -> str:
+    return (
+        f"the index {index} is outside its table of {entries} entries. If that is a token "
+        "id, use the model's own tokenizer; if it is a position, feed a shorter sequence"
+    )
 
 
 @composite_with(Traits(parameters="indices"))

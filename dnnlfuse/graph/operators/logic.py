@@ -11,7 +11,7 @@ from dnnlfuse.graph.registry import Operator, composite, operator, register
 from dnnlfuse.graph.values import Array, TensorType, Value
 
 # Each is NumPy's function of the same name.
-_PREDICATES = (
+PREDICATES = (
     *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
     *("logical_and", "logical_or", "logical_xor", "logical_not"),
     *("isnan", "isinf", "isposinf", "isneginf", "isfinite"),
@@ -22,7 +22,7 @@ def _predicate_type(*operands: TensorType) -> TensorType:
     return TensorType(broadcast_type(*operands).shape, np.dtype(bool))
 
 
-for _name in _PREDICATES:
+for _name in PREDICATES:
     register(Operator(_name, _predicate_type, getattr(np, _name)))
 
 

@@ -9,11 +9,20 @@ import math
 from collections.abc import Sequence
 
 from dnnlfuse.graph import Graph, Node, Value
-from dnnlfuse.graph.queries import is_depthwise, is_int8, is_layer, products_in, sums_products, window_of
+from dnnlfuse.graph.queries import (
+    filters_channels_apart,
+    is_depthwise,
+    is_int8,
+    is_layer,
+    products_in,
+    sums_products,
+    window_of,
+)
 from dnnlfuse.graph.registry import primitive
 from dnnlfuse.kernels.native.tiling import Tiling, direct_cost
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
+from dnnlfuse.plan.steps import Quantization
 from dnnlfuse.selectors import Chain
 from dnnlfuse.sizes import example
 from dnnlfuse.target import Target
@@ -31,15 +40,71 @@ LEAST_SHARED_BYTES = 128 << 10
 _LONG_LINE = 4096
 _LARGEST_CHEAP_TABLE = 1 << 17
 _FEWEST_PLANAR_PIXELS, _LONGEST_PLANAR_STRIDE = 32, 2
-_IMAGE_CHANNELS = 4
-_SHALLOW = 64
+IMAGE_CHANNELS = 4
+_SHORT_RUN = 8
+_FEWEST_STRIP_LINES = 6
+_BANDED_FROM = float(__import__("os").environ.get("BF", 1.5))
+# In vector multiplications.
+_UNALIGNED_COST, _GATHERING_COST, _LANE_SUM_COST = 1.4, 1.5, 5
+_LARGEST_HEAP = 4096
+_CACHED_CELL_BYTES = 512 << 10
 # Winograd's method may cost this share of the direct sum. In int8 the direct products are the denser.
 _WINOGRAD_SHARE, _INT8_WINOGRAD_SHARE = 0.9, 0.7
 
 
-def serves_any_size(target: Target) -> bool:
-    """Then a C kernel runs whatever it can, since oneDNN would have to compile for each new size."""
-    return target.any_size
+def pass_is_faster(plan: PlanBuilder, operands: Sequence[Value], last: Node) -> bool:
+    """For one pass over memory. oneDNN keeps what is in its blocks, and codes of a fixed scale."""
+    if plan.target.any_size:
+        return True
+    is_theirs = any(plan.layout_of(value).block or plan.fixed_quantization(value) for value in operands)
+    writes_codes = last.op == "quantize" and Quantization.of(last).fixed
+    return bool(plan.target.microkernels) and not (is_theirs or writes_codes)
+
+
+def copy_is_faster(target: Target, source: Layout, result: Layout) -> bool:
+    """oneDNN transposes bytes faster, and only it knows its blocks."""
+    is_theirs = source.suits_onednn and source.dtype.itemsize == 1
+    return target.any_size or (bool(target.microkernels) and not (source.block or result.block or is_theirs))
+
+
+def copies_are_faster(plan: PlanBuilder, parts: Sequence[Value]) -> bool:
+    """Than oneDNN's concat."""
+    return all(copy_is_faster(plan.target, layout, layout) for layout in map(plan.layout_of, parts))
+
+
+def is_worth_writing_in_place(place: Layout, own: Layout) -> bool:
+    """Unless a concatenation has its axes in another order, or leaves a gap after every few elements."""
+    shape, strides = example((place.shape, place.strides))
+    run = 1
+    for axis in reversed(own.order):
+        run *= shape[axis] if strides[axis] == run else 1
+    return run >= min(_SHORT_RUN, math.prod(shape))
+
+
+def bands_are_faster(target: Target, between: Sequence[Value], layers: Sequence[Node]) -> bool:
+    """If what passes `between` the layers would leave the cache, their weights do not, and each thread has lines enough."""
+    weights = sum(layer.operands[1].type.nbytes for layer in layers if is_layer(layer))
+    largest, (batch, _, lines, _) = (
+        max(example(value.type.nbytes) for value in between),
+        example(layers[-1].output.shape),
+    )
+    has_lines = batch * lines >= _FEWEST_STRIP_LINES * target.threads
+    return (
+        largest > _BANDED_FROM * target.cache_bytes * target.threads
+        and weights <= target.cache_bytes
+        and has_lines
+    )
+
+
+def heap_is_faster(count: int) -> bool:
+    """Than NumPy's sort."""
+    return example(count) <= _LARGEST_HEAP
+
+
+def recurrent_is_faster(node: Node) -> bool:
+    """One thread takes all steps of a sequence, so the hidden weights of one direction must stay in its cache."""
+    hidden_weight = node.operands[2]
+    return hidden_weight.type.nbytes // hidden_weight.shape[0] <= _CACHED_CELL_BYTES
 
 
 def is_faster_at_one_size(graph: Graph, target: Target) -> bool:
@@ -65,50 +130,50 @@ def onednn_int8_is_slow(target: Target) -> bool:
 
 
 def is_faster_in_bf16(target: Target, node: Node) -> bool:
-    """Only oneDNN has bf16 kernels. It has none at all for the resizing that we take."""
-    return (
-        target.bf16 and not is_int8(node) and (is_layer(node) if target.any_size else node.op != "resample")
-    )
+    """Only oneDNN multiplies in bf16."""
+    return target.bf16 and is_layer(node) and not is_int8(node)
 
 
 def channel_block(graph: Graph, target: Target) -> int:
     """oneDNN's depthwise kernels are faster on blocks. Its dense ones, and ours, take channels last."""
-    if (
-        target.any_size
-        or target.bf16
-        or ("depthwise" in target.microkernels and not _onednn_is_near_peak(target))
-    ):
+    if target.any_size or target.bf16 or "depthwise" in target.microkernels:
         return 0
     has_depthwise = any(is_depthwise(node) and not is_int8(node) for node in graph.nodes)
     return target.platform.float_lanes if has_depthwise else 0
 
 
 def direct_is_faster(plan: PlanBuilder, chain: Chain) -> bool:
-    """Near the peak, that leaves an image's few channels, and where writing into a concat spares a copy."""
     layer = chain.head
-    if is_depthwise(layer):
+    if filters_channels_apart(layer):
         return False
-    if plan.target.any_size or _packs_much(layer):
-        return True
-    if not _is_large_enough(plan, layer):
-        return False
-    if not _onednn_is_near_peak(plan.target):
-        return True
-    if layer.op != "conv" or layer.attrs.get("groups", 1) > 1 or plan.channel_block:
-        return False
-    spares_a_copy = not plan.concats.layout_for(chain.output).is_dense
-    return layer.operands[0].shape[1] <= _IMAGE_CHANNELS or (spares_a_copy and _depth(layer) <= _SHALLOW)
+    return plan.target.any_size or _packs_much(layer) or _is_large_enough(plan, layer)
 
 
 def planar_is_faster(plan: PlanBuilder, chain: Chain) -> bool:
     """Than `direct`, which has the channels moved last and then gathers windows. It computes whole spans."""
     layer, x = chain.head, chain.head.operands[0]
-    is_fed_image = x.shape[1] <= _IMAGE_CHANNELS and plan.layout_of(x).matches(Layout.plain(x.type))
+    is_fed_image = x.shape[1] <= IMAGE_CHANNELS and plan.layout_of(x).matches(Layout.plain(x.type))
     is_wide = (
         example(layer.output.shape[3]) >= _FEWEST_PLANAR_PIXELS
         and window_of(layer).strides[1] <= _LONGEST_PLANAR_STRIDE
     )
     return is_fed_image and is_wide and direct_is_faster(plan, chain)
+
+
+def dots_are_faster(plan: PlanBuilder, chain: Chain, lanes: int) -> bool:
+    """Than `direct`, which multiplies a whole vector of filters, and gathers the windows that are no pixels."""
+    layer = chain.head
+    filters, channels, *rows, columns = layer.operands[1].shape
+    pixels = example(
+        layer.output.shape[-1] if not window_of(layer).is_pointwise else layer.output.type.size // filters
+    )
+    along_rows = filters * (
+        _UNALIGNED_COST * math.prod(rows) * math.ceil(columns * channels / lanes) + _LANE_SUM_COST
+    )
+    along_filters = (
+        _depth(layer) * (1 if rows in ([], [1]) and columns == 1 else _GATHERING_COST) + _LANE_SUM_COST
+    )
+    return filters < lanes <= pixels and along_rows < along_filters and direct_is_faster(plan, chain)
 
 
 def direct_int8_is_faster(plan: PlanBuilder, layer: Node, step: int) -> bool:
@@ -119,10 +184,11 @@ def direct_int8_is_faster(plan: PlanBuilder, layer: Node, step: int) -> bool:
     )
 
 
-def depthwise_is_faster(target: Target, layer: Node) -> bool:
-    return target.any_size or (
-        not _onednn_is_near_peak(target) and products_in(layer) >= FEWEST_DEPTHWISE_PRODUCTS
-    )
+def depthwise_is_faster(plan: PlanBuilder, layer: Node) -> bool:
+    if is_int8(layer):
+        is_large = products_in(layer) >= FEWEST_DEPTHWISE_PRODUCTS
+        return plan.target.any_size or (is_large and not _onednn_is_near_peak(plan.target))
+    return plan.target.any_size or _is_large_enough(plan, layer, FEWEST_DEPTHWISE_PRODUCTS)
 
 
 def batch_norm_is_faster(target: Target, source: Layout) -> bool:
@@ -159,10 +225,11 @@ def _packs_much(layer: Node) -> bool:
     return layer.operands[1].type.nbytes >= LEAST_SHARED_BYTES or layer.output.shape[2:][-1:] > (_LONG_LINE,)
 
 
-def _is_large_enough(plan: PlanBuilder, layer: Node) -> bool:
-    """A small last layer follows the larger ones before it: oneDNN takes longer to start than to run it."""
-    follows_ours = layer.op == "fc" and bool(plan.steps) and plan.steps[-1].engine == "native"
-    return follows_ours or products_in(layer) >= FEWEST_PRODUCTS
+def _is_large_enough(plan: PlanBuilder, layer: Node, fewest: int = FEWEST_PRODUCTS) -> bool:
+    """A small layer follows the one before it: oneDNN, out of the cache by now, takes longer to start than to run it."""
+    latest = next((step for step in reversed(plan.steps) if step.call and step.origins), None)
+    follows_ours = bool(latest and latest.engine == "native") and (layer.op == "fc" or not is_int8(layer))
+    return follows_ours or products_in(layer) >= fewest
 
 
 def _depth(layer: Node) -> int:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from dnnlfuse.graph import Array
+from dnnlfuse.graph import Array, Node
 from dnnlfuse.graph.affine import as_affine
-from dnnlfuse.graph.queries import is_depthwise, is_int8, window_of
+from dnnlfuse.graph.queries import filters_channels_apart, is_int8, window_of
 from dnnlfuse.graph.traits import has_constant_parameters
 from dnnlfuse.graph.window import Window
 from dnnlfuse.kernels.native import costs
@@ -21,32 +21,43 @@ from dnnlfuse.selectors import Chain
 
 
 def depthwise(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
-    node = chain.head
-    is_right = (
-        is_depthwise(node) and has_constant_parameters(node) and not is_int8(node) and node.output.rank <= 4
-    )
-    if not (is_right and costs.depthwise_is_faster(plan.target, node)):
+    if not (is_float_depthwise(chain.head) and costs.depthwise_is_faster(plan, chain.head)):
         return None
-    return _in_float(plan, chain, kernel, window_of(node), node.operands[1].array(), float_bias(node))
+    return depthwise_from(plan, chain, image_read(plan, chain.head.operands[0]))
+
+
+def is_float_depthwise(node: Node) -> bool:
+    """A channel may have several filters."""
+    return (
+        filters_channels_apart(node)
+        and has_constant_parameters(node)
+        and not is_int8(node)
+        and node.output.rank <= 4
+    )
+
+
+def depthwise_from(plan: PlanBuilder, chain: Chain, source: Read) -> NativeProposal | None:
+    node = chain.head
+    return _in_float(plan, chain, source, window_of(node), node.operands[1].array(), float_bias(node))
 
 
 def batch_norm(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
     node, x = chain.head, chain.head.operands[0]
-    if x.rank != 4 or not costs.batch_norm_is_faster(plan.target, image_read(plan, x).layout):
+    if x.rank != 4 or not costs.batch_norm_is_faster(plan.target, (source := image_read(plan, x)).layout):
         return None
     if not (affine := as_affine(node, x, axis=1)) or not affine.fits_float32:
         return None
     window = Window.over(x.shape[2:], (1, 1))
-    return _in_float(plan, chain, kernel, window, np.asarray(affine.scale), np.asarray(affine.shift))
+    return _in_float(plan, chain, source, window, np.asarray(affine.scale), np.asarray(affine.shift))
 
 
 def _in_float(
-    plan: PlanBuilder, chain: Chain, kernel: Microkernel, window: Window, weights: Array, bias: Array
+    plan: PlanBuilder, chain: Chain, source: Read, window: Window, weights: Array, bias: Array
 ) -> NativeProposal | None:
-    x, lanes, epilogue = chain.head.operands[0], kernel.tile.channels, with_sums(chain)
-    if not (slots := Slots.in_float(epilogue, chain.head, plan.target)) or slots.addend_before:
+    kernel, epilogue = plan.target.microkernels["depthwise"], with_sums(chain)
+    if not (slots := Slots.in_float(epilogue, chain.head, plan.target, adds_first=False)):
         return None
-    source, result = image_read(plan, x), plan.concats.layout_for(chain.output)
+    result, lanes = plan.concats.layout_for(chain.output), kernel.tile.channels
     fields = {
         "window": window_fields(source.layout, result, window),
         "x": source,

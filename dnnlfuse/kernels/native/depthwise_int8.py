@@ -22,7 +22,7 @@ from dnnlfuse.selectors import Chain
 def depthwise_int8(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
     node, (x, weight), lanes = chain.head, chain.head.operands[:2], kernel.tile.channels
     is_right = is_depthwise(node) and x.rank == 4 and math.prod(weight.shape[2:]) <= kernel.tile.taps
-    if not (is_right and costs.depthwise_is_faster(plan.target, node)):
+    if not (is_right and costs.depthwise_is_faster(plan, node)):
         return None
     if not (how := Requantization.of(plan, chain, with_zero_point=True)):
         return None

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from dnnlfuse.graph import Array, Constant, Value
+from dnnlfuse.graph import Array, Builder, Constant, Node, Value
 from dnnlfuse.graph.queries import is_int8
 from dnnlfuse.graph.traits import has_constant_parameters
 from dnnlfuse.kernels.native import costs, jobs
@@ -23,37 +23,63 @@ _MOST_MERGED = 8
 
 
 def direct(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
-    node, target, panel = chain.head, plan.target, kernel.tile.panel
-    is_right = jobs.has_rows(node) and not is_int8(node) and has_constant_parameters(node)
-    if not (is_right and costs.direct_is_faster(plan, chain)):
+    node, x = chain.head, chain.head.operands[0]
+    if not (is_float_product(node) and costs.direct_is_faster(plan, chain)):
         return None
-    (x, weight), stated_groups, epilogue = node.operands[:2], node.attrs.get("groups", 1), with_sums(chain)
+    return direct_from(plan, chain, image_read(plan, x) if node.op == "conv" else Read.plain(x))
+
+
+def is_float_product(layer: Node) -> bool:
+    return jobs.has_rows(layer) and not is_int8(layer) and has_constant_parameters(layer)
+
+
+def direct_from(
+    plan: PlanBuilder, chain: Chain, source: Read, gates: Read | None = None
+) -> NativeProposal | None:
+    node, weight, target = chain.head, chain.head.operands[1], plan.target
+    kernel, stated_groups = target.microkernels["direct"], node.attrs.get("groups", 1)
+    panel = kernel.tile.panel
     groups = _whole_panel_groups(stated_groups, weight.shape[0], panel)
-    if not groups or not (slots := Slots.in_float(epilogue, node, target)):
+    if not groups or not (slots := Slots.in_float(epilogue := with_sums(chain), node, target)):
         return None
-    if node.op == "conv":
-        source, result = image_read(plan, x), plan.concats.layout_for(chain.output)
-    else:
-        source, result = Read.plain(x), Layout.plain(chain.output.type)
+    result = plan.concats.layout_for(chain.output) if node.op == "conv" else Layout.plain(chain.output.type)
     divided = jobs.Jobs.of(node, panel, target.threads, groups=groups)
+    merged = _merged(weight, stated_groups, stated_groups // groups)
     fields = {
         "window": jobs.layer_window(node, source.layout, result, groups),
         "jobs": divided._asdict(),
         "groups": groups,
         "scratch": Scratch(target.threads * divided.scratch_rows * kernel.tile.row_bytes),
         "x": source,
-        "weights": in_panels(_merged(weight, stated_groups, stated_groups // groups), target),
+        "weights": in_panels(_in_whole_panels(merged, groups, panel), target),
+        "gates": gates,
         "epilogue": slots.fields(target, float_bias(node), jobs.dense_layout(node, result), panel),
     }
     return NativeProposal(kernel, fields, result, epilogue.names, may_overwrite=slots.overwritable)
 
 
 def _whole_panel_groups(groups: int, filters: int, panel: int) -> int | None:
-    """How many are left once neighbours merge until each fills whole panels. None if that wastes too much."""
-    if groups == 1:
-        return 1
+    """How many are left once small ones merge until each fills whole panels. None if that wastes too much."""
+    if groups == 1 or filters // groups >= panel:
+        return groups
     merging = panel // math.gcd(filters // groups, panel)
-    return groups // merging if groups % merging == 0 and merging <= _MOST_MERGED else None
+    if groups % merging == 0 and merging <= _MOST_MERGED:
+        return groups // merging
+    return groups if filters // groups * _MOST_MERGED >= panel else None
+
+
+def _in_whole_panels(weight: Value, groups: int, panel: int) -> Value:
+    """With filters of zeros after those of each group."""
+    filters, *rest = weight.shape
+    if groups == 1 or not (lacking := -(filters // groups) % panel):
+        return weight
+    build = Builder()
+    padded = build(
+        "pad",
+        build("reshape", weight, shape=(groups, filters // groups, -1)),
+        pads=((0, 0), (0, lacking), (0, 0)),
+    )
+    return build("reshape", padded, shape=(-1, *rest))
 
 
 def _merged(weight: Value, groups: int, merging: int) -> Value:

@@ -28,7 +28,7 @@ def direct_int8(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeP
     node, target, tile = chain.head, plan.target, kernel.tile
     if not (_is_right(node, target) and costs.direct_int8_is_faster(plan, node, tile.channels)):
         return None
-    measured = _measured(plan, node.operands[0]) if target.any_size else None
+    measured = _measured(plan, node.operands[0])
     if not (how := Requantization.of(plan, chain, measures=bool(measured))):
         return None
     x, codes = node.operands[0], weight_storage(node).codes

@@ -1,158 +1,145 @@
-"""Chains that no layer leads, and copies, in one pass over operands that stay where they lie."""
+"""Runs of element-wise nodes, and copies, in one pass over operands that stay where they lie."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from dnnlfuse.graph import Node, Value
-from dnnlfuse.graph.eltwise import ELTWISE, Stage
-from dnnlfuse.graph.traits import has_constant_parameters
-from dnnlfuse.graph.values import FLOAT32
+from dnnlfuse.graph import Node, Shape, Value
+from dnnlfuse.graph.strides import View
 from dnnlfuse.kernels.codes import layout_of_codes
-from dnnlfuse.kernels.epilogue import Binary, Epilogue, PostOp, Prelu, post_ops_of
+from dnnlfuse.kernels.narrow import stored_type
 from dnnlfuse.kernels.native import costs
-from dnnlfuse.kernels.native.strided import READABLE, Operation, walk_fields
+from dnnlfuse.kernels.native.programs import Program, operand_fields
 from dnnlfuse.native.library import Microkernel
 from dnnlfuse.native.structs import Fields
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.proposal import NativeProposal
-from dnnlfuse.plan.steps import Quantization, Tensor
+from dnnlfuse.plan.steps import Tensor, precision_of
 from dnnlfuse.selectors import Chain
-from dnnlfuse.sizes import example
+from dnnlfuse.sizes import alike, example
 from dnnlfuse.target import Target
 
-_POWERS = {2: "square", 3: "cube", 0.5: "sqrt"}
-
-
-class _Term(NamedTuple):
-    """An operation whose operand has yet to be found in memory."""
-
-    name: str
-    alpha: float = 0.0
-    beta: float = 0.0
-    operand: Value | None = None
+# A transposition reads and writes whole cache lines if its tiles are about square.
+_TRANSPOSED_TILE, _FEWEST_TRANSPOSED = 32, 8
+_SMALL_TILE = 256
 
 
 def elementwise(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
-    if not (costs.serves_any_size(plan.target) and (head := _head(plan, chain.head))):
+    return one_pass(plan, chain.nodes)
+
+
+def one_pass(plan: PlanBuilder, nodes: Sequence[Node]) -> NativeProposal | None:
+    """The nodes come in an order in which they can run, and only the last one's result is stored."""
+    output = nodes[-1].output
+    program = Program.of(nodes, plan.target, rounds_exactly=plan.graph.is_output(output))
+    if not program or any(value.rank > output.rank for value in program.operands):
         return None
-    (source, terms), epilogue = head, Epilogue.of(chain)
-    terms += [term for post_op in epilogue.post_ops for term in _terms(post_op)]
-    if (epilogue.gain, epilogue.offset) != (1, 0):
-        terms.append(_Term("linear", epilogue.gain, epilogue.offset))
-    values = [source, *(term.operand for term in terms if term.operand)]
-    fits = all(value.dtype in READABLE and value.rank <= chain.output.rank for value in values)
-    if not (fits and _has_all(plan.target, kernel, terms)):
+    if not costs.pass_is_faster(plan, program.operands, nodes[-1]):
         return None
-    operations = [Operation(*term[:3], term.operand and _readable(plan, term.operand)) for term in terms]
-    result = _result_layout(plan, chain, values)
-    if not (fields := pass_fields(plan.target, result, _readable(plan, source), operations)):
+    result = _result_layout(plan, output, program.operands).holding(stored_type(plan, output))
+    tensors = [readable(plan, value) for value in program.operands]
+    if not (fields := _pass_fields(plan.target, result, program, tensors)):
         return None
-    precision = "int8" if plan.fixed_quantization(source) or chain.head.op == "quantize" else "f32"
-    return NativeProposal(kernel, fields, result, epilogue.names, precision=precision)
+    has_codes = tensors[0].quantization or nodes[0].op == "quantize"
+    precision = "int8" if has_codes else "f32" if output.dtype.kind in "fu" else precision_of(output.dtype)
+    return NativeProposal(
+        plan.target.microkernels["elementwise"],
+        fields,
+        result,
+        tuple(node.op for node in nodes[1:]),
+        "",
+        precision,
+    )
 
 
 def copy_fields(target: Target, source: Tensor, result: Layout) -> Fields | None:
     """Codes are dequantized if the result is of floats."""
-    codes, bare = source.quantization, replace(source, quantization=None)
+    codes = source.quantization
     if source.layout.dtype == result.dtype:
-        return pass_fields(target, result, bare, [])
-    return pass_fields(target, result, source, []) if not codes or codes.fixed else None
-
-
-def pass_fields(
-    target: Target, result: Layout, source: Tensor, operations: Sequence[Operation]
-) -> Fields | None:
-    def function(kind: str, name: str) -> int | None:
-        found = target.microkernels.get(f"{kind}_{name}")
-        return found.address if found else None
-
-    described = [
-        {
-            "combination": function("combination", name),
-            "activation": function("activation", name),
-            "alpha": alpha,
-            "beta": beta,
-        }
-        for name, alpha, beta, _ in operations
-    ]
-    operands = [operation.operand for operation in operations]
-    return walk_fields(target.microkernels["elementwise"], result, source, described, operands)
-
-
-def _head(plan: PlanBuilder, node: Node) -> tuple[Value, list[_Term]] | None:
-    """The operand that a pass starts from, and what the node does to it."""
-    x, *others = node.operands
-    if node.op == "where":
-        is_float = all(value.dtype == FLOAT32 for value in others) and x.dtype == bool
-        return (
-            (others[0], [_Term("condition", operand=x), _Term("otherwise", operand=others[1])])
-            if is_float
-            else None
-        )
-    if x.dtype != FLOAT32:
+        source = replace(source, quantization=None)
+    elif codes and not codes.fixed:
         return None
-    if node.op == "isnan":
-        return x, [_Term("isnan")]
-    if node.op == "quantize":
-        # The quicker way moves ties. Codes that are returned must be exact.
-        if (codes := Quantization.of(node).fixed) and not plan.graph.is_output(node.output):
-            return x, [_Term("linear", 1 / codes.scale, codes.zero_point)]
-        scale, zero_point = others
-        return x, [_Term("div", operand=scale), _Term("round"), _Term("add", operand=zero_point)]
-    if any(value.dtype != FLOAT32 for value in others):
-        return None
-    if node.op == "batch_norm" and not has_constant_parameters(node):
-        return None
-    if node.op in ELTWISE and not ELTWISE[node.op].stages(node.attrs):
-        return None
-    return x, [term for post_op in post_ops_of(node, x) for term in _terms(post_op)]
+    return _pass_fields(target, result, Program([Value()], []), [source])
 
 
-def _terms(post_op: PostOp) -> list[_Term]:
-    match post_op:
-        case Stage("pow", factor, -1):
-            return [_Term("reciprocal", factor)]
-        case Stage("pow", 1, power) if power in _POWERS:
-            return [_Term(_POWERS[power])]
-        case Binary(op, operand):
-            return [_Term(op, operand=operand)]
-        case Prelu(slopes):
-            return [_Term("prelu", operand=slopes)]
-    assert isinstance(post_op, Stage), "no add is taken as a sum"
-    return [_Term(*post_op)]
-
-
-def _has_all(target: Target, kernel: Microkernel, terms: Sequence[_Term]) -> bool:
-    return len(terms) <= kernel.tile.taps and all(
-        target.microkernels.keys() & {f"combination_{term.name}", f"activation_{term.name}"} for term in terms
-    )
-
-
-def _readable(plan: PlanBuilder, value: Value) -> Tensor:
-    """As it lies, unless it is codes whose scale the call measures."""
+def readable(plan: PlanBuilder, value: Value) -> Tensor:
+    """As it lies, unless it is in blocks, or is codes whose scale the call measures."""
     tensor = plan.tensor(value)
-    return plan.read_strided(value) if tensor.quantization and not tensor.quantization.fixed else tensor
+    is_measured = tensor.quantization and not tensor.quantization.fixed
+    return plan.read_strided(value) if is_measured or tensor.layout.block else tensor
 
 
-def _result_layout(plan: PlanBuilder, chain: Chain, operands: Sequence[Value]) -> Layout:
+def _result_layout(plan: PlanBuilder, output: Value, operands: Sequence[Value]) -> Layout:
     """As its first reader or else its first whole operand has it."""
-    output = chain.output
     if plan.graph.is_output(output):
         return Layout.plain(output.type)
-    if plan.concats.holds(output):
-        return plan.concats.layout_for(output)
     if output.dtype == np.uint8 and (wanted := layout_of_codes(plan.graph, output)):
         return wanted
-    for layout in map(plan.layout_of, operands):
+    own = Layout.plain(output.type)
+    for layout in map(plan.layout_of, sorted(operands, key=lambda value: bool(value.constant))):
         shape, strides = example((layout.shape, layout.strides))
         if shape == example(output.shape) and all(
             step or size == 1 for size, step in zip(shape, strides, strict=True)
         ):
-            return layout.like(output.type)
-    return Layout.plain(output.type)
+            own = Layout.plain(output.type, layout.order)
+            break
+    place = plan.concats.layout_within(output, own)
+    return place if place and costs.is_worth_writing_in_place(place, own) else own
+
+
+def _pass_fields(
+    target: Target, result: Layout, program: Program, tensors: Sequence[Tensor]
+) -> Fields | None:
+    """`ElementwiseArguments`. None if it has too few axes."""
+    limits = target.microkernels["elementwise"].tile
+    (*batch, rows, columns), (written, *strides) = _merged_axes(result, [each.layout for each in tensors])
+    if len(batch) > limits.rows:
+        return None
+    is_transposed = any(abs(row) == 1 < abs(column) for *_, row, column in example(strides))
+    operands = (
+        operand_fields(target, tensor, tensor.layout.dtype, tuple(batch), steps)
+        for tensor, steps in zip(tensors, strides, strict=True)
+    )
+    return {
+        "matrices": math.prod(batch),
+        "rows": rows,
+        "columns": columns,
+        "widest_tile": _TRANSPOSED_TILE
+        if is_transposed and example(rows) >= _FEWEST_TRANSPOSED
+        else limits.span,
+        "target": operand_fields(target, None, result.dtype, tuple(batch), written),
+        "program": program.fields(operands),
+    }
+
+
+class _Axis(NamedTuple):
+    size: int
+    strides: Shape
+    """Of the result, then of each operand."""
+
+
+def _merged_axes(result: Layout, operands: Sequence[Layout]) -> tuple[Shape, list[Shape]]:
+    """As few as can be, but two, with the strides of the result and of each operand."""
+    spread = [View(each.shape, each.strides).broadcast_to(shape=result.shape).strides for each in operands]
+    axes: list[_Axis] = []
+    for at in result.order:
+        axis = _Axis(result.shape[at], tuple(strides[at] for strides in (result.strides, *spread)))
+        if axis.size == 1:
+            continue
+        if axes and alike(axes[-1].strides, tuple(stride * axis.size for stride in axis.strides)):
+            axis = axis._replace(size=axes.pop().size * axis.size)
+        axes.append(axis)
+    axes[:0] = [_Axis(1, (1 - len(axes),) * (1 + len(operands)))] * (2 - len(axes))
+    # A tile has the last two axes. Among them is the one along which the source is dense, or else a long one.
+    is_small = example(axes[-2].size * axes[-1].size) < _SMALL_TILE
+    axes[:-1] = sorted(
+        axes[:-1], key=lambda axis: (example(axis.strides[1]) == 1, is_small * example(axis.size))
+    )
+    sizes, strides = zip(*axes, strict=True)
+    return sizes, list(zip(*strides, strict=True))

@@ -1,56 +1,73 @@
-"""Softmax, layer norm, sums and means on our own kernels: see lines.c."""
+"""Softmax, reductions and ranges on our own kernels: see lines.c."""
 
 from __future__ import annotations
 
 from dnnlfuse.graph import Value
-from dnnlfuse.kernels.native import costs
-from dnnlfuse.kernels.native.pooling import over_middle_axis
+from dnnlfuse.graph.values import FLOAT32
+from dnnlfuse.kernels.native.pooling import column_sums, over_middle_axis
 from dnnlfuse.kernels.reductions import arrangements
 from dnnlfuse.native.library import Microkernel
 from dnnlfuse.native.structs import Fields
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.proposal import NativeProposal, Read
+from dnnlfuse.plan.steps import Tensor
 from dnnlfuse.selectors import Chain
+from dnnlfuse.sizes import example, varies
+
+_LONG_COLUMN = 16
 
 
-def softmax(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
-    if not costs.serves_any_size(plan.target):
-        return None
-    x = chain.head.operands[0]
-    source, fields = _along(plan, x, chain.head.attrs["axis"] % x.rank)
-    return NativeProposal(kernel, fields, source)
-
-
-def layer_norm(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
-    if not costs.serves_any_size(plan.target):
-        return None
-    node, x = chain.head, chain.head.operands[0]
-    source, fields = _along(plan, x, x.rank - 1)
-    gamma, beta = (value and Read.plain(value) for value in (node.optional(1), node.optional(2)))
+def softmax(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal:
+    x, axis = chain.head.operands[0], chain.head.attrs["axis"]
+    layout, short = with_lines_along(plan, x, axis), plan.target.microkernels["short_softmax"]
+    if chain.head.op == "softmax" and not varies(x.shape[axis]) and x.shape[axis] <= short.tile.span:
+        kernel = short
     return NativeProposal(
-        kernel, {**fields, "gamma": gamma, "beta": beta, "epsilon": node.attrs["epsilon"]}, source
+        kernel, _fields(Read(x, layout), x.type.size // x.shape[axis], x.shape[axis]), layout
     )
 
 
 def reduce(plan: PlanBuilder, chain: Chain, pooling: Microkernel) -> NativeProposal | None:
     function = chain.head.attrs["function"]
-    if not costs.serves_any_size(plan.target) or function not in ("sum", "mean"):
+    if not (kernel := plan.target.microkernels.get(function)):
         return None
     for source, result, (outer, along, inner) in arrangements(plan, chain.head):
         if inner == 1:
-            return NativeProposal(plan.target.microkernels[function], _fields(source, outer, along), result)
-        return NativeProposal(
-            pooling, over_middle_axis(source, outer, along, inner, function == "mean"), result
-        )
+            return NativeProposal(kernel, _fields(source, outer, along), result)
+        if function in ("sum", "mean") and example(along) >= _LONG_COLUMN:
+            return column_sums(plan, source, (outer, along, inner), inner, result, function == "mean")
+        if function != "min":
+            return NativeProposal(pooling, over_middle_axis(source, outer, along, inner, function), result)
     return None
 
 
-def _along(plan: PlanBuilder, x: Value, axis: int) -> tuple[Layout, Fields]:
+def arg_reduce(plan: PlanBuilder, chain: Chain, _: Microkernel) -> NativeProposal:
+    node, x = chain.head, chain.head.operands[0]
+    kernel, axis = plan.target.microkernels[f"arg_{node.attrs['function']}"], node.attrs.get("axis")
+    order = None if axis is None else sorted(range(x.rank), key=lambda other: other == axis % x.rank)
+    lines = node.output.type.size
+    fields = _fields(
+        Read(x, Layout.plain(x.type, order)), lines, x.type.size if axis is None else x.shape[axis]
+    )
+    return NativeProposal(kernel, fields, Layout.plain(node.output.type), precision="int64")
+
+
+def measure_range(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
+    node, x = chain.head, chain.head.operands[0]
+    if node.attrs["dtype"] != "uint8" or x.dtype != FLOAT32 or len(node.outputs) != 2:
+        return None
+    scale, zero_point = node.outputs
+    written = Tensor.fresh(Layout.plain(zero_point.type))
+    source = Read(x, Layout.plain(x.type, plan.layout_of(x).order))
+    fields = {"count": x.type.size, "x": source, "zero_point": written}
+    return NativeProposal(kernel, fields, Layout.plain(scale.type), further_results={zero_point: written})
+
+
+def with_lines_along(plan: PlanBuilder, x: Value, axis: int) -> Layout:
     """With that axis innermost. The order of the lines does not matter."""
-    layout = Layout.plain(x.type, sorted(plan.layout_of(x).order, key=lambda index: index == axis))
-    return layout, _fields(Read(x, layout), x.type.size // x.shape[axis], x.shape[axis])
+    return Layout.plain(x.type, sorted(plan.layout_of(x).order, key=lambda other: other == axis % x.rank))
 
 
 def _fields(source: Read, lines: int, length: int) -> Fields:
-    return {"lines": lines, "length": length, "x": source, "gamma": None, "beta": None, "epsilon": 0}
+    return {"lines": lines, "length": length, "x": source}

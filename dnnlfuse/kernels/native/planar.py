@@ -22,7 +22,7 @@ def planar(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativePropos
     is_right = x.rank == 4 and node.attrs.get("groups", 1) == 1 and has_constant_parameters(node)
     if is_int8(node) or not (is_right and costs.planar_is_faster(plan, chain)):
         return None
-    if not (slots := Slots.in_float(epilogue := with_sums(chain), node, target)) or slots.addend_before:
+    if not (slots := Slots.in_float(epilogue := with_sums(chain), node, target, adds_first=False)):
         return None
     window, result = window_of(node), plan.concats.layout_for(chain.output)
     pixels = smaller(divided_up(window.output[1], tile.rows) * tile.rows, tile.span)

@@ -2,34 +2,99 @@
 
 from __future__ import annotations
 
-from dnnlfuse.graph import TensorType
+import math
+
+from dnnlfuse.graph import Shape, TensorType
 from dnnlfuse.graph.queries import window_of
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.graph.window import Window
 from dnnlfuse.kernels.epilogue import Epilogue
 from dnnlfuse.kernels.native import costs
 from dnnlfuse.kernels.native.images import image_read, window_fields
-from dnnlfuse.kernels.native.strided import storage_fields
+from dnnlfuse.kernels.native.programs import storage_fields
+from dnnlfuse.kernels.reductions import Extents
 from dnnlfuse.native.library import Microkernel
 from dnnlfuse.native.structs import Fields
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
-from dnnlfuse.plan.proposal import NativeProposal, Read
-from dnnlfuse.plan.steps import precision_of
+from dnnlfuse.plan.proposal import NativeProposal, Read, Scratch
+from dnnlfuse.plan.steps import Quantization, precision_of
 from dnnlfuse.selectors import Chain
+from dnnlfuse.sizes import alike, divided_up, larger, smaller, varies
+
+_ROWS_A_PART = 256
 
 
 def pooling(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
     node, x = chain.head, chain.head.operands[0]
-    if not costs.serves_any_size(plan.target) or x.rank > 4:
+    if x.rank > 4 or not costs.pass_is_faster(plan, [x], chain.nodes[-1]):
         return None
-    window, epilogue, codes = window_of(node), Epilogue.of(chain), plan.fixed_quantization(x)
-    source = Read(x, Layout.channels_last(plan.layout_of(x).type)) if codes else image_read(plan, x)
+    if plan.fixed_quantization(x):
+        return pooling_from(
+            plan, chain, Read(x, Layout.channels_last(plan.layout_of(x).type)), plan.tensor(x).quantization
+        )
+    source, window = image_read(plan, x), window_of(node)
+    if (
+        node.op == "max_pool"
+        or chain.links
+        or not _covers_all(window, x.shape[2:], node.attrs.get("count_pads"))
+    ):
+        return pooling_from(plan, chain, source)
+    extents = x.shape[0], math.prod(x.shape[2:]), x.shape[1]
+    return column_sums(
+        plan,
+        source,
+        extents,
+        source.layout.pitch,
+        Layout.channels_last(node.output.type),
+        node.op == "avg_pool",
+    )
+
+
+def _covers_all(window: Window, sides: Shape, counts_pads: object) -> bool:
+    is_one = all(alike(size, 1) for size in window.output) and max(window.dilations) == 1
+    return (
+        is_one
+        and not (window.is_padded or (counts_pads and any(window.overhang)))
+        and all(
+            alike(size, side) or (not varies((size, side)) and size >= side)
+            for size, side in zip(window.kernel, sides, strict=True)
+        )
+    )
+
+
+def column_sums(
+    plan: PlanBuilder, source: Read, extents: Extents, pitch: int, result: Layout, divides: bool
+) -> NativeProposal:
+    matrices, rows, columns = extents
+    parts = larger(divided_up(rows, _ROWS_A_PART), smaller(plan.target.threads, rows))
+    fields = {
+        "matrices": matrices,
+        "rows": rows,
+        "columns": columns,
+        "pitch": pitch,
+        "parts": parts,
+        "divides": divides,
+        "scratch": Scratch(matrices * parts * columns * FLOAT32.itemsize),
+        "x": source,
+    }
+    return NativeProposal(plan.target.microkernels["column_sums"], fields, result)
+
+
+def pooling_from(
+    plan: PlanBuilder, chain: Chain, source: Read, quantization: Quantization | None = None
+) -> NativeProposal:
+    node, kernel, codes = (
+        chain.head,
+        plan.target.microkernels["pooling"],
+        quantization.fixed if quantization else None,
+    )
+    window, epilogue = window_of(node), Epilogue.of(chain)
     # The largest code is the code of the largest value, if the window has one.
     keeps_codes = codes and node.op == "max_pool" and not chain.links and _always_meets_data(window)
-    result = Layout.channels_last(chain.output.type).holding(
-        source.layout.dtype if keeps_codes else epilogue.dtype
-    )
+    result = plan.concats.layout_for(chain.output)
+    if keeps_codes:
+        result = Layout.channels_last(result.type).holding(source.layout.dtype)
     fields = {
         **_fields(source, source.layout, result, window, bool(node.attrs.get("count_pads"))),
         "takes_largest": node.op == "max_pool",
@@ -38,15 +103,16 @@ def pooling(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativePropo
         "gain": epilogue.gain,
         "offset": epilogue.offset,
     }
-    kept = plan.tensor(x).quantization if keeps_codes else None
+    kept = quantization if keeps_codes else None
     precision = precision_of(source.layout.dtype)
     return NativeProposal(kernel, fields, result, epilogue.names, precision=precision, quantization=kept)
 
 
-def over_middle_axis(source: Read, outer: int, along: int, inner: int, divides: bool) -> Fields:
-    """The sum or the mean, as that of a signal of `inner` channels."""
+def over_middle_axis(source: Read, outer: int, along: int, inner: int, function: str) -> Fields:
+    """The sum, the mean or the max, as that of a signal of `inner` channels."""
     signal, point = (Layout.channels_last(TensorType((outer, inner, size))) for size in (along, 1))
-    return {**_fields(source, signal, point, Window.over((along,), None), False), "divides": divides}
+    fields = _fields(source, signal, point, Window.over((along,), None), False)
+    return {**fields, "divides": function == "mean", "takes_largest": function == "max"}
 
 
 def _fields(source: Read, image: Layout, result: Layout, window: Window, counts_pads: bool) -> Fields:

@@ -1,4 +1,4 @@
-"""Resizing along one axis, where pixel centres are not aligned as oneDNN's primitive has them."""
+"""Resizing along one axis on our own kernel."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from dnnlfuse.graph import Value
 from dnnlfuse.graph.operators.resampling import by_axis
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.native.library import Microkernel
-from dnnlfuse.passes.resampling import centred_mode
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.proposal import NativeProposal, Read
@@ -25,8 +24,6 @@ def resample_axis(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> Nativ
     [(axis, indices, weights), *others] = by_axis(node.attrs["axes"], node.inputs[1:])
     axis %= x.rank
     if others or not _are_sound(plan, indices, weights, x.shape[axis]):
-        return None
-    if not plan.target.any_size and centred_mode(node):
         return None
     # With the channels last, as the neighbouring convolutions keep them.
     order = (0, *range(2, x.rank), 1) if x.rank > 2 else tuple(range(x.rank))

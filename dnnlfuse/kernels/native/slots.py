@@ -13,11 +13,12 @@ from dnnlfuse.graph.broadcasting import lies_along
 from dnnlfuse.graph.eltwise import Stage
 from dnnlfuse.graph.queries import channel_axis
 from dnnlfuse.graph.values import FLOAT32
-from dnnlfuse.kernels.epilogue import Epilogue, PostOp, Prelu, Sum, full_size_adds
+from dnnlfuse.kernels.epilogue import Binary, Epilogue, PostOp, Prelu, Sum, full_size_adds
 from dnnlfuse.native.structs import Fields
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.proposal import Read
 from dnnlfuse.selectors import Chain
+from dnnlfuse.sizes import alike
 from dnnlfuse.target import Target
 
 _UNSCALED = Stage("linear", 1.0)
@@ -32,6 +33,8 @@ class Slots(NamedTuple):
     scaling: Stage | None
     """Only after one of those two. Before them, it belongs in the weights or their scales."""
     addend_after: Sum | None
+    factor: Value | None = None
+    """In place of that addend, and of the result's shape too."""
 
     @classmethod
     def of(cls, post_ops: Sequence[PostOp], head: Node, target: Target) -> Slots | None:
@@ -45,18 +48,25 @@ class Slots(NamedTuple):
         clamp, scaling = take(_is_clamp), None
         while (activation or clamp) and (later := take(_is_linear)):
             scaling = composed([scaling or _UNSCALED, later])
-        slots = cls(first, activation, clamp, scaling, take(_is_sum))
+        last = take(_is_sum)
+        product = None if last else take(lambda each: _is_product(each, head))
+        slots = cls(first, activation, clamp, scaling, last, product and product.operand)
         return None if waiting else slots
 
     @classmethod
-    def in_float(cls, epilogue: Epilogue, head: Node, target: Target) -> Slots | None:
-        """A float kernel does not quantize."""
-        return cls.of(epilogue.post_ops, head, target) if epilogue.dtype == FLOAT32 else None
+    def in_float(
+        cls, epilogue: Epilogue, head: Node, target: Target, adds_first: bool = True
+    ) -> Slots | None:
+        """A float kernel does not quantize. Unless it `adds_first`, it takes an addend only at the end."""
+        slots = cls.of(epilogue.post_ops, head, target) if epilogue.dtype == FLOAT32 else None
+        if slots and slots.addend_before and not adds_first:
+            return cls(None, None, None, None, slots.addend_before) if len(epilogue.post_ops) == 1 else None
+        return slots
 
     @property
     def only_clamps(self) -> bool:
         """Once it has added the bias and any first addend."""
-        return not (self.activation or self.scaling or self.addend_after)
+        return not (self.activation or self.scaling or self.addend_after or self.factor)
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -94,7 +104,8 @@ class Slots(NamedTuple):
             "bounds": bounds_fields(*self.bounds),
             "gain": (self.scaling or _UNSCALED).alpha,
             "offset": (self.scaling or _UNSCALED).beta,
-            "addend_after": after,
+            "addend_after": Read(self.factor, result) if self.factor else after,
+            "multiplies": bool(self.factor),
         }
 
 
@@ -108,7 +119,8 @@ def float_bias(layer: Node) -> Array:
 
 
 def per_channel(vector: Array, panel: int) -> Read:
-    return Read.numbers(np.pad(vector, (0, -len(vector) % panel)))
+    """A whole panel can be read from any channel on."""
+    return Read.numbers(np.pad(vector, (0, panel)))
 
 
 def bounds_fields(low: float, high: float) -> Fields:
@@ -124,6 +136,14 @@ def composed(linear_stages: Sequence[Stage]) -> Stage:
 
 def _is_sum(post_op: PostOp) -> bool:
     return isinstance(post_op, Sum)
+
+
+def _is_product(post_op: PostOp, head: Node) -> bool:
+    return (
+        isinstance(post_op, Binary)
+        and post_op.op == "mul"
+        and alike(post_op.operand.shape, head.output.shape)
+    )
 
 
 def _is_linear(post_op: PostOp) -> bool:

@@ -1,30 +1,50 @@
 /* The activations that our kernels carry. Each has the name of an algorithm in the eltwise table, and is within
  * a few millionths of max(1, |result|). */
 
+#include "curves.h"
 #include "epilogue.h"
-#include "exponential.h"
 
 typedef vec Function(vec x, float alpha, float beta);
 
+INLINE vec activated(Function function, const Epilogue *e, vec x, int is_bare) {
+    x = function(x, e->alpha, e->beta);
+    return is_bare ? x : clamped(x, splat(e->bounds.low), splat(e->bounds.high)) * e->gain + e->offset;
+}
+
 /* `at` is the element's offset in an addend, and `count` how many channels remain from `channel` on. */
-INLINE vec activated(Function function, const Epilogue *e, vec x, int64_t channel, int64_t at, int64_t count) {
+INLINE vec activated_at(Function function, const Epilogue *e, vec x, int64_t channel, int64_t at, int64_t count) {
     if (e->slopes) x = at_least(splat(0), x) + load(e->slopes + channel) * at_most(splat(0), x);
-    x = clamped(function(x, e->alpha, e->beta), splat(e->bounds.low), splat(e->bounds.high)) * e->gain + e->offset;
-    return e->addend_after ? x + load_some(e->addend_after + at, count) : x;
+    x = activated(function, e, x, 0);
+    if (!e->addend_after) return x;
+    return e->multiplies ? x * load_some(e->addend_after + at, count) : x + load_some(e->addend_after + at, count);
+}
+
+/* The usual case, in which a value's place does not matter. */
+INLINE void apply_anywhere(Function function, const Epilogue *e, Block block, int is_bare) {
+    /* Short rows would each wait for the store of the one before. */
+    if (block.pitch == block.count) block.count *= block.pixels, block.pixels = 1;
+    for (int64_t pixel = 0; pixel < block.pixels; pixel++) {
+        float *to = block.values + pixel * block.pitch;
+        int64_t left = block.count;
+        _Pragma("GCC unroll 2") for (; left >= LANES; to += LANES, left -= LANES) store(to, activated(function, e, load(to), is_bare));
+        if (left) store_first(to, activated(function, e, load_first(to, left), is_bare), left);
+    }
 }
 
 /* It takes copies, which no store can change. */
 INLINE void apply(Function function, const Epilogue e, Block block) {
-    /* Short rows would each wait for the store of the one before. */
-    if (block.pitch == block.count && !e.slopes && !e.addend_after) block.count *= block.pixels, block.pixels = 1;
+    if (!e.slopes && !e.addend_after) {
+        const int is_bare = e.bounds.low == UNBOUNDED.low && e.bounds.high == UNBOUNDED.high && e.gain == 1 && !e.offset;
+        return is_bare ? apply_anywhere(function, &e, block, 1) : apply_anywhere(function, &e, block, 0);
+    }
     for (int64_t pixel = 0; pixel < block.pixels; pixel++) {
         float *to = block.values + pixel * block.pitch;
         const int64_t start = (block.pixel + pixel) * block.channels;
         int64_t channel = block.channel, left = block.count;
         for (; left >= LANES; to += LANES, channel += LANES, left -= LANES) {
-            store(to, activated(function, &e, load(to), channel, start + channel, LANES));
+            store(to, activated_at(function, &e, load(to), channel, start + channel, LANES));
         }
-        if (left) store_some(to, activated(function, &e, load_some(to, left), channel, start + channel, left), left);
+        if (left) store_some(to, activated_at(function, &e, load_some(to, left), channel, start + channel, left), left);
     }
 }
 
@@ -37,21 +57,17 @@ INLINE void apply(Function function, const Epilogue e, Block block) {
 
 ACTIVATION(identity) { return x; }
 
-ACTIVATION(logistic) { return 1 / (1 + exponential(-x)); }
+ACTIVATION(logistic) { return logistic(x); }
 
-ACTIVATION(swish) { return x / (1 + exponential(-alpha * x)); }
+ACTIVATION(swish) { return x / one_plus_power(x * (-alpha * LOG2_E)); }
 
 ACTIVATION(hardsigmoid) { return at_most(splat(1), at_least(splat(0), alpha * x + beta)); }
 
-/* Near 0 the exponential would cancel, so there it is Taylor's series. */
-ACTIVATION(tanh) {
-    const vec s = x * x, series = x + x * s * (-1 / 3.f + s * (2 / 15.f + s * (-17 / 315.f + s * (62 / 2835.f))));
-    return chosen(s < 0.09f, series, 1 - 2 / (1 + exponential(2 * x)));
-}
+ACTIVATION(tanh) { return hyperbolic_tangent(x); }
 
 ACTIVATION(hardswish) { return x * at_most(splat(1), at_least(splat(0), alpha * x + beta)); }
 
-ACTIVATION(gelu_tanh) { return x / (1 + exponential(x * (-1.5957691216f - 0.0713548163f * x * x))); }
+ACTIVATION(gelu_tanh) { return x / one_plus_power(x * (-1.5957691216f * LOG2_E - 0.0713548163f * LOG2_E * x * x)); }
 
 /* The normal distribution is a minimax fit, good to 2e-7, and is taken to be 0 and 1 beyond 5.4. */
 ACTIVATION(gelu_erf) {

@@ -1,5 +1,6 @@
 #include "blocks.h"
 
+#define TILE_SIDE 64
 #define SIDE 8 /* Of the squares that are transposed in registers. */
 
 INLINE char *at(Place place, int64_t row, int64_t column) { return place.data + (row * place.row + column * place.column) * place.storage.size; }
@@ -49,6 +50,15 @@ INLINE void interleave(int planes, float *to, const float *from, int64_t pitch, 
     }
 }
 
+/* Every other value of a line, as a shuffle of two groups of channels takes them. */
+INLINE void take_even(float *to, const float *from, int64_t count) {
+    for (; count > 0; count -= LANES, to += LANES, from += 2 * LANES) {
+        const integers even = 2 * lane_numbers();
+        const vec low = load_some(from, 2 * count - 1), high = load_some(from + LANES, larger(2 * count - 1 - LANES, 0));
+        store_some(to, chosen(even < LANES, permuted(low, even), permuted(high, even)), count);
+    }
+}
+
 /* With the longer side innermost. */
 INLINE void copy_elements(int size, Place to, Place from, int64_t rows, int64_t columns) {
     if (rows > columns) {
@@ -75,6 +85,13 @@ static void copy_bits(Place to, Place from, int64_t rows, int64_t columns) {
             const vec all = splat(*(const float *)at(from, row, 0));
             for (int64_t column = 0; column < columns; column += LANES) store_some((float *)at(to, row, column), all, columns - column);
         }
+    } else if (size == sizeof(int64_t) && to.column == 1 && from.column == 0) {
+        for (int64_t row = 0; row < rows; row++) {
+            int64_t *line = (int64_t *)at(to, row, 0), all = *(const int64_t *)at(from, row, 0);
+            for (int64_t column = 0; column < columns; column++) line[column] = all;
+        }
+    } else if (size == sizeof(float) && to.column == 1 && from.column == 2 && columns >= SIDE) {
+        for (int64_t row = 0; row < rows; row++) take_even((float *)at(to, row, 0), (const float *)at(from, row, 0), columns);
     } else if (size == sizeof(float) && to.column == 1 && from.row == 1 && rows >= SIDE && columns >= SIDE) {
         transpose(to, from, rows, columns);
     } else if (size == sizeof(float) && columns == 3 && to.column == 1 && to.row == columns && from.row == 1 && rows >= LANES) {
@@ -93,13 +110,41 @@ static void convert(Place to, Place from, int64_t rows, int64_t columns) {
     }
 }
 
+/* Between 32 and 64 bits. */
+static void convert_wholes(Place to, Place from, int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; row++) {
+        for (int64_t column = 0; column < columns; column++) {
+            if (to.storage.size == sizeof(int64_t)) *(int64_t *)at(to, row, column) = *(const int32_t *)at(from, row, column);
+            else *(int32_t *)at(to, row, column) = *(const int64_t *)at(from, row, column);
+        }
+    }
+}
+
+INLINE Place transposed(Place place) { return (Place){place.data, place.column, place.row, place.storage}; }
+
 void copy_block(Place to, Place from, int64_t rows, int64_t columns) {
+    if (to.row == 1 && to.column != 1) return copy_block(transposed(to), transposed(from), columns, rows);
     if (to.row == columns * to.column && from.row == columns * from.column) columns *= rows, rows = 1;
     if (!memcmp(&to.storage, &from.storage, sizeof(Storage))) return copy_bits(to, from, rows, columns);
+    if (is_whole(to.storage)) return convert_wholes(to, from, rows, columns);
     if (to.column == 1 && from.column == 1) return convert(to, from, rows, columns);
+    if (!from.column && is_float32(to.storage)) { /* Each row has one value, which is converted once. */
+        float values[rows];
+        copy_block((Place){(char *)values, rows, 1, FLOATS}, (Place){from.data, 0, from.row ?: 1, from.storage}, 1, from.row ? rows : 1);
+        return copy_bits(to, (Place){(char *)values, from.row != 0, 0, FLOATS}, rows, columns);
+    }
     /* Only neighbours are converted, so the side that has none goes through a copy. */
     float between[rows * columns];
     const Place dense = {(char *)between, columns, 1, from.column == 1 ? to.storage : from.storage};
     copy_block(dense, from, rows, columns);
     copy_block(to, dense, rows, columns);
+}
+
+void copy_in_tiles(Place to, Place from, int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; row += TILE_SIDE) {
+        for (int64_t column = 0; column < columns; column += TILE_SIDE) {
+            const Place target = {at(to, row, column), to.row, to.column, to.storage}, source = {at(from, row, column), from.row, from.column, from.storage};
+            copy_block(target, source, smaller(TILE_SIDE, rows - row), smaller(TILE_SIDE, columns - column));
+        }
+    }
 }

@@ -9,5 +9,8 @@ typedef struct {
     Storage storage;
 } Place;
 
-/* Where the two are stored alike, any bits are copied as they are. */
+/* Where the two are stored alike, any bits are copied as they are. Otherwise the block must fit the stack. */
 void copy_block(Place to, Place from, int64_t rows, int64_t columns);
+
+/* For a block of any size. */
+void copy_in_tiles(Place to, Place from, int64_t rows, int64_t columns);

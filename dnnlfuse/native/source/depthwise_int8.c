@@ -149,7 +149,7 @@ static void run_job(const Arguments *a, int64_t job, int thread) {
 
 static int depthwise_int8(const Arguments *a) {
     const int64_t jobs = a->window.batch * a->window.dilation_y * bands_in(a) * strips_in(&a->window);
-    RUN_JOBS(jobs, a->threads, run_job, a);
+    RUN_JOBS(jobs, work_of(&a->window, 2), a->threads, run_job, a);
     return 0;
 }
 

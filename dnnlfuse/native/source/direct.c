@@ -1,37 +1,42 @@
 /* A convolution or fully connected layer as a matrix product. A job gathers its rows part by part. */
 
 #include "jobs.h"
+#include "layers.h"
+#include "line.h"
 #include "panel.h"
-#include "rows.h"
-
-STRUCT(DirectArguments,
-    Window window; /* Its channels and filters are one group's. */
-    Jobs jobs;
-    int64_t groups, threads;
-    float *result, *scratch;
-    const float *x, *weights;
-    Epilogue epilogue;
-);
 
 /* So many weights stay in the second-level cache, and need no fetching. */
 #define CACHED_WEIGHTS (32 << 10)
+/* Up to here, a job's results are activated at once, in one long row. */
+#define NEAR_RESULTS (16 << 10)
 
-static void run_job(const DirectArguments *a, int64_t index, int thread) {
+static void gather_gated(const DirectArguments *a, Job job, int64_t start, int64_t stop, float *to) {
     const Window *w = &a->window;
-    const int64_t group = index % a->groups;
-    const Job job = job_at(w, &a->jobs, divided_up(w->filters, PANEL), index / a->groups);
+    const int64_t pixels = w->out_height * w->out_width;
+    const float *x = a->x + job.pixel * w->pitch + start, *gates = a->gates + job.pixel / pixels * w->channels + start;
+    for (int64_t row = 0, pixel = job.pixel % pixels; row < job.rows; row++, x += w->pitch, to += ROW) {
+        EACH_VECTOR(stop - start) store(to + at, load_some(x + at, left) * load_some(gates + at, left));
+        if (++pixel == pixels) pixel = 0, gates += w->channels;
+    }
+}
+
+static void multiply(const DirectArguments *a, int64_t group, Job job, int thread) {
+    const Window *w = &a->window;
     float *inputs = a->scratch + thread * a->jobs.scratch_rows * ROW;
     const Epilogue *epilogue = &a->epilogue;
-    const int64_t depth = depth_of(w), all_filters = a->groups * w->filters;
-    const float *x = a->x + group * w->channels, *weights = a->weights + group * w->filters * depth;
-    const int streams = job.rows <= 2 && is_pointwise(w); /* Each weight is read once, from first to last. */
+    const int64_t depth = depth_of(w), all_filters = a->groups * w->filters, panels = divided_up(w->filters, PANEL);
+    const float *x = a->x + group * w->channels, *weights = a->weights + group * panels * PANEL * depth;
+    const int lies_in_rows = is_pointwise(w) && !a->gates;
+    const int streams = job.rows <= 2 && lies_in_rows; /* Each weight is read once, from first to last. */
     const int has_few_rows = job.rows < 4 * MOST_ROWS && depth * all_filters > CACHED_WEIGHTS / 4;
     const int fetches = !streams && (depth * all_filters > CACHED_WEIGHTS || has_few_rows);
-    const int in_place = is_pointwise(w) && !fetches;
+    const int in_place = lies_in_rows && !fetches;
+    const int is_whole = job.last_panel - job.first_panel + 1 == panels && a->groups == 1 && job.rows * w->filters <= NEAR_RESULTS;
     const int64_t step = streams ? depth : part_depth(depth);
     for (int64_t start = 0; start < depth; start += step) {
         const int64_t stop = smaller(start + step, depth);
-        if (!in_place) gather(sizeof(float), w, (const char *)x, splat(0), job, start, stop, (char *)inputs, ROW * sizeof(float));
+        if (a->gates) gather_gated(a, job, start, stop, inputs);
+        else if (!in_place) gather(sizeof(float), w, (const char *)x, splat(0), job, start, stop, (char *)inputs, ROW * sizeof(float));
         for (int64_t panel = job.first_panel; panel <= job.last_panel; panel++) {
             const int64_t filter = group * w->filters + panel * PANEL;
             Part part = {
@@ -46,16 +51,55 @@ static void run_job(const DirectArguments *a, int64_t index, int thread) {
             else if (epilogue->addend_before) part.earlier = epilogue->addend_before + job.pixel * all_filters + filter, part.earlier_pitch = all_filters;
             const int64_t next = panel < job.last_panel ? (panel + 1) * depth + start : job.first_panel * depth + stop % depth;
             multiply_part(&part, fetches ? weights + next * PANEL : NULL);
-            if (stop == depth && epilogue->activation) {
+            if (stop == depth && epilogue->activation && !is_whole) {
                 epilogue->activation(epilogue, &(Block){part.result, part.pitch, job.pixel, job.rows, filter, part.filters, all_filters});
             }
         }
     }
+    if (epilogue->activation && is_whole) {
+        epilogue->activation(epilogue, &(Block){a->result + job.pixel * w->out_pitch, w->out_pitch, job.pixel, job.rows, 0, w->filters, w->filters});
+    }
+}
+
+static void run_job(const DirectArguments *a, int64_t index, int thread) {
+    multiply(a, index % a->groups, job_at(&a->window, &a->jobs, divided_up(a->window.filters, PANEL), index / a->groups), thread);
+}
+
+void direct_lines(const DirectArguments *a, int64_t first, int64_t stop, int thread) {
+    const int64_t most = larger(smaller(NEAR_RESULTS / 4 / a->window.filters, a->jobs.scratch_rows) / MOST_ROWS, 2) * MOST_ROWS;
+    for (int64_t pixel = first * a->window.out_width, end = stop * a->window.out_width, rows; pixel < end; pixel += rows) {
+        rows = smaller(end - pixel < most + MOST_ROWS ? end - pixel : most, a->jobs.scratch_rows);
+        multiply(a, 0, (Job){pixel, rows, 0, divided_up(a->window.filters, PANEL) - 1}, thread);
+    }
+}
+
+INLINE int64_t job_count(const DirectArguments *a) { return a->jobs.row_blocks * a->jobs.panel_ranges * a->groups; }
+
+INLINE int64_t work_in(const DirectArguments *a) {
+    const Window *w = &a->window;
+    return a->groups * (work_of(w, w->channels) + work_to_move(w->filters * depth_of(w)) / 2);
 }
 
 static int direct(const DirectArguments *a) {
-    RUN_JOBS(a->jobs.row_blocks * a->jobs.panel_ranges * a->groups, a->threads, run_job, a);
+    RUN_JOBS(job_count(a), work_in(a), a->threads, run_job, a);
     return 0;
 }
 
 MICROKERNEL(direct, DirectArguments, .rows = MOST_ROWS, .panel = PANEL, .row_bytes = ROW * sizeof(float));
+
+/* Two layers of one shape. The second is multiplied by the first, each part of which is then still in the cache. */
+STRUCT(GatedArguments, int64_t threads; float *result; DirectArguments first, second;);
+
+static void run_both(const DirectArguments *first, const DirectArguments *second, int64_t index, int thread) {
+    run_job(first, index, thread);
+    run_job(second, index, thread);
+}
+
+static int gated(const GatedArguments *a) {
+    DirectArguments second = a->second;
+    second.result = a->result;
+    RUN_JOBS(job_count(&second), 2 * work_in(&second), a->threads, run_both, &a->first, &second);
+    return 0;
+}
+
+MICROKERNEL(gated, GatedArguments);

@@ -138,7 +138,7 @@ static void run_job(const DirectInt8Arguments *a, int64_t job_index, int thread)
 static int direct_int8(const DirectInt8Arguments *given) {
     DirectInt8Arguments a = *given;
     if (a.measured_scale) a.requantization.input_scale = *a.measured_scale, a.requantization.zero_point = *a.measured_zero_point;
-    RUN_JOBS(a.jobs.row_blocks * a.jobs.panel_ranges, a.threads, run_job, &a);
+    RUN_JOBS(a.jobs.row_blocks * a.jobs.panel_ranges, work_of(&a.window, a.window.channels), a.threads, run_job, &a);
     return 0;
 }
 

@@ -26,6 +26,7 @@ STRUCT(Epilogue,
     Bounds bounds;
     float gain, offset;
     const float *addend_after; /* Both addends have their channels last, and no gaps. */
+    int64_t multiplies;        /* Then the last one is a factor instead. */
 );
 
 static const Bounds UNBOUNDED = {-__builtin_inff(), __builtin_inff()};

@@ -4,15 +4,20 @@
 
 #include "vector.h"
 
+/* Work is counted in vector operations. Less than this does not pay for waking a thread and moving its data. */
+#define WORK_A_THREAD 8192
+#define WORK_TO_MOVE 8 /* A vector, from one tensor to another. */
+
 typedef struct {
     int64_t next, stop;
 } __attribute__((aligned(128))) Queue;
 
-/* Calls `function(..., job, thread)` for each job. */
-#define RUN_JOBS(count, team, function, ...)                                                              \
+/* Calls `function(..., job, thread)` for each job, on as many of the team as `work` pays for. The others come and
+ * leave at once, since libgomp would end the threads that a smaller team left out. */
+#define RUN_JOBS(count, work, team, function, ...)                                                        \
     do {                                                                                                  \
-        const int threads = (count) > 1 ? (team) : 1;                                                     \
-        if (threads == 1) {                                                                               \
+        const int everyone = (team), threads = smaller(smaller(count, everyone), (work) / WORK_A_THREAD); \
+        if (threads <= 1) {                                                                               \
             for (int64_t job = 0, stop = (count); job < stop; job++) function(__VA_ARGS__, job, 0);       \
             break;                                                                                        \
         }                                                                                                 \
@@ -20,8 +25,8 @@ typedef struct {
         for (int owner = 0; owner < threads; owner++) {                                                   \
             queues[owner] = (Queue){share(count, threads, owner), share(count, threads, owner + 1)};      \
         }                                                                                                 \
-        _Pragma("omp parallel num_threads(threads)")                                                      \
-        for (int thread = omp_get_thread_num(), turn = 0; turn < threads; turn++) {                       \
+        _Pragma("omp parallel num_threads(everyone)")                                                     \
+        for (int thread = omp_get_thread_num(), turn = 0; thread < threads && turn < threads; turn++) {   \
             Queue *queue = queues + (thread + turn) % threads;                                            \
             for (int64_t job; (job = take(queue)) < queue->stop;) function(__VA_ARGS__, job, thread);     \
         }                                                                                                 \
@@ -31,3 +36,5 @@ INLINE int64_t take(Queue *queue) {
     const int64_t next = __atomic_load_n(&queue->next, __ATOMIC_RELAXED);
     return next < queue->stop ? __atomic_fetch_add(&queue->next, 1, __ATOMIC_RELAXED) : next;
 }
+
+INLINE int64_t work_to_move(int64_t values) { return values / LANES * WORK_TO_MOVE; }

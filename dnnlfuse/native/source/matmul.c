@@ -52,7 +52,8 @@ static void run_job(const MatmulArguments *a, int64_t job, int thread) {
 }
 
 static int matmul(const MatmulArguments *a) {
-    RUN_JOBS(a->outer * a->inner * a->row_blocks, a->threads, run_job, a);
+    const int64_t work = a->outer * a->inner * (a->rows + WORK_TO_MOVE) * a->depth * divided_up(a->columns, LANES);
+    RUN_JOBS(a->outer * a->inner * a->row_blocks, work, a->threads, run_job, a);
     return 0;
 }
 

@@ -38,7 +38,7 @@ static void pack_panel(const PackArguments *a, int64_t panel, int thread) {
 }
 
 static int pack_panels(const PackArguments *a) {
-    RUN_JOBS(divided_up(a->filters, PANEL), a->threads, pack_panel, a);
+    RUN_JOBS(divided_up(a->filters, PANEL), a->filters * a->channels * a->points, a->threads, pack_panel, a);
     return 0;
 }
 

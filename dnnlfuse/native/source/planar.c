@@ -4,21 +4,11 @@
  * every pixel can be read where it then lies.
  */
 
-#include "epilogue.h"
 #include "jobs.h"
+#include "layers.h"
 #include "product.h"
-#include "window.h"
 
 #define SPAN (16 * MOST_ROWS)
-
-STRUCT(PlanarArguments,
-    Window window;
-    int64_t threads;
-    int64_t reach; /* How many inputs of a line a whole span reads. */
-    float *result, *scratch;
-    const float *x, *weights;
-    Epilogue epilogue;
-);
 
 /* Into [row of the kernel][channel][reach]. */
 INLINE void copy_lines(const PlanarArguments *a, int64_t image, int64_t top, int64_t left, float *to) {
@@ -91,9 +81,14 @@ static void run_job(const PlanarArguments *a, int64_t spans, int64_t job, int th
     }
 }
 
+void planar_lines(const PlanarArguments *a, int64_t first, int64_t stop, int thread) {
+    const int64_t spans = divided_up(a->window.out_width, SPAN);
+    for (int64_t job = first * spans; job < stop * spans; job++) run_job(a, spans, job, thread);
+}
+
 static int planar(const PlanarArguments *a) {
     const int64_t spans = divided_up(a->window.out_width, SPAN);
-    RUN_JOBS(a->window.batch * a->window.out_height * spans, a->threads, run_job, a, spans);
+    RUN_JOBS(a->window.batch * a->window.out_height * spans, work_of(&a->window, a->window.channels), a->threads, run_job, a, spans);
     return 0;
 }
 

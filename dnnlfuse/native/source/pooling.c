@@ -1,21 +1,9 @@
 /* The largest value, the mean or the sum of each window, with the channels last. */
 #include "jobs.h"
-#include "storage.h"
-#include "window.h"
+#include "layers.h"
 
 #define VECTORS 4 /* Of channels that are pooled together. */
 #define PIXELS_A_JOB 256
-
-STRUCT(PoolingArguments,
-    Window window;
-    int64_t takes_largest, divides, threads;
-    /* How much of the padding counts towards the divisor. */
-    int64_t counted_top, counted_left, counted_bottom, counted_right;
-    char *result;
-    const char *x;
-    Storage source, target;
-    float gain, offset; /* From the result to what is stored. */
-);
 
 INLINE void pool_pixel(int takes_largest, int vectors, const PoolingArguments *a, int64_t line, int64_t column, const char *image, int64_t top, int64_t channel) {
     const Window *w = &a->window;
@@ -95,9 +83,14 @@ static void run_job(const PoolingArguments *a, int64_t blocks, int64_t spans, in
     }
 }
 
+void pooling_lines(const PoolingArguments *a, int64_t first, int64_t stop) {
+    const int64_t blocks = divided_up(a->window.channels, VECTORS * LANES), spans = divided_up(a->window.out_width, PIXELS_A_JOB);
+    for (int64_t job = first * spans * blocks; job < stop * spans * blocks; job++) run_job(a, blocks, spans, job, 0);
+}
+
 static int pooling(const PoolingArguments *a) {
     const int64_t blocks = divided_up(a->window.channels, VECTORS * LANES), spans = divided_up(a->window.out_width, PIXELS_A_JOB);
-    RUN_JOBS(a->window.batch * a->window.out_height * spans * blocks, a->threads, run_job, a, blocks, spans);
+    RUN_JOBS(a->window.batch * a->window.out_height * spans * blocks, work_of(&a->window, 2), a->threads, run_job, a, blocks, spans);
     return 0;
 }
 

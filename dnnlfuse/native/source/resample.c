@@ -34,7 +34,7 @@ static void resample_lines(const ResampleArguments *a, int64_t job, int thread) 
 }
 
 static int resample_axis(const ResampleArguments *a) {
-    RUN_JOBS(divided_up(a->outer * a->outputs, a->lines_a_job), a->threads, resample_lines, a);
+    RUN_JOBS(divided_up(a->outer * a->outputs, a->lines_a_job), a->outer * a->outputs * work_to_move(a->inner + LANES), a->threads, resample_lines, a);
     return 0;
 }
 

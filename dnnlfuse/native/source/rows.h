@@ -11,7 +11,7 @@ typedef struct {
 } Job;
 
 INLINE Job job_at(const Window *w, const Jobs *jobs, int64_t panels, int64_t index) {
-    const int64_t pixels = w->batch * w->out_height * w->out_width;
+    const int64_t pixels = pixels_out(w);
     const int64_t block = index % jobs->row_blocks, range = index / jobs->row_blocks;
     const int64_t pixel = share(pixels, jobs->row_blocks, block);
     return (Job){

@@ -16,3 +16,10 @@ INLINE int64_t taps_within(int64_t start, int64_t taps, int64_t dilation, int64_
     const int64_t stop = start + (taps - 1) * dilation < high ? taps : divided_up(larger(high - start, 0), dilation);
     return larger(stop - *first, 0);
 }
+
+INLINE int64_t pixels_out(const Window *w) { return w->batch * w->out_height * w->out_width; }
+
+/* In vector operations, where each tap of a result takes `per_tap` multiplications. Storing it counts for some. */
+INLINE int64_t work_of(const Window *w, int64_t per_tap) {
+    return pixels_out(w) * divided_up(w->filters, LANES) * (w->kernel_height * w->kernel_width * per_tap + 8);
+}

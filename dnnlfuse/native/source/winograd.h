@@ -163,8 +163,9 @@ INLINE void run_job(int tile, const Arguments *a, int64_t job, int thread) {
 }
 
 static int convolve(const Arguments *a) {
-    if (a->tiling.tile == 4) RUN_JOBS(a->tiling.tile_blocks * a->tiling.panel_ranges, a->threads, run_job, 4, a);
-    else if (a->tiling.tile == 3) RUN_JOBS(a->tiling.tile_blocks * a->tiling.panel_ranges, a->threads, run_job, 3, a);
-    else RUN_JOBS(a->tiling.tile_blocks * a->tiling.panel_ranges, a->threads, run_job, 2, a);
+    const int64_t jobs = a->tiling.tile_blocks * a->tiling.panel_ranges, work = work_of(&a->window, a->window.channels) / 2;
+    if (a->tiling.tile == 4) RUN_JOBS(jobs, work, a->threads, run_job, 4, a);
+    else if (a->tiling.tile == 3) RUN_JOBS(jobs, work, a->threads, run_job, 3, a);
+    else RUN_JOBS(jobs, work, a->threads, run_job, 2, a);
     return 0;
 }
