@@ -7,6 +7,7 @@ import numpy as np
 
 TOLERANCE = 1e-4  # Of the largest output: far above float32's rounding, far below bf16's.
 TRAINED_TOLERANCE = 1e-3  # On ppocr-v4-det, ONNX Runtime's optimizer alone moves its answers by over 1e-4.
+_LOGISTIC_ERROR = 2e-7  # ONNX Runtime's, however small the probability. A detector's may all be below 1e-4.
 INT8_TOLERANCE = 0.1  # A file that quantizes as it runs turns any rounding into other codes.
 
 
@@ -35,12 +36,13 @@ def _joined(answers: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
 
 
 def _difference(first: Sequence[np.ndarray], second: Sequence[np.ndarray], tolerance: float) -> str | None:
+    floor = _LOGISTIC_ERROR if tolerance >= TRAINED_TOLERANCE else 0
     first_shapes, second_shapes = [a.shape for a in first], [b.shape for b in second]
     if first_shapes != second_shapes:
         return f"return shapes {first_shapes} and {second_shapes}"
     for index, (a, b) in enumerate(zip(first, second, strict=True)):
         error, largest = np.abs(a - b).max(), np.abs(b).max()
-        allowed = tolerance * largest if b.dtype.kind == "f" else 0  # Tokens must be equal.
+        allowed = max(tolerance * largest, floor) if b.dtype.kind == "f" else 0  # Tokens must be equal.
         if not (np.isfinite(error) and error <= allowed):
             return f"differ by {error:.3g} in output {index}, whose largest value is {largest:.3g}"
     return None

@@ -8,6 +8,7 @@ from dnnlfuse.graph.queries import is_int8
 from dnnlfuse.kernels import any_size, native, onednn, views
 from dnnlfuse.kernels.concats import add_concat
 from dnnlfuse.kernels.groups.finding import Group
+from dnnlfuse.kernels.native import costs
 from dnnlfuse.kernels.reference import add_reference
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.selectors import Chain, Refusal, Support
@@ -63,13 +64,21 @@ def _add_kernel(plan: PlanBuilder, support: Support, chain: Chain) -> bool:
     on_onednn = support.on_onednn(head)
     if on_onednn and head.op in ("quantize", "dequantize") and (codes := views.existing_codes(plan, head)):
         plan.place(head.output, codes)
-    elif ours := native.propose(plan, chain):
-        plan.accept_native(ours, chain.nodes)
-    elif on_onednn and not plan.target.any_size and (primitive := onednn.propose(plan, chain)):
-        plan.accept(primitive, chain.nodes)
-    else:
-        return False
-    return True
+        return True
+    ways = [_add_native, _add_primitive] if on_onednn and not plan.target.any_size else [_add_native]
+    return any(add(plan, chain) for add in ways[:: -1 if costs.is_a_draw(plan, head) else 1])
+
+
+def _add_native(plan: PlanBuilder, chain: Chain) -> bool:
+    if proposal := native.propose(plan, chain):
+        plan.accept_native(proposal, chain.nodes)
+    return proposal is not None
+
+
+def _add_primitive(plan: PlanBuilder, chain: Chain) -> bool:
+    if proposal := onednn.propose(plan, chain):
+        plan.accept(proposal, chain.nodes)
+    return proposal is not None
 
 
 def _is_late(plan: PlanBuilder, support: Support, chain: Chain) -> bool:

@@ -7,7 +7,7 @@ import math
 import operator
 from dataclasses import replace
 
-from dnnlfuse.graph import Node, Shape
+from dnnlfuse.graph import Node, Shape, Value
 from dnnlfuse.graph.registry import primitive
 from dnnlfuse.graph.strides import View
 from dnnlfuse.plan.builder import PlanBuilder
@@ -25,6 +25,8 @@ def add_view(plan: PlanBuilder, node: Node) -> None:
     if node.op == "identity":
         views = [plan.tensor(x)]
     elif node.op == "reshape":
+        if not plan.layout_of(x).reshaped(node.output.shape) and _copy_into_concat(plan, node):
+            return
         views = [_reshaped(plan, node)]
     else:
         views = _strided_views(plan.read_strided(x, as_stored=True), node)
@@ -45,6 +47,39 @@ def _reshaped(plan: PlanBuilder, node: Node) -> Tensor:
         source = Layout.plain(stored.type)
         result = Layout.plain(stored.type.with_shape(node.output.shape))
     return replace(plan.read(x, source), layout=result)
+
+
+def _copy_into_concat(plan: PlanBuilder, node: Node) -> bool:
+    """A reshape that has to copy may as well copy to its place in a concatenation."""
+    x, (part, views) = node.operands[0], _after_transposes(plan, node.output)
+    stored = plan.layout_of(x)
+    own = Layout.plain(x.type, _order_for(stored, node.output.shape)).reshaped(node.output.shape)
+    if not own or stored.dtype != x.dtype or stored.block:
+        return False
+    place = plan.concats.layout_within(part, own.transposed(views))
+    undone = place and place.transposed([views.index(axis) for axis in range(len(views))])
+    if not (
+        place
+        and undone
+        and (target := undone.reshaped(x.shape))
+        and (taken := plan.concats.take_place(part, place))
+    ):
+        return False
+    plan.copy_into(x, replace(taken, layout=target), node.origins)
+    plan.steps[-1] = replace(plan.steps[-1], op="reshape", detail="into its concatenation")
+    plan.place(node.output, replace(taken, layout=undone))
+    return True
+
+
+def _after_transposes(plan: PlanBuilder, value: Value) -> tuple[Value, list[int]]:
+    """What it becomes, and the order that its axes then have."""
+    axes = list(range(value.rank))
+    while (reader := plan.graph.sole_reader(value)) and reader.op == "transpose":
+        value, axes = (
+            reader.output,
+            [axes[axis] for axis in reader.attrs.get("axes") or range(value.rank)[::-1]],
+        )
+    return value, axes
 
 
 def _order_for(layout: Layout, shape: Shape) -> list[int]:

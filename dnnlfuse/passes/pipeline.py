@@ -13,6 +13,7 @@ from dnnlfuse.passes.activations import recognise_activations
 from dnnlfuse.passes.attention import recognise_attention
 from dnnlfuse.passes.context import PassContext
 from dnnlfuse.passes.deconvolution import deconvolve_by_phases, flip_unstrided_deconvolutions
+from dnnlfuse.passes.enlarging import enlarge_by_views
 from dnnlfuse.passes.fold_affine import fold_affine
 from dnnlfuse.passes.grouped_norms import recognise_grouped_norms
 from dnnlfuse.passes.half import widen_half
@@ -77,6 +78,7 @@ PIPELINE: tuple[tuple[Pass, Purpose], ...] = (
     (remove_idle_nodes, Purpose.SPEED),
     (scale_after_products, Purpose.SPEED),
     (merge_siblings, Purpose.SPEED),
+    (enlarge_by_views, Purpose.OWN_KERNELS),
     (widen_indices, Purpose.OWN_KERNELS),
     (recognise_rms_norms, Purpose.OWN_KERNELS),
     (recognise_grouped_norms, Purpose.OWN_KERNELS),

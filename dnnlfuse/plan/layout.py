@@ -100,6 +100,11 @@ class Layout:
         """A dense layout in this one's style, for a tensor of the same rank."""
         return Layout.blocked(type, self.block) if self.block else Layout.plain(type, self.order)
 
+    def transposed(self, axes: Sequence[int]) -> Layout:
+        return Layout(
+            tuple(self.shape[axis] for axis in axes), self.dtype, tuple(self.strides[axis] for axis in axes)
+        )
+
     def holding(self, dtype: np.dtype[Any]) -> Layout:
         return replace(self, dtype=dtype)
 

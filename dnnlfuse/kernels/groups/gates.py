@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dnnlfuse.graph import Node
-from dnnlfuse.graph.queries import window_of
 from dnnlfuse.kernels.groups.finding import Chains, Group, nested
-from dnnlfuse.kernels.native.direct import direct_from
+from dnnlfuse.kernels.native.direct import direct_from, is_plain_pointwise
 from dnnlfuse.kernels.native.images import image_read
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.proposal import NativeProposal, Read
@@ -70,8 +68,3 @@ def gated_input(free: Chains, last: Chain) -> Group | Refusal | None:
         return proposal and replace(proposal, detail="scales its channels")
 
     return Group("conv", (scaling, last), propose)
-
-
-def is_plain_pointwise(conv: Node) -> bool:
-    window = window_of(conv)
-    return window.is_pointwise and max(window.strides) == 1 and conv.attrs.get("groups", 1) == 1

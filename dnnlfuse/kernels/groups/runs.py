@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dnnlfuse.graph import Value
 from dnnlfuse.graph.queries import traits_of
+from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.kernels.groups.finding import Chains, Group, nodes_of
 from dnnlfuse.kernels.native.elementwise import one_pass
 from dnnlfuse.kernels.native.programs import Program
@@ -26,7 +27,30 @@ def run(free: Chains, last: Chain) -> Group | None:
         members = larger
     nodes = nodes_of(members)
     first = next(node for node in nodes if node.op not in ("identity", "broadcast_to"))
-    return Group(first.op, members, lambda plan: one_pass(plan, nodes)) if len(members) > 1 else None
+    repeats = next(
+        filter(None, (_repeating(free, value, members) for node in nodes for value in node.operands)), ()
+    )
+    if len(members) == 1 and not repeats:
+        return None
+    views = nodes_of(repeats)
+    return Group(first.op, free.in_order((*repeats, *members)), lambda plan: one_pass(plan, nodes, views))
+
+
+def _repeating(free: Chains, value: Value, members: tuple[Chain, ...]) -> tuple[Chain, ...]:
+    """The reshape of a broadcast, which would be a copy, and any transpose after it that gives `value`."""
+    graph, chain = free.graph, free.giving(value)
+    if not chain or graph.is_output(value) or not set(graph.readers(value)) <= set(nodes_of(members)):
+        return ()
+    found = [chain]
+    if chain.head.op == "transpose" and graph.sole_reader(x := chain.head.operands[0]):
+        found[:0] = filter(None, [free.giving(x)])
+    merge = found[0].head
+    is_whole = alike(value.shape, members[-1].output.shape) and value.dtype == FLOAT32
+    return (
+        tuple(found)
+        if is_whole and merge.op == "reshape" and graph.made_by(merge.operands[0], "broadcast_to")
+        else ()
+    )
 
 
 def _is_elementwise(free: Chains, chain: Chain) -> bool:

@@ -24,7 +24,7 @@ from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.steps import Quantization
 from dnnlfuse.selectors import Chain
-from dnnlfuse.sizes import example
+from dnnlfuse.sizes import example, varies
 from dnnlfuse.target import Target
 
 # Below these, there is too little to gain.
@@ -42,14 +42,21 @@ _LARGEST_CHEAP_TABLE = 1 << 17
 _FEWEST_PLANAR_PIXELS, _LONGEST_PLANAR_STRIDE = 32, 2
 IMAGE_CHANNELS = 4
 _SHORT_RUN = 8
-_FEWEST_STRIP_LINES = 6
-_BANDED_FROM = float(__import__("os").environ.get("BF", 1.5))
+_FEW_NODES, _FEW_ELEMENTS = 24, 1 << 14
+_FEWEST_STRIP_LINES, _FEWEST_BAND_FILTERS, _MOST_BAND_WINDOWS = 7, 8, 3
+_BANDED_FROM, _BAND_WEIGHTS = 1.1, 0.5  # Shares of a thread's cache.
 # In vector multiplications.
 _UNALIGNED_COST, _GATHERING_COST, _LANE_SUM_COST = 1.4, 1.5, 5
 _LARGEST_HEAP = 4096
 _CACHED_CELL_BYTES = 512 << 10
 # Winograd's method may cost this share of the direct sum. In int8 the direct products are the denser.
 _WINOGRAD_SHARE, _INT8_WINOGRAD_SHARE = 0.9, 0.7
+
+
+def is_a_draw(plan: PlanBuilder, head: Node) -> bool:
+    """A small step in a short plan is lost in the cost of the call. Then oneDNN is asked first."""
+    is_small = all(example(value.type.size) <= _FEW_ELEMENTS for value in (*head.operands, head.output))
+    return is_small and not (sums_products(head) or _starts_sooner(plan))
 
 
 def pass_is_faster(plan: PlanBuilder, operands: Sequence[Value], last: Node) -> bool:
@@ -63,13 +70,16 @@ def pass_is_faster(plan: PlanBuilder, operands: Sequence[Value], last: Node) -> 
 
 def copy_is_faster(target: Target, source: Layout, result: Layout) -> bool:
     """oneDNN transposes bytes faster, and only it knows its blocks."""
-    is_theirs = source.suits_onednn and source.dtype.itemsize == 1
+    is_theirs = source.suits_onednn and source.dtype.itemsize == 1 and source.order != result.order
     return target.any_size or (bool(target.microkernels) and not (source.block or result.block or is_theirs))
 
 
 def copies_are_faster(plan: PlanBuilder, parts: Sequence[Value]) -> bool:
-    """Than oneDNN's concat."""
-    return all(copy_is_faster(plan.target, layout, layout) for layout in map(plan.layout_of, parts))
+    """Than oneDNN's concat, which keeps the codes of a fixed scale."""
+    has_codes = not plan.target.any_size and any(map(plan.fixed_quantization, parts))
+    return not has_codes and all(
+        copy_is_faster(plan.target, layout, layout) for layout in map(plan.layout_of, parts)
+    )
 
 
 def is_worth_writing_in_place(place: Layout, own: Layout) -> bool:
@@ -81,18 +91,38 @@ def is_worth_writing_in_place(place: Layout, own: Layout) -> bool:
     return run >= min(_SHORT_RUN, math.prod(shape))
 
 
-def bands_are_faster(target: Target, between: Sequence[Value], layers: Sequence[Node]) -> bool:
-    """If what passes `between` the layers would leave the cache, their weights do not, and each thread has lines enough."""
-    weights = sum(layer.operands[1].type.nbytes for layer in layers if is_layer(layer))
-    largest, (batch, _, lines, _) = (
-        max(example(value.type.nbytes) for value in between),
-        example(layers[-1].output.shape),
-    )
-    has_lines = batch * lines >= _FEWEST_STRIP_LINES * target.threads
+def bands_are_faster(target: Target, between: Value, stages: Sequence[Node]) -> bool:
+    """If what passes `between` two would leave the cache, and the weights do not.
+
+    Each thread needs lines enough, since it computes those at its borders again for each window.
+    """
+    weights = sum(stage.operands[1].type.nbytes for stage in stages if is_layer(stage))
+    windows = sum(example(window_of(stage).kernel[0]) > 1 for stage in stages[1:])
+    is_light = weights <= _BAND_WEIGHTS * target.cache_bytes and windows <= _MOST_BAND_WINDOWS
     return (
-        largest > _BANDED_FROM * target.cache_bytes * target.threads
-        and weights <= target.cache_bytes
-        and has_lines
+        is_light
+        and _leaves_the_cache(target, between)
+        and all(_suits_bands(target, stage) for stage in stages)
+    )
+
+
+def planes_from_bands_are_faster(target: Target, last: Node) -> bool:
+    """For an output: than moving its channels in a pass of its own."""
+    is_light = not is_layer(last) or last.operands[1].type.nbytes <= target.cache_bytes
+    return is_light and _leaves_the_cache(target, last.output) and _suits_bands(target, last)
+
+
+def _leaves_the_cache(target: Target, value: Value) -> bool:
+    return example(value.type.nbytes) > _BANDED_FROM * target.cache_bytes * target.threads
+
+
+def _suits_bands(target: Target, stage: Node) -> bool:
+    batch, filters, lines, _ = example(stage.output.shape)
+    is_fixed = not varies(window_of(stage).kernel)
+    return (
+        is_fixed
+        and filters >= _FEWEST_BAND_FILTERS
+        and min(batch * lines / target.threads, lines) >= _FEWEST_STRIP_LINES
     )
 
 
@@ -226,10 +256,13 @@ def _packs_much(layer: Node) -> bool:
 
 
 def _is_large_enough(plan: PlanBuilder, layer: Node, fewest: int = FEWEST_PRODUCTS) -> bool:
-    """A small layer follows the one before it: oneDNN, out of the cache by now, takes longer to start than to run it."""
+    return products_in(layer) >= fewest or (_starts_sooner(plan) and (layer.op == "fc" or not is_int8(layer)))
+
+
+def _starts_sooner(plan: PlanBuilder) -> bool:
+    """Among many steps, or after one of ours, oneDNN takes longer to start than a small step takes to run."""
     latest = next((step for step in reversed(plan.steps) if step.call and step.origins), None)
-    follows_ours = bool(latest and latest.engine == "native") and (layer.op == "fc" or not is_int8(layer))
-    return follows_ours or products_in(layer) >= fewest
+    return len(plan.graph.nodes) > _FEW_NODES or bool(latest and latest.engine == "native")
 
 
 def _depth(layer: Node) -> int:

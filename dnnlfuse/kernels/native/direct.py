@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from dnnlfuse.graph import Array, Builder, Constant, Node, Value
-from dnnlfuse.graph.queries import is_int8
+from dnnlfuse.graph.queries import is_int8, window_of
 from dnnlfuse.graph.traits import has_constant_parameters
 from dnnlfuse.kernels.native import costs, jobs
 from dnnlfuse.kernels.native.images import image_read
@@ -18,19 +19,36 @@ from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.proposal import NativeProposal, Read, Scratch
 from dnnlfuse.selectors import Chain
+from dnnlfuse.sizes import example
 
 _MOST_MERGED = 8
 
 
 def direct(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
-    node, x = chain.head, chain.head.operands[0]
+    node = chain.head
     if not (is_float_product(node) and costs.direct_is_faster(plan, chain)):
         return None
-    return direct_from(plan, chain, image_read(plan, x) if node.op == "conv" else Read.plain(x))
+    return direct_from(
+        plan, chain, _image_read(plan, node) if node.op == "conv" else Read.plain(node.operands[0])
+    )
 
 
 def is_float_product(layer: Node) -> bool:
     return jobs.has_rows(layer) and not is_int8(layer) and has_constant_parameters(layer)
+
+
+def is_plain_pointwise(conv: Node) -> bool:
+    window = window_of(conv)
+    return window.is_pointwise and max(window.strides) == 1 and conv.attrs.get("groups", 1) == 1
+
+
+def _image_read(plan: PlanBuilder, conv: Node) -> Read:
+    """A pointwise layer also reads every n-th channel where it lies, as a shuffle leaves them."""
+    x, current = conv.operands[0], plan.layout_of(conv.operands[0])
+    spaced = Layout.channels_last(x.type).with_pitch(current.pitch)
+    spaced = replace(spaced, strides=(spaced.strides[0], current.strides[1], *spaced.strides[2:]))
+    is_spaced = 1 < example(current.strides[1]) < example(current.pitch) and current.matches(spaced)
+    return Read(x, spaced) if is_spaced and is_plain_pointwise(conv) else image_read(plan, x)
 
 
 def direct_from(
@@ -53,6 +71,7 @@ def direct_from(
         "x": source,
         "weights": in_panels(_in_whole_panels(merged, groups, panel), target),
         "gates": gates,
+        "channel_step": source.layout.strides[1] if node.op == "conv" and source.value.shape[1] > 1 else 1,
         "epilogue": slots.fields(target, float_bias(node), jobs.dense_layout(node, result), panel),
     }
     return NativeProposal(kernel, fields, result, epilogue.names, may_overwrite=slots.overwritable)

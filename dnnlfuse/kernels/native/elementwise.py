@@ -34,17 +34,35 @@ def elementwise(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeP
     return one_pass(plan, chain.nodes)
 
 
-def one_pass(plan: PlanBuilder, nodes: Sequence[Node]) -> NativeProposal | None:
-    """The nodes come in an order in which they can run, and only the last one's result is stored."""
+def one_pass(plan: PlanBuilder, nodes: Sequence[Node], views: Sequence[Node] = ()) -> NativeProposal | None:
+    """The nodes come in an order in which they can run, and only the last one's result is stored.
+
+    `views` are a reshape and perhaps a transpose, which give one operand. The pass reads what they read.
+    """
     output = nodes[-1].output
     program = Program.of(nodes, plan.target, rounds_exactly=plan.graph.is_output(output))
     if not program or any(value.rank > output.rank for value in program.operands):
         return None
-    if not costs.pass_is_faster(plan, program.operands, nodes[-1]):
+    operands = [
+        views[0].operands[0] if views and value is views[-1].output else value for value in program.operands
+    ]
+    if not costs.pass_is_faster(plan, operands, nodes[-1]):
         return None
-    result = _result_layout(plan, output, program.operands).holding(stored_type(plan, output))
-    tensors = [readable(plan, value) for value in program.operands]
-    if not (fields := _pass_fields(plan.target, result, program, tensors)):
+    others = [value for value in program.operands if value in operands]
+    result = _result_layout(plan, output, others).holding(stored_type(plan, output))
+    tensors = [readable(plan, value) for value in operands]
+    written, *layouts = (
+        _before(views, layout) if views and value in (output, *others) else layout
+        for value, layout in zip(
+            (output, *operands), (result, *(each.layout for each in tensors)), strict=True
+        )
+    )
+    if not written or not all(layouts):
+        return None
+    tensors = [
+        replace(tensor, layout=layout) for tensor, layout in zip(tensors, filter(None, layouts), strict=True)
+    ]
+    if not (fields := _pass_fields(plan.target, written, program, tensors)):
         return None
     has_codes = tensors[0].quantization or nodes[0].op == "quantize"
     precision = "int8" if has_codes else "f32" if output.dtype.kind in "fu" else precision_of(output.dtype)
@@ -56,6 +74,16 @@ def one_pass(plan: PlanBuilder, nodes: Sequence[Node]) -> NativeProposal | None:
         "",
         precision,
     )
+
+
+def _before(views: Sequence[Node], layout: Layout) -> Layout | None:
+    """The same memory in the shape that the views start from, if no copy is needed for that."""
+    shape = views[-1].output.shape
+    whole = Layout(shape, layout.dtype, View(layout.shape, layout.strides).broadcast_to(shape=shape).strides)
+    for view in views[1:]:
+        axes = [axis % len(shape) for axis in view.attrs.get("axes") or range(len(shape))[::-1]]
+        whole = whole.transposed([axes.index(axis) for axis in range(len(shape))])
+    return whole.reshaped(views[0].operands[0].shape)
 
 
 def copy_fields(target: Target, source: Tensor, result: Layout) -> Fields | None:

@@ -14,10 +14,8 @@ from dnnlfuse.sizes import example
 def image_read(plan: PlanBuilder, x: Value) -> Read:
     """Where it lies, if that will do."""
     current, dense = plan.layout_of(x), Layout.channels_last(x.type)
-    return Read(
-        x,
-        current if current.matches(dense.with_pitch(max(current.pitch, x.shape[1], key=example))) else dense,
-    )
+    spaced = dense.with_pitch(max(current.pitch, x.shape[1], key=example))
+    return Read(x, spaced if current.matches(spaced) else dense)
 
 
 def window_fields(source: Layout, result: Layout, window: Window, groups: int = 1) -> Fields:

@@ -1,58 +1,96 @@
-/* A layer, a depthwise layer or a pooling, and a pointwise layer, on a band of lines at a time. What passes between
- * them stays in the thread's cache. The first or the last may be absent, and then has no weights.
+/* A few layers and poolings in a row, on a band of lines at a time. What passes between them stays in the thread's cache.
  *
  * A kernel is given an address at which the band's lines lie where it would look for them in the whole tensor.
  */
 
+#include "blocks.h"
 #include "jobs.h"
 #include "layers.h"
 
-STRUCT(BandArguments,
-    int64_t band_lines, strips; /* Of the middle one's result: in a band, and how many jobs an image has. */
-    int64_t wide_floats, middle_floats, threads; /* The bands before and after the middle one. */
-    float *result, *scratch;
+#define MOST_STAGES 8
+
+/* It is the one of the four that has a window. */
+STRUCT(Stage,
+    int64_t floats; /* Of its band. The last has one only if the result is to have a plane for each channel. */
     DirectArguments direct;
     PlanarArguments planar;
     DepthwiseArguments depthwise;
     PoolingArguments pooling;
-    DirectArguments last;
 );
 
-INLINE const Window *middle_window(const BandArguments *a) { return a->depthwise.weights ? &a->depthwise.window : &a->pooling.window; }
+STRUCT(BandArguments,
+    int64_t count, band_lines, strips; /* The last stage's lines in a band, and the jobs of an image. */
+    int64_t scratch_floats, threads;
+    float *result, *scratch;
+    Stage stages[8];
+);
 
-static void run_job(const BandArguments *given, int64_t job, int thread) {
-    BandArguments a = *given;
-    const Window w = *middle_window(&a);
-    const int64_t image = job / a.strips, end = share(w.out_height, a.strips, job % a.strips + 1);
-    const int64_t wide_line = w.width * w.pitch, middle_line = w.out_width * w.out_pitch;
-    float *wide = a.scratch + thread * (a.wide_floats + a.middle_floats), *middle = wide + a.wide_floats;
-    a.last.result = a.result;
-    for (int64_t line = share(w.out_height, a.strips, job % a.strips), held = 0, done = 0, stop; line < end; line = stop) {
-        stop = line + divided_up(end - line, divided_up(end - line, a.band_lines));
-        if (a.wide_floats) {
-            /* The lines from `held` up to `done` are there. Those that this band reads too move to the start. */
-            const int64_t top = smaller(larger(line * w.stride_y - w.top, 0), w.height), kept = larger(done - top, 0);
-            const int64_t bottom = (stop - 1) * w.stride_y - w.top + (w.kernel_height - 1) * w.dilation_y + 1;
-            memmove(wide, wide + (top - held) * wide_line, kept * wide_line * sizeof(float));
-            held = top, done = larger(smaller(bottom, w.height), top);
-            float *whole = wide - (image * w.height + top) * wide_line;
-            a.direct.result = a.planar.result = whole, a.depthwise.x = whole, a.pooling.x = (const char *)whole;
-            if (a.direct.weights) direct_lines(&a.direct, image * w.height + top + kept, image * w.height + done, thread);
-            else planar_lines(&a.planar, image * w.height + top + kept, image * w.height + done, thread);
+/* A stage's band holds the lines from `held` up to `done`. Those up to `wanted` are to follow. */
+typedef struct {
+    float *data;
+    int64_t held, done, wanted;
+} Band;
+
+INLINE const Window *window_of(const Stage *s) {
+    return s->direct.window.batch ? &s->direct.window : s->planar.window.batch ? &s->planar.window : s->depthwise.window.batch ? &s->depthwise.window : &s->pooling.window;
+}
+
+#define WITH_ADDRESSES(Arguments, given, call)            \
+    do {                                                  \
+        Arguments a = given;                              \
+        a.x = x ? (const void *)x : a.x, a.result = (void *)result; \
+        call;                                             \
+    } while (0)
+
+/* The first stage has its own input. */
+static void compute(const Stage *s, const float *x, float *result, int64_t first, int64_t stop, int thread) {
+    if (s->direct.window.batch) WITH_ADDRESSES(DirectArguments, s->direct, direct_lines(&a, first, stop, thread));
+    else if (s->planar.window.batch) WITH_ADDRESSES(PlanarArguments, s->planar, planar_lines(&a, first, stop, thread));
+    else if (s->depthwise.window.batch) WITH_ADDRESSES(DepthwiseArguments, s->depthwise, depthwise_lines(&a, first, stop));
+    else WITH_ADDRESSES(PoolingArguments, s->pooling, pooling_lines(&a, first, stop));
+}
+
+/* Makes room in `source` for the lines that a window needs to complete `band`. Those that it has move to the start. */
+static void request(const Window *w, const Band *band, Band *source) {
+    if (band->wanted == band->done) return;
+    const int64_t top = smaller(larger(band->done * w->stride_y - w->top, 0), w->height), line = w->width * w->pitch;
+    const int64_t bottom = (band->wanted - 1) * w->stride_y - w->top + (w->kernel_height - 1) * w->dilation_y + 1;
+    if (source->done > top) memmove(source->data, source->data + (top - source->held) * line, (source->done - top) * line * sizeof(float));
+    source->held = top, source->done = larger(source->done, top), source->wanted = larger(smaller(bottom, w->height), source->done);
+}
+
+static void store_planes(const Window *w, const Band *band, float *image) {
+    const int64_t pixels = (band->done - band->held) * w->out_width;
+    const Place planes = {(char *)(image + band->held * w->out_width), 1, w->out_height * w->out_width, FLOATS};
+    copy_in_tiles(planes, (Place){(char *)band->data, w->out_pitch, 1, FLOATS}, pixels, w->filters);
+}
+
+static void run_job(const BandArguments *a, int64_t job, int thread) {
+    const int last = a->count - 1;
+    const Window *end = window_of(a->stages + last);
+    const int64_t image = job / a->strips, stop = share(end->out_height, a->strips, job % a->strips + 1);
+    Band bands[MOST_STAGES] = {{a->scratch + thread * a->scratch_floats}};
+    for (int at = 0; at < last; at++) bands[at + 1].data = bands[at].data + a->stages[at].floats;
+    for (int64_t line = share(end->out_height, a->strips, job % a->strips); line < stop; line = bands[last].done) {
+        bands[last].held = bands[last].done = line;
+        bands[last].wanted = line + divided_up(stop - line, divided_up(stop - line, a->band_lines));
+        for (int at = last; at; at--) request(window_of(a->stages + at), bands + at, bands + at - 1);
+        const float *x = NULL;
+        for (int at = 0; at <= last; at++) {
+            const Window *w = window_of(a->stages + at);
+            const int64_t start = image * w->out_height;
+            float *result = a->stages[at].floats ? bands[at].data - (start + bands[at].held) * w->out_width * w->out_pitch : a->result;
+            compute(a->stages + at, x, result, start + bands[at].done, start + bands[at].wanted, thread);
+            bands[at].done = bands[at].wanted, x = result;
         }
-        const int64_t first = image * w.out_height + line, after = first + stop - line;
-        float *result = a.last.weights ? middle - first * middle_line : a.result;
-        a.depthwise.result = result, a.pooling.result = (char *)result, a.last.x = result;
-        if (a.depthwise.weights) depthwise_lines(&a.depthwise, first, after);
-        else pooling_lines(&a.pooling, first, after);
-        if (a.last.weights) direct_lines(&a.last, first, after, thread);
+        if (a->stages[last].floats) store_planes(end, bands + last, a->result + image * end->filters * end->out_height * end->out_width);
     }
 }
 
 static int bands(const BandArguments *a) {
-    const Window *w = middle_window(a);
-    RUN_JOBS(w->batch * a->strips, work_of(w, 2 * w->stride_y * w->stride_x), a->threads, run_job, a);
+    const Window *first = window_of(a->stages);
+    RUN_JOBS(first->batch * a->strips, a->count * work_of(first, 2), a->threads, run_job, a);
     return 0;
 }
 
-MICROKERNEL(bands, BandArguments);
+MICROKERNEL(bands, BandArguments, .taps = MOST_STAGES);

@@ -1,5 +1,6 @@
 /* A convolution or fully connected layer as a matrix product. A job gathers its rows part by part. */
 
+#include "blocks.h"
 #include "jobs.h"
 #include "layers.h"
 #include "line.h"
@@ -20,13 +21,18 @@ static void gather_gated(const DirectArguments *a, Job job, int64_t start, int64
     }
 }
 
+static void gather_spaced(const DirectArguments *a, Job job, int64_t start, int64_t stop, float *to) {
+    const Place from = {(char *)(a->x + job.pixel * a->window.pitch + start * a->channel_step), a->window.pitch, a->channel_step, FLOATS};
+    copy_block((Place){(char *)to, ROW, 1, FLOATS}, from, job.rows, stop - start);
+}
+
 static void multiply(const DirectArguments *a, int64_t group, Job job, int thread) {
     const Window *w = &a->window;
     float *inputs = a->scratch + thread * a->jobs.scratch_rows * ROW;
     const Epilogue *epilogue = &a->epilogue;
     const int64_t depth = depth_of(w), all_filters = a->groups * w->filters, panels = divided_up(w->filters, PANEL);
     const float *x = a->x + group * w->channels, *weights = a->weights + group * panels * PANEL * depth;
-    const int lies_in_rows = is_pointwise(w) && !a->gates;
+    const int lies_in_rows = is_pointwise(w) && !a->gates && a->channel_step == 1;
     const int streams = job.rows <= 2 && lies_in_rows; /* Each weight is read once, from first to last. */
     const int has_few_rows = job.rows < 4 * MOST_ROWS && depth * all_filters > CACHED_WEIGHTS / 4;
     const int fetches = !streams && (depth * all_filters > CACHED_WEIGHTS || has_few_rows);
@@ -36,6 +42,7 @@ static void multiply(const DirectArguments *a, int64_t group, Job job, int threa
     for (int64_t start = 0; start < depth; start += step) {
         const int64_t stop = smaller(start + step, depth);
         if (a->gates) gather_gated(a, job, start, stop, inputs);
+        else if (a->channel_step > 1) gather_spaced(a, job, start, stop, inputs);
         else if (!in_place) gather(sizeof(float), w, (const char *)x, splat(0), job, start, stop, (char *)inputs, ROW * sizeof(float));
         for (int64_t panel = job.first_panel; panel <= job.last_panel; panel++) {
             const int64_t filter = group * w->filters + panel * PANEL;
@@ -66,9 +73,11 @@ static void run_job(const DirectArguments *a, int64_t index, int thread) {
 }
 
 void direct_lines(const DirectArguments *a, int64_t first, int64_t stop, int thread) {
-    const int64_t most = larger(smaller(NEAR_RESULTS / 4 / a->window.filters, a->jobs.scratch_rows) / MOST_ROWS, 2) * MOST_ROWS;
+    /* Shallow layers are bound by their results, which few rows keep in the nearest cache; deep ones by their weights. */
+    const int64_t near = larger(NEAR_RESULTS / 4 / a->window.filters / MOST_ROWS, 2) * MOST_ROWS;
+    const int64_t most = depth_of(&a->window) * a->window.filters > CACHED_WEIGHTS / 8 ? a->jobs.scratch_rows : near;
     for (int64_t pixel = first * a->window.out_width, end = stop * a->window.out_width, rows; pixel < end; pixel += rows) {
-        rows = smaller(end - pixel < most + MOST_ROWS ? end - pixel : most, a->jobs.scratch_rows);
+        rows = smaller(divided_up(divided_up(end - pixel, divided_up(end - pixel, most)), MOST_ROWS) * MOST_ROWS, smaller(end - pixel, a->jobs.scratch_rows));
         multiply(a, 0, (Job){pixel, rows, 0, divided_up(a->window.filters, PANEL) - 1}, thread);
     }
 }

@@ -9,6 +9,7 @@ STRUCT(DirectArguments,
     Window window; /* Its channels and filters are one group's. */
     Jobs jobs;
     int64_t groups, threads;
+    int64_t channel_step; /* It is 1, unless the layer is pointwise. */
     float *result, *scratch;
     const float *x, *weights;
     const float *gates; /* [image][channel]. Unless it is null, they multiply a pointwise layer's input. */
