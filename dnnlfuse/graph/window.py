@@ -70,6 +70,11 @@ class Window:
         return tuple(zip(self.before, self.after, strict=True))
 
     @property
+    def keeps_pixels(self) -> bool:
+        """Whether each pixel of the result is made of the input's pixel in the same place."""
+        return self.is_pointwise and max(self.strides) == 1
+
+    @property
     def is_pointwise(self) -> bool:
         return all(size == 1 for size in self.kernel) and not self.is_padded
 

@@ -25,7 +25,7 @@ def _is_float_layer(node: Node) -> bool:
 
 
 def _is_pointwise(node: Node) -> bool:
-    return _is_float_layer(node) and window_of(node).is_pointwise and max(window_of(node).strides) == 1
+    return _is_float_layer(node) and window_of(node).keeps_pixels
 
 
 def _pays(before: int, after: int) -> bool:

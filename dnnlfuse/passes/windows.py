@@ -53,11 +53,7 @@ fold_pads = Rule(op("conv", op("pad", _X)), _padding_itself, _objection_to_pad)
 def _commutes_and_shrinks(match: Match, result: Value) -> bool:
     conv, pool = match.nodes
     window, averaged = window_of(conv), window_of(pool)
-    commutes = (
-        window.is_pointwise
-        and max(window.strides) == 1
-        and not (averaged.is_padded or any(averaged.overhang))
-    )
+    commutes = window.keeps_pixels and not (averaged.is_padded or any(averaged.overhang))
     return commutes and not is_int8(conv) and 2 * example(result.type.size) <= example(conv.output.type.size)
 
 

@@ -11,7 +11,7 @@ from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.kernels.groups.finding import Chains, Group, nested
 from dnnlfuse.kernels.native import costs
 from dnnlfuse.kernels.native.depthwise import depthwise_from
-from dnnlfuse.kernels.native.direct import direct_from, is_plain_pointwise
+from dnnlfuse.kernels.native.direct import direct_from
 from dnnlfuse.kernels.native.images import image_read
 from dnnlfuse.kernels.native.planar import planar
 from dnnlfuse.kernels.native.pooling import pooling_from
@@ -69,7 +69,7 @@ def _is_stage(free: Chains, chain: Chain) -> bool:
         return False
     if node.op != "conv":
         return bool(node.operands[0].type.size and node.output.type.size)
-    return free.is_float_layer(node) and (filters_channels_apart(node) or is_plain_pointwise(node))
+    return free.is_float_layer(node) and (filters_channels_apart(node) or window_of(node).keeps_pixels)
 
 
 def _is_stem(free: Chains, node: Node) -> bool:

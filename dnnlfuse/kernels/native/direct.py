@@ -38,8 +38,7 @@ def is_float_product(layer: Node) -> bool:
 
 
 def is_plain_pointwise(conv: Node) -> bool:
-    window = window_of(conv)
-    return window.is_pointwise and max(window.strides) == 1 and conv.attrs.get("groups", 1) == 1
+    return window_of(conv).keeps_pixels and conv.attrs.get("groups", 1) == 1
 
 
 def _image_read(plan: PlanBuilder, conv: Node) -> Read:

@@ -75,7 +75,7 @@ def _is_right(layer: Node, target: Target) -> bool:
 def _reads_rows_in_place(layer: Node, step: int) -> bool:
     if layer.operands[1].shape[1] % step:
         return False
-    return layer.op == "fc" or ((window := window_of(layer)).is_pointwise and set(window.strides) == {1})
+    return layer.op == "fc" or window_of(layer).keeps_pixels
 
 
 def _in_runs(codes: Constant, packer: Microkernel) -> Read:

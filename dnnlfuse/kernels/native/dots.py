@@ -28,7 +28,7 @@ def dots(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal
         return None
     source, result = image_read(plan, x), plan.concats.layout_for(chain.output)
     geometry = dict(window_fields(source.layout, result, window))
-    if window.is_pointwise and max(window.strides) == 1:  # All pixels make one line.
+    if window.keeps_pixels:  # All pixels make one line.
         pixels = node.output.type.size // weight.shape[0]
         geometry |= {"batch": 1, "height": 1, "out_height": 1, "width": pixels, "out_width": pixels}
     rows = np.moveaxis(without_denormals(weight.array()), 1, -1).reshape(

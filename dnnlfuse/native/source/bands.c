@@ -62,7 +62,7 @@ static void request(const Window *w, const Band *band, Band *source) {
 static void store_planes(const Window *w, const Band *band, float *image) {
     const int64_t pixels = (band->done - band->held) * w->out_width;
     const Place planes = {(char *)(image + band->held * w->out_width), 1, w->out_height * w->out_width, FLOATS};
-    copy_in_tiles(planes, (Place){(char *)band->data, w->out_pitch, 1, FLOATS}, pixels, w->filters);
+    copy_in_tiles(planes, (Place){(char *)band->data, w->out_pitch, 1, FLOATS}, pixels, w->out_pitch);
 }
 
 static void run_job(const BandArguments *a, int64_t job, int thread) {
@@ -83,7 +83,7 @@ static void run_job(const BandArguments *a, int64_t job, int thread) {
             compute(a->stages + at, x, result, start + bands[at].done, start + bands[at].wanted, thread);
             bands[at].done = bands[at].wanted, x = result;
         }
-        if (a->stages[last].floats) store_planes(end, bands + last, a->result + image * end->filters * end->out_height * end->out_width);
+        if (a->stages[last].floats) store_planes(end, bands + last, a->result + image * end->out_pitch * end->out_height * end->out_width);
     }
 }
 

@@ -21,6 +21,15 @@ static void gather_gated(const DirectArguments *a, Job job, int64_t start, int64
     }
 }
 
+INLINE void gather_rows(const float *x, int64_t pitch, int64_t rows, int64_t depth, float *to) {
+    for (; rows; rows--, x += pitch, to += ROW) {
+        EACH_VECTOR(depth) {
+            __builtin_prefetch(x + 4 * pitch + at, 0, 2);
+            store(to + at, load_some(x + at, left));
+        }
+    }
+}
+
 static void gather_spaced(const DirectArguments *a, Job job, int64_t start, int64_t stop, float *to) {
     const Place from = {(char *)(a->x + job.pixel * a->window.pitch + start * a->channel_step), a->window.pitch, a->channel_step, FLOATS};
     copy_block((Place){(char *)to, ROW, 1, FLOATS}, from, job.rows, stop - start);
@@ -43,6 +52,7 @@ static void multiply(const DirectArguments *a, int64_t group, Job job, int threa
         const int64_t stop = smaller(start + step, depth);
         if (a->gates) gather_gated(a, job, start, stop, inputs);
         else if (a->channel_step > 1) gather_spaced(a, job, start, stop, inputs);
+        else if (lies_in_rows && !in_place) gather_rows(x + job.pixel * w->pitch + start, w->pitch, job.rows, stop - start, inputs);
         else if (!in_place) gather(sizeof(float), w, (const char *)x, splat(0), job, start, stop, (char *)inputs, ROW * sizeof(float));
         for (int64_t panel = job.first_panel; panel <= job.last_panel; panel++) {
             const int64_t filter = group * w->filters + panel * PANEL;
@@ -78,7 +88,7 @@ void direct_lines(const DirectArguments *a, int64_t first, int64_t stop, int thr
     const int64_t most = depth_of(&a->window) * a->window.filters > CACHED_WEIGHTS / 8 ? a->jobs.scratch_rows : near;
     for (int64_t pixel = first * a->window.out_width, end = stop * a->window.out_width, rows; pixel < end; pixel += rows) {
         rows = smaller(divided_up(divided_up(end - pixel, divided_up(end - pixel, most)), MOST_ROWS) * MOST_ROWS, smaller(end - pixel, a->jobs.scratch_rows));
-        multiply(a, 0, (Job){pixel, rows, 0, divided_up(a->window.filters, PANEL) - 1}, thread);
+        for (int64_t group = 0; group < a->groups; group++) multiply(a, group, (Job){pixel, rows, 0, divided_up(a->window.filters, PANEL) - 1}, thread);
     }
 }
 

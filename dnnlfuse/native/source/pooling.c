@@ -39,21 +39,18 @@ INLINE void pool_pixel(int takes_largest, int vectors, const PoolingArguments *a
     }
 }
 
-/* The usual case: the largest of four values, none of them padding. */
-INLINE int halves(const PoolingArguments *a) {
-    const Window *w = &a->window;
-    const int is_square = w->kernel_height == 2 && w->kernel_width == 2 && w->dilation_y * w->dilation_x == 1 && !w->top && !w->left;
-    return a->takes_largest && is_square && (w->out_height - 1) * w->stride_y + 2 <= w->height && (w->out_width - 1) * w->stride_x + 2 <= w->width;
-}
-
-INLINE void halve(int64_t vectors, const PoolingArguments a, const char *x, char *result, int64_t pixels, int64_t channels) {
-    const int64_t right = a.window.pitch * a.source.size, down = a.window.width * right;
-    for (; pixels; pixels--, x += a.window.stride_x * right, result += a.window.out_pitch * a.target.size) {
+/* The usual case: the largest of a square of values, none of them padding. */
+INLINE void largest_of_squares(int side, Storage source, Storage target, int64_t vectors, const PoolingArguments *a, const char *x, char *result, int64_t pixels, int64_t channels) {
+    const int64_t right = a->window.pitch * source.size, down = a->window.width * right;
+    for (; pixels; pixels--, x += a->window.stride_x * right, result += a->window.out_pitch * target.size) {
         for (int64_t at = 0; at < vectors * LANES; at += LANES) {
-            vec taps[4];
-            UNROLLED for (int tap = 0; tap < 4; tap++) taps[tap] = load_stored(a.source, x + at * a.source.size + tap / 2 * down + tap % 2 * right, channels - at);
-            const vec largest = greater_of(greater_of(taps[0], taps[1]), greater_of(taps[2], taps[3]));
-            store_stored(a.target, result + at * a.target.size, largest * a.gain + a.offset, channels - at);
+            vec rows[3];
+            UNROLLED for (int tap = 0; tap < side * side; tap++) {
+                const vec value = load_stored(source, x + at * source.size + tap / side * down + tap % side * right, channels - at);
+                rows[tap / side] = tap % side ? greater_of(rows[tap / side], value) : value;
+            }
+            UNROLLED for (int row = 1; row < side; row++) rows[0] = greater_of(rows[0], rows[row]);
+            store_stored(target, result + at * target.size, rows[0] * a->gain + a->offset, channels - at);
         }
     }
 }
@@ -62,12 +59,25 @@ INLINE void pool_span(int takes_largest, int vectors, const PoolingArguments *gi
     const PoolingArguments a = *given; /* A copy, which no store can change. */
     const Window w = a.window;
     const char *image = a.x + (line / w.out_height * w.height * w.width * w.pitch + channel) * a.source.size;
-    const int64_t top = line % w.out_height * w.stride_y - w.top, stop = smaller(first + PIXELS_A_JOB, w.out_width);
-    if (halves(&a)) {
-        char *result = a.result + ((line * w.out_width + first) * w.out_pitch + channel) * a.target.size;
-        return halve(vectors, a, image + (top * w.width + first * w.stride_x) * w.pitch * a.source.size, result, stop - first, w.channels - channel);
+    const int64_t top = line % w.out_height * w.stride_y - w.top, stop = smaller(first + PIXELS_A_JOB, w.out_width), side = w.kernel_width;
+    const int is_square = w.kernel_height == side && (side == 2 || side == 3) && w.dilation_y * w.dilation_x == 1;
+    const int has_squares = takes_largest && is_square && top >= 0 && top + side <= w.height;
+    for (int64_t column = first; column < stop; column++) {
+        const int64_t left = column * w.stride_x - w.left;
+        if (!has_squares || left < 0 || left + side > w.width) {
+            pool_pixel(takes_largest, vectors, &a, line, column, image, top, channel);
+            continue;
+        }
+        const int64_t pixels = smaller((w.width - side - left) / w.stride_x + 1, stop - column), channels = w.channels - channel;
+        const char *x = image + (top * w.width + left) * w.pitch * a.source.size;
+        char *result = a.result + ((line * w.out_width + column) * w.out_pitch + channel) * a.target.size;
+        const int is_float = is_float32(a.source) && is_float32(a.target);
+        if (side == 2 && is_float) largest_of_squares(2, FLOATS, FLOATS, vectors, &a, x, result, pixels, channels);
+        else if (side == 2) largest_of_squares(2, a.source, a.target, vectors, &a, x, result, pixels, channels);
+        else if (is_float) largest_of_squares(3, FLOATS, FLOATS, vectors, &a, x, result, pixels, channels);
+        else largest_of_squares(3, a.source, a.target, vectors, &a, x, result, pixels, channels);
+        column += pixels - 1;
     }
-    for (int64_t column = first; column < stop; column++) pool_pixel(takes_largest, vectors, &a, line, column, image, top, channel);
 }
 
 static void run_job(const PoolingArguments *a, int64_t blocks, int64_t spans, int64_t job, int thread) {
