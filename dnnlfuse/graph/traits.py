@@ -42,6 +42,14 @@ def has_batch_of_rows(node: Node) -> bool:
     return has_constant_parameters(node) and node.output.rank > 1
 
 
+def broadcasts_within_samples(node: Node) -> bool:
+    rank = node.output.rank
+    return all(
+        value.rank < rank or value.shape[0] == 1 if value.constant else value.rank == rank
+        for value in node.operands
+    )
+
+
 def no_operand(node: Node, axis: int) -> Sequence[Value]:
     return ()
 

@@ -22,9 +22,9 @@ _SPIN_VARIABLE = "GOMP_SPINCOUNT"
 _SPINS = "20000"
 
 _SECONDS_BETWEEN_LOOKS = 0.02
-# Even an idle machine preempts now and then, in bursts.
-_PREEMPTIONS_A_SECOND = 80
-_BURST = 12
+# Even an idle machine preempts each thread now and then, in bursts.
+_PREEMPTIONS_A_SECOND = 40
+_BURST = 6
 _SECONDS_OF_RESTRAINT = 0.5
 
 
@@ -61,17 +61,22 @@ class Workers:
         self._holder: threading.Thread | None = None
         self._release = threading.Event()
         self._looked, self._preemptions, self._crowded_until = time.monotonic(), _preemptions(), 0.0
-        self._excess = 0.0
+        self._excess, self._largest_team = 0.0, 0
 
-    def adapt(self) -> None:
-        """Call before each piece of work. It almost always returns at once."""
+    def adapt(self, threads: int) -> None:
+        """Call before each piece of work, with the size of its team. It almost always returns at once."""
         now = time.monotonic()
+        if (
+            threads > self._largest_team
+        ):  # The count is the whole process's, so a small model must allow for a large one.
+            self._largest_team = threads
         if (seconds := now - self._looked) < _SECONDS_BETWEEN_LOOKS or not self._parallel:
             return
         before, self._preemptions, self._looked = self._preemptions, _preemptions(), now
-        excess = self._excess + self._preemptions - before - _PREEMPTIONS_A_SECOND * seconds
-        self._excess = min(max(excess, 0), _BURST)
-        if excess > _BURST:
+        running = min(self._largest_team, len(os.sched_getaffinity(0)))
+        excess = self._excess + self._preemptions - before - _PREEMPTIONS_A_SECOND * running * seconds
+        self._excess = min(max(excess, 0), _BURST * running)
+        if excess > _BURST * running:
             self._crowded_until = now + max(_SECONDS_OF_RESTRAINT, 4 * seconds)
             if not (self._holder and self._holder.is_alive()):
                 self._restrain()

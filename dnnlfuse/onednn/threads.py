@@ -94,7 +94,7 @@ class ThreadCount:
         if not (runtime := self._runtime):
             return
         if self._count > 1:
-            self._adapt()
+            self._adapt(self._count)
             self._was_dynamic = runtime.get_dynamic()
             if self._was_dynamic:
                 runtime.set_dynamic(False)

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from dnnlfuse.graph import Array, Graph, TensorType
-from dnnlfuse.graph.batch import for_any_batch, separable_batch
+from dnnlfuse.graph.batch import for_any_batch, separable_batch, shared_values
 from dnnlfuse.plan.steps import Step
 from dnnlfuse.runtime.context_pool import ContextPool, IdleBudget
 from dnnlfuse.runtime.parts import Part
@@ -82,11 +82,16 @@ class Slicing:
         """None unless the batch is separable, and too large for the cache."""
         if (batch := separable_batch(graph)) < 2 or not graph.nodes:
             return None
-        results = [node.output.type.nbytes // batch for node in graph.nodes]
-        if not all(results):
+        shared = shared_values(graph)
+        results = [node.output.type.nbytes // batch for node in graph.nodes if node.output not in shared]
+        if not results or not all(results):
             return None
+        # Of a table, a slice reads only its own rows.
         weights = sum(
-            value.constant.nbytes for node in graph.nodes for value in node.operands if value.constant
+            value.constant.nbytes
+            for node in graph.nodes
+            for value in node.operands[node.op == "gather" :]
+            if value.constant
         )
         division = derived(_divide, batch, max(results, key=example), sum(results), weights, threads)
         return (

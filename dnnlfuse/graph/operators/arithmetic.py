@@ -11,21 +11,11 @@ import numpy as np
 from dnnlfuse.graph.broadcasting import broadcast_shapes, positive_axis
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.eltwise import ELTWISE, Eltwise
-from dnnlfuse.graph.graph import Node
 from dnnlfuse.graph.registry import Operator, composite, operator, register, widened
-from dnnlfuse.graph.traits import Traits, all_operands, always
+from dnnlfuse.graph.traits import Traits, all_operands, always, broadcasts_within_samples
 from dnnlfuse.graph.values import Array, TensorType, Value
 
-
-def _broadcasts_within_samples(node: Node) -> bool:
-    rank = node.output.rank
-    return all(
-        value.rank < rank or value.shape[0] == 1 if value.constant else value.rank == rank
-        for value in node.operands
-    )
-
-
-_BROADCASTING = Traits(broadcasts=True, separable=_broadcasts_within_samples, pixelwise=always)
+_BROADCASTING = Traits(broadcasts=True, separable=broadcasts_within_samples, pixelwise=always)
 _BINARY = replace(_BROADCASTING, onednn="binary", carries="anything", link="binary")
 _HOMOGENEOUS = replace(_BINARY, homogeneous_in=all_operands)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import Builder
+from dnnlfuse.graph.graph import Node
 from dnnlfuse.graph.operators.shapes import reshaped
 from dnnlfuse.graph.registry import (
     OutOfRangeError,
@@ -51,7 +52,13 @@ def _gather_type(x: TensorType, indices: TensorType, *, axis: int, mode: OutOfRa
     return x.with_shape([*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
 
 
-@operator(_gather_type, Traits(parameters="indices"))
+def _gathers_within_samples(node: Node) -> bool:
+    """Each sample's rows from a table, or the same elements of each sample."""
+    x, indices = node.operands
+    return bool(x.constant if node.attrs["axis"] % x.rank == 0 else indices.constant)
+
+
+@operator(_gather_type, Traits(parameters="indices", separable=_gathers_within_samples))
 def gather(x: Array, indices: Array, *, axis: int, mode: OutOfRange = "raise") -> Array:
     # NumPy clips well, but wraps by repeated subtraction, which never ends for a huge index.
     positions = _positions(indices, x.shape[axis], "wrap" if mode == "wrap" else "raise")

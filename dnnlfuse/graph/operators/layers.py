@@ -21,6 +21,7 @@ from dnnlfuse.graph.registry import composite, expect_shape, operator, widened
 from dnnlfuse.graph.traits import (
     Traits,
     always,
+    broadcasts_within_samples,
     channels_of_first_operand,
     has_batch_of_rows,
     has_constant_parameters,
@@ -221,7 +222,10 @@ def _matmul_type(left: TensorType, right: TensorType) -> TensorType:
 
 
 _MATMUL = Traits(
-    separable=lambda node: has_constant_parameters(node) and node.operands[1].rank == 2,
+    separable=lambda node: (
+        (has_constant_parameters(node) and node.operands[1].rank == 2)
+        or (node.output.rank > 2 and broadcasts_within_samples(node))
+    ),
     products=lambda node: node.output.type.size * node.operands[0].shape[-1],
     onednn="matmul",
     carries="anything",

@@ -8,6 +8,7 @@ from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.arithmetic import broadcast_type
 from dnnlfuse.graph.registry import Operator, composite, operator, register
+from dnnlfuse.graph.traits import Traits, broadcasts_within_samples
 from dnnlfuse.graph.values import Array, TensorType, Value
 
 # Each is NumPy's function of the same name.
@@ -18,12 +19,15 @@ PREDICATES = (
 )
 
 
+_BY_SAMPLE = Traits(separable=broadcasts_within_samples)
+
+
 def _predicate_type(*operands: TensorType) -> TensorType:
     return TensorType(broadcast_type(*operands).shape, np.dtype(bool))
 
 
 for _name in PREDICATES:
-    register(Operator(_name, _predicate_type, getattr(np, _name)))
+    register(Operator(_name, _predicate_type, getattr(np, _name), _BY_SAMPLE))
 
 
 def _where_type(condition: TensorType, if_true: TensorType, if_false: TensorType) -> TensorType:
@@ -31,7 +35,7 @@ def _where_type(condition: TensorType, if_true: TensorType, if_false: TensorType
     return chosen.with_shape(broadcast_type(condition, chosen).shape)
 
 
-@operator(_where_type)
+@operator(_where_type, _BY_SAMPLE)
 def where(condition: Array, if_true: Array, if_false: Array) -> Array:
     return np.where(condition, if_true, if_false)
 

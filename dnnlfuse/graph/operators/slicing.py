@@ -13,7 +13,7 @@ from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.axes import distinct_axes
 from dnnlfuse.graph.registry import composite, operator, view_operator
 from dnnlfuse.graph.strides import View, sliced_range
-from dnnlfuse.graph.traits import Traits, spares_batch_axes, spares_batch_axis
+from dnnlfuse.graph.traits import Traits, broadcasts_within_samples, spares_batch_axes, spares_batch_axis
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 from dnnlfuse.graph.window import Pads
 from dnnlfuse.sizes import alike, varies
@@ -134,7 +134,7 @@ def split_at(build: Builder, x: Value, *, axis: int, starts: Shape) -> Sequence[
     return build.add("split", [x], {"axis": axis, "sizes": sizes}, len(sizes))
 
 
-@view_operator(View.broadcast_to)
+@view_operator(View.broadcast_to, Traits(separable=broadcasts_within_samples))
 def broadcast_to(x: Array, *, shape: Shape) -> Array:
     return np.broadcast_to(x, shape)
 

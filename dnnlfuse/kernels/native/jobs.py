@@ -19,7 +19,7 @@ MOST_JOB_ROWS = 132
 # More jobs balance better, but each reads its own weights and gathers its own rows.
 _JOBS_A_THREAD = 8
 _FEWEST_ROWS = 24
-_FEWEST_PANELS = 6
+_FEWEST_PANELS = 16
 _POINT = Window.over((1, 1), (1, 1))
 
 
