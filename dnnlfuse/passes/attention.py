@@ -146,9 +146,7 @@ def _rewrite(editor: Editor, match: Match, context: PassContext) -> Value:
         scale, scores, scoring = scale * factor, scoring[0].output, scoring[1:]
 
     operands = Operands(editor, context.microkernels, first.output.shape[-2:])
-    operands.add_query(first.operands[0], first.output.shape[:-2])
-    operands.add_matrices(first.operands[1], first.output.shape[:-2], transposed=True)
-    operands.add_matrices(last.operands[1], last.output.shape[:-2], transposed=False)
+    operands.add_matrices(first, last)
     weights = match.nodes[-2 - len(weighting)].output
     bodies = {"scoring": operands.body(scores, scoring), "weighting": operands.body(weights, weighting)}
 

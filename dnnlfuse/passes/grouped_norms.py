@@ -20,7 +20,8 @@ def recognise_grouped_norms(graph: Graph, context: PassContext) -> Graph:
         if norm.op != "layer_norm" or not (x := _image_of(graph, norm)):
             continue
         followers, affine = _followers(graph, norm, x)
-        if not any(node.op != "reshape" for node in followers):
+        # Without anything that differs from channel to channel, a norm of tokens would pass for one of channels.
+        if not any(node.op != "reshape" and (x.rank > 3 or len(node.operands) > 1) for node in followers):
             if x.rank > 3:
                 reason = "it is no group norm of one step: no constant scale or shift of the channels alone reads it"
                 context.refusals.append(Refusal(norm, reason))
@@ -42,7 +43,7 @@ def _image_of(graph: Graph, norm: Node) -> Value | None:
     grouped = x = norm.operands[0]
     if len(norm.operands) > 1 or x.rank != 3 or x.dtype != FLOAT32 or not x.type.size:
         return None
-    image = None
+    image = None if varies(x.shape[1]) else x
     while (view := graph.made_by(x, "reshape")) and (x := view.operands[0]).rank >= 3:
         is_fixed = not varies((x.shape[1], grouped.shape[1]))
         if is_fixed and alike(x.shape[0], grouped.shape[0]) and x.shape[1] % grouped.shape[1] == 0:

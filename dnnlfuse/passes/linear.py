@@ -14,7 +14,7 @@ from dnnlfuse.passes.patterns import Match, op
 from dnnlfuse.passes.rules import Rule
 from dnnlfuse.sizes import alike, example
 
-_FEWEST_SPARED = 1 << 22
+FEWEST_SPARED = 1 << 22
 _MOST_LEFT = 0.7  # Of the multiplications.
 _COST_OF_MOVING = 40  # A value through memory, in multiplications.
 
@@ -29,7 +29,7 @@ def _is_pointwise(node: Node) -> bool:
 
 
 def _pays(before: int, after: int) -> bool:
-    return example(after) <= min(_MOST_LEFT * example(before), example(before) - _FEWEST_SPARED)
+    return example(after) <= min(_MOST_LEFT * example(before), example(before) - FEWEST_SPARED)
 
 
 def _enlarging(graph: Graph, part: Value) -> list[Node]:

@@ -10,7 +10,7 @@ from dnnlfuse.graph import Builder, Editor, Graph, Node, Shape, TensorType, Valu
 from dnnlfuse.graph.graph import Input, Output
 from dnnlfuse.graph.operators.joining import broadcast
 from dnnlfuse.selectors.operations import operations_of
-from dnnlfuse.sizes import alike
+from dnnlfuse.sizes import alike, example
 
 _MOST_MASK_NODES = 10
 _MOST_MATRIX_AXES = 6
@@ -18,10 +18,10 @@ _MOST_MATRIX_AXES = 6
 
 def is_rebatching(node: Node) -> bool:
     """Whether it is a reshape that leaves each matrix as it is."""
-    x = node.operands[0] if node.op == "reshape" else None
-    return (
-        x is not None and min(x.rank, node.output.rank) >= 2 and alike(x.shape[-2:], node.output.shape[-2:])
-    )
+    if node.op != "reshape" or min(node.operands[0].rank, node.output.rank) < 2:
+        return False
+    before, after = node.operands[0].shape[-2:], node.output.shape[-2:]
+    return alike(before[1], after[1]) and example(before) == example(after) and before == after
 
 
 class Operands:
@@ -41,20 +41,51 @@ class Operands:
         self._masks: dict[tuple[Value, Shape], Value] = {}
         """What stands for each in the bodies."""
 
-    def add_query(self, query: Value, batch: Shape) -> None:
-        self._editor.origins = ()
+    def add_matrices(self, first: Node, last: Node) -> None:
+        """The queries, the keys and the values of these two products."""
+        (query, key), batch, self._editor.origins = first.operands, first.output.shape[:-2], ()
+        factors: list[Value] = []
+        sources = (
+            self._source(key, batch, True, factors),
+            self._source(last.operands[1], last.output.shape[:-2], False),
+        )
+        for factor in factors:
+            query = self._editor(
+                "mul", query, self._editor("reshape", factor, shape=()) if factor.rank > 1 else factor
+            )
         self._add(broadcast(self._editor, query, (*batch, *query.shape[-2:])), batch)
+        for source in sources:
+            self._add(*source)
 
-    def add_matrices(self, x: Value, batch: Shape, transposed: bool) -> None:
-        """From before any reshape of the batch, which would copy the keys that several heads share."""
+    def _source(
+        self, x: Value, batch: Shape, transposed: bool, factors: list[Value] | None = None
+    ) -> tuple[Value, Shape]:
+        """From before any reshape of the batch, which would copy the keys that several heads share.
+
+        It looks past a scale that is computed from sizes too, and adds that to `factors`.
+        """
         while alike(x.shape[:-2], batch) and (node := self._graph.producer(x)):
             if _swaps_last_axes(node):
                 transposed = not transposed
+            elif (
+                factors is not None
+                and node.op == "mul"
+                and self._is_of_sizes(node.operands[1])
+                and node.operands[0].type == x.type
+            ):
+                factors.append(node.operands[1])
             elif not is_rebatching(node) or node.operands[0].rank > _MOST_MATRIX_AXES:
                 break
             x, batch = node.operands[0], node.operands[0].shape[:-2]
             self.covered.append(node)
-        self._add(self._editor("transpose_matrices", x) if transposed else x, batch)
+        return self._editor("transpose_matrices", x) if transposed else x, batch
+
+    def _is_of_sizes(self, number: Value) -> bool:
+        while alike(number.type.size, 1) and (node := self._graph.producer(number)):
+            if len(node.operands) != 1:
+                return node.op == "sizes"
+            number = node.operands[0]
+        return False
 
     def body(self, start: Value, nodes: Sequence[Node]) -> Graph:
         """What `nodes` do to `start`. Its values have types but no shapes."""

@@ -120,10 +120,20 @@ class Cutter:
                     for item, type in zip(self._graph.inputs, types, strict=True)
                 )
                 raise InputError(f"with {given}, {error}") from error
-            batch = separable_batch(typed)
+            batch = separable_batch(typed) if self._takes_one_sample(types) else 1
             total = sum(node.output.type.nbytes for node in typed.nodes) if batch > 1 else 0
             self._piece_rows[types] = max(1, _PIECE_BYTES * batch // max(total, 1)) if batch > 1 else 0
         return self._piece_rows[types]
+
+    def _takes_one_sample(self, types: Sequence[TensorType]) -> bool:
+        """An exporter may have written the batch's size into a reshape."""
+        try:
+            single = specialize_as_declared(
+                self._graph, [type.with_shape((1, *type.shape[1:])) for type in types]
+            )
+        except InputError:
+            return False
+        return all(value.known_type and value.shape[:1] == (1,) for _, value in single.outputs)
 
 
 def check_ranks(graph: Graph, types: Sequence[TensorType], first_types: Sequence[TensorType]) -> None:

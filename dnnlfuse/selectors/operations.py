@@ -19,7 +19,7 @@ _AS_FLOATS = (FLOAT32, BOOL, np.dtype("uint8"), np.dtype("int8"))
 """A float holds each of their values."""
 _AS_WHOLES = (INT32, INT64)
 _POWERS = {2: "square", 3: "cube", 0.5: "sqrt"}
-_ROUNDINGS = ("floor", "ceil", "trunc", "round_half_even", "sign")
+_NOT_IN_ONEDNN = ("floor", "ceil", "trunc", "round_half_even", "sign", "sin", "cos")
 
 
 class Operation(NamedTuple):
@@ -116,7 +116,7 @@ def _batch_norm(node: Node) -> list[Operation]:
 
 
 def _eltwise(node: Node) -> list[Operation]:
-    stages = [Stage(node.op)] if node.op in _ROUNDINGS else ELTWISE[node.op].stages(node.attrs)
+    stages = [Stage(node.op)] if node.op in _NOT_IN_ONEDNN else ELTWISE[node.op].stages(node.attrs)
     return [Operation(COPY, node.operands), *map(_of_stage, stages)] if stages else []
 
 

@@ -13,10 +13,10 @@ import dnnlfuse
 from testkit.graphs.signatures import TILE_EDGES, ShapeRule, Signature, channels_first, sometimes_broadcast
 from testkit.onnx.nets import OnnxNet
 
-_CHANNELS = (2, 4, 6, 8, 12, 16, 24, 32, 48)
+CHANNELS = (2, 4, 6, 8, 12, 16, 24, 32, 48)
 _MOST_POSITIONS = 600
-_MOST_GROWTH = 4
-_END = np.iinfo(np.int64).max
+MOST_GROWTH = 4
+END = np.iinfo(np.int64).max
 
 
 class Tensor(NamedTuple):
@@ -42,7 +42,7 @@ class ExportedGraph:
         self._rank = self._pick([1, 1, 2])
         self._side_axes = range(2, 2 + self._rank)
         sizes = (self._pick([1, 2]), *self._random.sample(range(12, 18), self._rank))
-        channels = self._pick(_CHANNELS)
+        channels = self._pick(CHANNELS)
         self.signature = Signature(sizes, _MOST_POSITIONS, (channels,))
         self._data = self._input(self._normal(sizes[0], channels, *sizes[1:]), channels_first(channels))
         self._outputs: list[str] = []
@@ -72,7 +72,7 @@ class ExportedGraph:
 
     def _conv(self, x: Tensor) -> Tensor:
         groups, kernel = self._pick([1, 1, 2, x.channels]), self._pick([1, 2, 3, 3, 5])
-        filters = x.channels if groups > 2 else self._pick(_CHANNELS)
+        filters = x.channels if groups > 2 else self._pick(CHANNELS)
         stride, dilation = self._pick([(1, 1), (1, 1), (2, 1), (3, 1), (1, 3)])
         padding = self._padding(kernel // 2 * dilation, may_be_same=dilation == 1)
         weight = self._weight(filters, x.channels // groups, *[kernel] * self._rank)
@@ -84,9 +84,9 @@ class ExportedGraph:
 
     def _deconv(self, x: Tensor) -> Tensor:
         kernel, stride, pad, extra = self._pick([(2, 2, 0, 0), (4, 2, 1, 0), (3, 2, 1, 1), (8, 4, 2, 0)])
-        if x.growth * stride**self._rank > _MOST_GROWTH:
+        if x.growth * stride**self._rank > MOST_GROWTH:
             return x
-        filters, window = self._pick(_CHANNELS), self._on_each_side(strides=stride, output_padding=extra)
+        filters, window = self._pick(CHANNELS), self._on_each_side(strides=stride, output_padding=extra)
         weight = self._weight(x.channels, filters, *[kernel] * self._rank)
         y = self.net("ConvTranspose", x.name, weight, pads=[pad] * 2 * self._rank, **window)
         return x.resized(y, stride**self._rank)._replace(channels=filters)
@@ -132,12 +132,12 @@ class ExportedGraph:
         net, axis = self.net, self._pick(self._side_axes)
         size = self._size(x.name, axis)
         half = net("Div", size, 2)
-        bounds = [(half, _END, 1), (net("Neg", half), _END, 1), (0, net("Sub", size, 1), 1), (1, -1, 1)]
-        start, end, step = self._pick([*bounds, (-5, size, 1), (0, 16, 1), (0, _END, 2), (-1, -_END, -1)])
+        bounds = [(half, END, 1), (net("Neg", half), END, 1), (0, net("Sub", size, 1), 1), (1, -1, 1)]
+        start, end, step = self._pick([*bounds, (-5, size, 1), (0, 16, 1), (0, END, 2), (-1, -END, -1)])
         return x.resized(net("Slice", x.name, self._vector(start), self._vector(end), [axis], [step]))
 
     def _tile(self, x: Tensor) -> Tensor:
-        if 2 * x.growth > _MOST_GROWTH:
+        if 2 * x.growth > MOST_GROWTH:
             return x
         once_or_twice = self.net("Add", self.net("Mod", self._size(x.name, 2), 2), 1)
         repeats = self._vector(*[1] * (1 + self._rank), self._pick([2, once_or_twice]))
@@ -175,7 +175,7 @@ class ExportedGraph:
     # Layers on tokens
 
     def _feed_forward(self, x: Tensor) -> Tensor:
-        net, tokens, hidden = self.net, self._tokens(x), self._pick(_CHANNELS)
+        net, tokens, hidden = self.net, self._tokens(x), self._pick(CHANNELS)
         normal = net("LayerNormalization", tokens, *map(net.random, [x.channels] * 2), epsilon=0.1)
         y = self._linear(net("Relu", self._linear(normal, x.channels, hidden)), hidden, x.channels)
         return self._from_tokens(net("Add", tokens, y), like=x)

@@ -22,6 +22,7 @@ from testkit.graphs.elastic_graphs import ElasticGraph
 from testkit.graphs.exported_graphs import ExportedGraph
 from testkit.graphs.large_layers import LargeLayer
 from testkit.graphs.random_graphs import RandomGraph
+from testkit.graphs.subgraphs import SubgraphGraph
 from testkit.graphs.varied_graphs import VariedGraph
 from testkit.kernels.guard_pages import guarded_buffers, guarded_copy
 from testkit.kernels.native import eager_native_kernels
@@ -60,7 +61,7 @@ def check(seed: int) -> Counter[str]:
     with (
         warnings.catch_warnings(),
         mock.patch.object(leak, "compilations", leak.MOST_COMPILATIONS if seed % 7 == 0 else 0),
-        eager_native_kernels() if seed % 3 == 0 else nullcontext(),
+        eager_native_kernels(bands=seed % 4 < 3) if seed % 3 == 0 else nullcontext(),
         mock.patch.dict(os.environ, {NATIVE_VARIABLE: "0"} if seed % 3 == 1 else {}),
         # The other graphs test the arena, which guard pages replace.
         guarded_buffers() if isinstance(graph, LargeLayer) or seed % 5 == 1 else nullcontext(),
@@ -78,8 +79,10 @@ def _graph(seed: int) -> RandomGraph | LargeLayer | ExportedGraph:
     kind = seed % 11
     if kind < 2:
         return LargeLayer(seed)
-    if kind < 5:
+    if kind < 4:
         return ExportedGraph(seed)
+    if kind in (4, 7):
+        return SubgraphGraph(seed)
     return {5: RandomGraph, 6: VariedGraph}.get(kind, ElasticGraph)(seed, large=seed % 5 == 0)
 
 

@@ -8,10 +8,12 @@ import numpy as np
 
 from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import Builder
+from dnnlfuse.graph.graph import Node
 from dnnlfuse.graph.operators.joining import broadcast
 from dnnlfuse.graph.operators.shapes import reshaped
 from dnnlfuse.graph.registry import composite, only_element, operator
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
+from dnnlfuse.sizes import Size
 
 INT64 = np.dtype(np.int64)
 
@@ -72,6 +74,11 @@ def arange_like(
 def sizes(*, elements: Shape, shape: Shape, dtype: str) -> Array:
     """What `Builder.holding_sizes` adds."""
     return np.array(elements, dtype).reshape(shape)
+
+
+def counts_in_whole_numbers(node: Node) -> bool:
+    """For `arange` and `sizes`."""
+    return all(isinstance(node.attrs.get(term, 0), int | Size) for term in ("start", "step"))
 
 
 @composite

@@ -235,6 +235,8 @@ def grouped_query_attention(
         *(_as_heads(build, x, shared_heads) for x in (key, value)),
     )
     (batch, _, length, _), [longest] = query.shape, only_element(total)
+    if longest < length:
+        raise ValueError(f"its total length {longest} is less than its {length} new tokens")
     room = larger(longest, past_key.shape[2] if past_key else 0)
     ends = _for_each_sample(build, last_places)
     expect_shape("tensor of lengths", ends.type, (batch, 1, 1, 1))

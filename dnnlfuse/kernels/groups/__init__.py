@@ -29,7 +29,7 @@ def grouped(
             found = find(free, chain) if chain in free else None
             if isinstance(found, Group):
                 free.take(found.chains)
-                groups[chain] = found
-            elif found:
+                groups[chain], found = found, found.stopped_by
+            if found:
                 refusals.append(found)
     return [groups.get(chain, chain) for chain in chains if chain in groups or chain in free], refusals

@@ -45,18 +45,15 @@ def bands(free: Chains, last: Chain) -> Group | Refusal | None:
         if objection := free.objection_to_joining(earlier, chains[0].head):
             break
         chains.insert(0, earlier)
+    reason = f"it does not run on bands with the layer before it: {objection}"
+    refusal = Refusal(chains[0].head, reason) if objection else None
     in_planes = free.graph.is_output(last.output) and costs.planes_from_bands_are_faster(
         free.target, last.head
     )
-    if len(chains) > 1 or in_planes:
-        return Group(
-            chains[0].head.op, tuple(chains), functools.partial(_propose, chains=chains, in_planes=in_planes)
-        )
-    return (
-        Refusal(last.head, f"it does not run on bands with the layer before it: {objection}")
-        if objection
-        else None
-    )
+    if len(chains) == 1 and not in_planes:
+        return refusal
+    propose = functools.partial(_propose, chains=chains, in_planes=in_planes)
+    return Group(chains[0].head.op, tuple(chains), propose, refusal)
 
 
 def _is_stage(free: Chains, chain: Chain) -> bool:

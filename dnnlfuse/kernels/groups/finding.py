@@ -24,6 +24,8 @@ class Group:
     chains: tuple[Chain, ...]
     """In an order in which they can run."""
     propose: Callable[[PlanBuilder], NativeProposal | None]
+    stopped_by: Refusal | None = None
+    """Why it has no more chains, where a user might expect them."""
 
     @property
     def nodes(self) -> tuple[Node, ...]:

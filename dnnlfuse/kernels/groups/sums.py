@@ -12,6 +12,8 @@ from dnnlfuse.plan.proposal import NativeProposal
 from dnnlfuse.selectors import Chain, Refusal
 from dnnlfuse.sizes import alike
 
+_MOST_CHAINS = 6
+
 
 def normalised_sum(free: Chains, last: Chain) -> Group | Refusal | None:
     """An add that a layer carries costs nothing, and stays there."""
@@ -53,7 +55,8 @@ def _terms(free: Chains, chain: Chain, members: list[Chain]) -> list[Term]:
     terms = []
     for value in (*chain.head.operands, *(link.other_operand(value) for value, link in chain.flow())):
         source = free.giving(value) if free.graph.sole_reader(value) else None
-        terms += _terms(free, source, members) if source and _looks_up(source.head) else [Term(value)]
+        is_inner = source and (_looks_up(source.head) or (_only_adds(source) and len(members) < _MOST_CHAINS))
+        terms += _terms(free, source, members) if source and is_inner else [Term(value)]
     return terms
 
 

@@ -42,9 +42,9 @@ _LARGEST_CHEAP_TABLE = 1 << 17
 _FEWEST_PLANAR_PIXELS, _LONGEST_PLANAR_STRIDE = 32, 2
 IMAGE_CHANNELS = 4
 _SHORT_RUN = 8
-_FEW_NODES, _FEW_ELEMENTS = 24, 1 << 14
-_FEWEST_STRIP_LINES, _FEWEST_BAND_FILTERS, _MOST_BAND_WINDOWS = 7, 8, 3
-_BANDED_FROM, _BAND_WEIGHTS = 1.1, 0.5  # Shares of a thread's cache.
+FEW_NODES, _FEW_ELEMENTS = 24, 1 << 14
+FEWEST_STRIP_LINES, _FEWEST_BAND_FILTERS, _MOST_BAND_WINDOWS = 7, 8, 3
+BANDED_FROM, _BAND_WEIGHTS = 1.1, 0.5  # Shares of a thread's cache.
 # In vector multiplications.
 _UNALIGNED_COST, _GATHERING_COST, _LANE_SUM_COST = 1.4, 1.5, 5
 _LARGEST_HEAP = 4096
@@ -113,7 +113,7 @@ def planes_from_bands_are_faster(target: Target, last: Node) -> bool:
 
 
 def _leaves_the_cache(target: Target, value: Value) -> bool:
-    return example(value.type.nbytes) > _BANDED_FROM * target.cache_bytes * target.threads
+    return example(value.type.nbytes) > BANDED_FROM * target.cache_bytes * target.threads
 
 
 def _suits_bands(target: Target, stage: Node) -> bool:
@@ -122,7 +122,7 @@ def _suits_bands(target: Target, stage: Node) -> bool:
     return (
         is_fixed
         and filters >= _FEWEST_BAND_FILTERS
-        and min(batch * lines / target.threads, lines) >= _FEWEST_STRIP_LINES
+        and min(batch * lines / target.threads, lines) >= FEWEST_STRIP_LINES
     )
 
 
@@ -262,7 +262,7 @@ def _is_large_enough(plan: PlanBuilder, layer: Node, fewest: int = FEWEST_PRODUC
 def _starts_sooner(plan: PlanBuilder) -> bool:
     """Among many steps, or after one of ours, oneDNN takes longer to start than a small step takes to run."""
     latest = next((step for step in reversed(plan.steps) if step.call and step.origins), None)
-    return len(plan.graph.nodes) > _FEW_NODES or bool(latest and latest.engine == "native")
+    return len(plan.graph.nodes) > FEW_NODES or bool(latest and latest.engine == "native")
 
 
 def _depth(layer: Node) -> int:

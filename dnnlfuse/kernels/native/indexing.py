@@ -9,6 +9,7 @@ import numpy as np
 
 from dnnlfuse.graph import Node, Shape, Value
 from dnnlfuse.graph.graph import describe
+from dnnlfuse.graph.operators.creation import counts_in_whole_numbers
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.native.library import Microkernel
 from dnnlfuse.native.structs import Fields
@@ -17,7 +18,7 @@ from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.proposal import NativeProposal, Read
 from dnnlfuse.plan.steps import precision_of
 from dnnlfuse.selectors import Chain
-from dnnlfuse.sizes import Size, varies
+from dnnlfuse.sizes import varies
 
 _MODES = ("raise", "clip", "wrap")
 _COMBINATIONS = (None, "add", "mul", "max", "min")
@@ -144,8 +145,7 @@ def counting(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProp
         node.attrs.get("step", 1),
         node.attrs.get("elements", ()),
     )
-    is_whole = node.output.dtype == np.int64 and all(isinstance(each, int | Size) for each in (start, step))
-    if not is_whole or len(listed) > kernel.tile.span:
+    if node.output.dtype != np.int64 or not counts_in_whole_numbers(node) or len(listed) > kernel.tile.span:
         return None
     fields = {"count": node.output.type.size, "start": start, "step": step, "listed": listed}
     return NativeProposal(kernel, fields, Layout.plain(node.output.type), precision="int64")

@@ -50,6 +50,18 @@ INLINE vec whole_range_exponential(vec x) {
     return chosen(is_far, power * power, power);
 }
 
+/* sin(x + quarters * pi / 2). Far from 0, three floats no longer hold enough of pi. */
+INLINE vec sine(vec x, int quarters) {
+    const vec turns = ROUNDED(x * 0.636619772f, _MM_FROUND_TO_NEAREST_INT);
+    const vec r = x - turns * 1.57079637f - turns * -4.37113883e-8f - turns * -1.71512451e-15f, s = r * r;
+    const vec odd = r + r * s * (-1 / 6.f + s * (1 / 120.f + s * (-1 / 5040.f + s * (1 / 362880.f))));
+    const vec even = 1 + s * (-1 / 2.f + s * (1 / 24.f + s * (-1 / 720.f + s * (1 / 40320.f + s * (-1 / 3628800.f)))));
+    const integers quadrant = (integers)INTRINSIC(cvtps_epi32)(turns) + quarters, is_far = (x > 1e5f) | (x < -1e5f);
+    vec y = (vec)((integers)chosen((quadrant & 1) != 0, even, odd) ^ (((quadrant & 2) != 0) & INT32_MIN));
+    for (int lane = 0; any_of(is_far) && lane < LANES; lane++) y[lane] = quarters ? __builtin_cosf(x[lane]) : __builtin_sinf(x[lane]);
+    return y;
+}
+
 INLINE vec truth(integers mask) { return (vec)(mask & (integers)splat(1)); }
 INLINE vec magnitude(vec x) { return (vec)((integers)x & INT32_MAX); }
 
@@ -70,6 +82,8 @@ COMBINATION(sqrt, INTRINSIC(sqrt_ps)(x));
 COMBINATION(reciprocal, alpha / x);
 COMBINATION(exp, whole_range_exponential(x));
 COMBINATION(log, logarithm(x));
+COMBINATION(sin, sine(x, 0));
+COMBINATION(cos, sine(x, 1));
 COMBINATION(gelu_erf, x * normal_distribution(x));
 COMBINATION(floor, ROUNDED(x, _MM_FROUND_TO_NEG_INF));
 COMBINATION(ceil, ROUNDED(x, _MM_FROUND_TO_POS_INF));

@@ -98,7 +98,7 @@ INLINE int is_suppressed(const SuppressionArguments *a, const float *box, const 
         __asm__("" : "+v"(shared)); /* Fused with the sum, it would move an overlap that equals the threshold. */
         const vec covered = box[AREA] + load_some(kept + AREA * a->limit + at, count - at) - shared;
         const integers clashes = (shared / covered > a->threshold) & (lane_numbers() < (int32_t)(count - at));
-        if (memcmp(&clashes, &(integers){0}, sizeof(clashes))) return 1;
+        if (any_of(clashes)) return 1;
     }
     return 0;
 }

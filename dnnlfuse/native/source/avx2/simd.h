@@ -14,6 +14,7 @@ INLINE __m256i first_lanes(int64_t count) {
 
 INLINE vec load_first(const float *from, int64_t count) { return _mm256_maskload_ps(from, first_lanes(count)); }
 INLINE void store_first(float *to, vec x, int64_t count) { _mm256_maskstore_ps(to, first_lanes(count), x); }
+INLINE int any_of(integers mask) { return _mm256_movemask_ps((vec)mask) != 0; }
 INLINE vec permuted(vec x, integers lanes) { return _mm256_permutevar8x32_ps(x, (__m256i)lanes); }
 
 /* t - floor(t), or 0 for an infinity. */
