@@ -2,30 +2,44 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from dnnlfuse.graph import Graph, Value
+from dnnlfuse.graph import Graph, Node, Value
 from dnnlfuse.graph.queries import is_int8, is_layer, traits_of
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import BFLOAT16
 
+_IN_C = ("attention", "layer_norm", "rms_norm")
+
 
 def stored_type(plan: PlanBuilder, value: Value) -> np.dtype[Any]:
     """For a C kernel's result: bf16 if only layers read it, since they would round it to that anyway."""
     is_narrow = plan.target.bf16 and value.dtype == FLOAT32 and not plan.target.any_size
-    return BFLOAT16 if is_narrow and _only_layers_read(plan.graph, value) else value.dtype
+    return BFLOAT16 if is_narrow and _is_read_by(plan.graph, value, _multiplies_in_bf16) else value.dtype
 
 
-def _only_layers_read(graph: Graph, value: Value) -> bool:
+def stays_narrow(plan: PlanBuilder, value: Value) -> bool:
+    """For a bf16 layer's result: unless some reader would have to widen it."""
+
+    def takes_it(reader: Node) -> bool:
+        return traits_of(reader).reads_bf16 or (reader.op in _IN_C and bool(plan.target.microkernels))
+
+    return value.dtype == FLOAT32 and _is_read_by(plan.graph, value, takes_it)
+
+
+def _multiplies_in_bf16(reader: Node) -> bool:
+    return is_layer(reader) and traits_of(reader).reads_bf16 and not is_int8(reader)
+
+
+def _is_read_by(graph: Graph, value: Value, suits: Callable[[Node], bool]) -> bool:
+    """By such nodes alone, looking through views."""
     return not graph.is_output(value) and all(
-        _only_layers_read(graph, reader.output)
-        if traits_of(reader).rearranges
-        else is_layer(reader)
-        and traits_of(reader).reads_bf16
-        and not is_int8(reader)
-        and value not in reader.inputs[1:]
+        all(_is_read_by(graph, view, suits) for view in reader.outputs)
+        if reader.op in ("reshape", "transpose", "split")
+        else suits(reader) and not (is_layer(reader) and value in reader.inputs[1:])
         for reader in graph.readers(value)
     )

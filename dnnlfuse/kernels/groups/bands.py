@@ -86,7 +86,7 @@ def _stage(plan: PlanBuilder, chain: Chain, is_first: bool) -> NativeProposal | 
 
 
 def _propose(plan: PlanBuilder, chains: Sequence[Chain], in_planes: bool) -> NativeProposal | None:
-    if plan.fixed_quantization(chains[0].head.operands[0]):
+    if plan.layout_of(chains[0].head.operands[0]).dtype != FLOAT32:  # Codes, or bf16.
         return None
     stages = [stage for chain in chains if (stage := _stage(plan, chain, chain is chains[0]))]
     if len(stages) < len(chains):

@@ -16,7 +16,7 @@ from dnnlfuse.kernels.reductions import Extents
 from dnnlfuse.native.library import Microkernel
 from dnnlfuse.native.structs import Fields
 from dnnlfuse.plan.builder import PlanBuilder
-from dnnlfuse.plan.layout import Layout
+from dnnlfuse.plan.layout import BFLOAT16, Layout
 from dnnlfuse.plan.proposal import NativeProposal, Read, Scratch
 from dnnlfuse.plan.steps import Quantization, precision_of
 from dnnlfuse.selectors import Chain
@@ -27,7 +27,11 @@ _ROWS_A_PART = 256
 
 def pooling(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
     node, x = chain.head, chain.head.operands[0]
-    if x.rank > 4 or not costs.pass_is_faster(plan, [x], chain.nodes[-1]):
+    if (
+        x.rank > 4
+        or plan.layout_of(x).dtype == BFLOAT16
+        or not costs.pass_is_faster(plan, [x], chain.nodes[-1])
+    ):
         return None
     if plan.fixed_quantization(x):
         return pooling_from(

@@ -14,6 +14,7 @@ from dnnlfuse.graph.operators.quantized import UINT8
 from dnnlfuse.graph.queries import is_int8, traits_of, weight_storage, window_of
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.kernels.epilogue import Epilogue, fold_scales
+from dnnlfuse.kernels.narrow import stays_narrow
 from dnnlfuse.kernels.onednn.post_ops import Project, epilogues_to_try, unchanged, with_post_ops
 from dnnlfuse.onednn.abi import Arg
 from dnnlfuse.onednn.attributes import Attributes
@@ -52,11 +53,9 @@ class Layer:
         return self.source_dtype == UINT8
 
     def stored(self, result: Layout) -> Layout:
-        """A bf16 layer's result stays in bf16, unless some reader would have to widen it."""
-        graph, value = self.plan.graph, self.chain.output
-        is_narrow = self.source_dtype == BFLOAT16 and value.dtype == FLOAT32 and not graph.is_output(value)
-        stays_narrow = is_narrow and all(traits_of(reader).reads_bf16 for reader in graph.readers(value))
-        return result.holding(BFLOAT16 if stays_narrow else value.dtype)
+        value = self.chain.output
+        is_narrow = self.source_dtype == BFLOAT16 and stays_narrow(self.plan, value)
+        return result.holding(BFLOAT16 if is_narrow else value.dtype)
 
     def proposals(
         self,

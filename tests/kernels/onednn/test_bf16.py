@@ -6,8 +6,18 @@ from dnnlfuse import sym
 from dnnlfuse.onednn import leak
 from dnnlfuse.onednn.platform import Platform, loaded_platform
 from testkit.checks import assert_matches_reference, compute_steps, plan_of, relative_error
+from testkit.kernels.native import built, eager_native_kernels
+from testkit.onnx.nets import OnnxNet
 
-needs_bf16 = pytest.mark.skipif(not loaded_platform().has_bf16, reason="this CPU has no bf16 instructions")
+needs_bf16 = pytest.mark.usefixtures("_bf16")
+
+
+@pytest.fixture
+def _bf16(monkeypatch):
+    """With AVX-512 alone, oneDNN computes bf16 by other instructions."""
+    if not loaded_platform().has_avx512:
+        pytest.skip("oneDNN has no bf16 on this CPU")
+    monkeypatch.setattr(Platform, "has_bf16", True)
 
 
 def residual_net(net):
@@ -90,4 +100,30 @@ def test_an_odd_last_channel_is_right_on_the_older_kernels(net, monkeypatch, cha
     y = net.conv(net.input(1, channels, 7, 30), channels, 3, kernel=(1, 1))
     model = net.load(y, precision="bf16")
     assert [step["precision"] for step in compute_steps(model, net.feeds)] == ["bf16"]
+    assert_near_reference(model, net.feeds)
+
+
+@built
+@needs_bf16
+def test_a_transformer_needs_no_conversion_between_its_layers():
+    net = OnnxNet()
+
+    def linear(x):
+        return net("MatMul", x, net.random(32, 32, scale=0.2))
+
+    def normal(x):
+        return net("LayerNormalization", x, net.random(32), net.random(32))
+
+    def heads(x, order=(0, 2, 1, 3)):
+        return net("Transpose", net("Reshape", linear(x), [0, 0, 2, 16]), perm=order)
+
+    x = normal(net.input(2, 40, 32))
+    weights = net("Softmax", net("Mul", net("MatMul", heads(x), heads(x, (0, 2, 3, 1))), 0.1))
+    attended = net("Transpose", net("MatMul", weights, heads(x)), perm=(0, 2, 1, 3))
+    y = linear(normal(linear(net("Reshape", attended, [0, 0, 32]))))
+    with eager_native_kernels():
+        model = dnnlfuse.load(net.proto(y), precision="bf16")
+        steps = [step for step in plan_of(model, net.feeds)["steps"] if step["engine"] != "view"]
+    assert [step["op"] for step in steps] == ["layer_norm", "fc", "attention", "fc", "layer_norm", "fc"]
+    assert {step["precision"] for step in steps if step["op"] == "fc"} == {"bf16"}
     assert_near_reference(model, net.feeds)
