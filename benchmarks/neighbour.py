@@ -12,7 +12,7 @@ from typing import get_args
 from benchmarks import machine, runner
 from benchmarks.engines.dnnlfuse import DnnlfuseEngine
 from benchmarks.models import zoo_workload
-from benchmarks.race import DEFAULT_MODELS
+from benchmarks.race import STANDARD_MODELS
 from benchmarks.report import plain_table, print_table
 from benchmarks.workload import Precision, Workload
 
@@ -20,7 +20,7 @@ from benchmarks.workload import Precision, Workload
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.neighbour", description=__doc__)
     parser.add_argument(
-        "--models", nargs="+", default=DEFAULT_MODELS, help="names in Gluon's vision zoo, or mlp"
+        "--models", nargs="+", default=STANDARD_MODELS, help="names in Gluon's vision zoo, or mlp"
     )
     parser.add_argument("--precision", choices=get_args(Precision), default="f32")
     parser.add_argument(

@@ -6,6 +6,7 @@ import numpy as np
 
 from dnnlfuse.graph import Editor, Graph, Node
 from dnnlfuse.graph.operators.resampling import enlarged
+from dnnlfuse.graph.queries import traits_of
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.passes.context import PassContext
 from dnnlfuse.passes.resampling import constant_taps
@@ -16,9 +17,14 @@ def enlarge_by_views(graph: Graph, context: PassContext) -> Graph:
     """Repeated pixels are a broadcast, which the next element-wise pass or concatenation reads where it lies."""
     editor = Editor(graph)
     for node in editor.walk():
-        if node.op == "resample" and (factors := _whole_factors(node)):
+        if node.op == "resample" and _joins_others(graph, node.output) and (factors := _whole_factors(node)):
             editor.replace(node.output, enlarged(editor, node.operands[0], factors))
     return editor.finish()
+
+
+def _joins_others(graph: Graph, value: Value) -> bool:
+    reader = graph.sole_reader(value)
+    return reader is not None and (reader.op == "concat" or traits_of(reader).broadcasts)
 
 
 def _whole_factors(node: Node) -> dict[int, int] | None:

@@ -11,7 +11,7 @@ from dnnlfuse.graph.operators.shapes import reshaped
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.passes.context import PassContext
 from dnnlfuse.selectors import Refusal
-from dnnlfuse.sizes import alike, varies
+from dnnlfuse.sizes import alike, settled, varies
 
 
 def recognise_grouped_norms(graph: Graph, context: PassContext) -> Graph:
@@ -28,11 +28,16 @@ def recognise_grouped_norms(graph: Graph, context: PassContext) -> Graph:
             continue
         editor.origins, result = origins_of([norm, *followers]), followers[-1].output
         gamma, beta = (
-            editor.constant(np.broadcast_to(part, x.shape[1]), FLOAT32)
+            editor.constant(np.broadcast_to(part, settled(x.shape[1])), FLOAT32)
             for part in (affine.scale, affine.shift)
         )
         normal = editor(
-            "grouped_norm", x, gamma, beta, groups=norm.output.shape[1], epsilon=norm.attrs["epsilon"]
+            "grouped_norm",
+            x,
+            gamma,
+            beta,
+            groups=settled(norm.output.shape[1]),
+            epsilon=norm.attrs["epsilon"],
         )
         editor.replace(result, reshaped(editor, normal, result.shape))
     return editor.finish()
@@ -43,9 +48,9 @@ def _image_of(graph: Graph, norm: Node) -> Value | None:
     grouped = x = norm.operands[0]
     if len(norm.operands) > 1 or x.rank != 3 or x.dtype != FLOAT32 or not x.type.size:
         return None
-    image = None if varies(x.shape[1]) else x
+    image = None if varies(settled(x.shape[1])) else x
     while (view := graph.made_by(x, "reshape")) and (x := view.operands[0]).rank >= 3:
-        is_fixed = not varies((x.shape[1], grouped.shape[1]))
+        is_fixed = not varies((settled(x.shape[1]), settled(grouped.shape[1])))
         if is_fixed and alike(x.shape[0], grouped.shape[0]) and x.shape[1] % grouped.shape[1] == 0:
             image = x
         if not alike(x.shape, grouped.shape):
@@ -61,7 +66,9 @@ def _followers(graph: Graph, norm: Node, x: Value) -> tuple[list[Node], Affine]:
             if not any(alike(node.output.shape, shape) for shape in (x.shape, norm.output.shape)):
                 break
         elif step := as_affine(node, value, axis=1):
-            spread = (np.repeat(part, x.shape[1] // np.size(part)) for part in (step.scale, step.shift))
+            spread = (
+                np.repeat(part, settled(x.shape[1]) // np.size(part)) for part in (step.scale, step.shift)
+            )
             if not (combined := total.then(Affine(*spread))).fits_float32:
                 break
             total = combined

@@ -38,7 +38,7 @@ from dnnlfuse.plan.steps import (
     precision_of,
 )
 from dnnlfuse.plan.weights import WeightStore, reorder_between
-from dnnlfuse.sizes import Size
+from dnnlfuse.sizes import Size, example
 from dnnlfuse.target import Target
 
 _T = TypeVar("_T")
@@ -204,7 +204,9 @@ class PlanBuilder:
         layout, spent = proposal.result, proposal.may_overwrite
         if place := self.concats.take_place(output, layout):
             return place
-        assert layout.is_dense, "only a place in a concatenation has gaps"
+        assert Layout(*example((layout.shape, layout.dtype, layout.strides))).is_dense, (
+            "only a place in a concatenation has gaps"
+        )
         if spent and self.is_expendable(spent) and self.layout_of(spent).matches(layout):
             return self._accumulator(spent, layout)
         return Tensor.fresh(layout, proposal.quantization)

@@ -11,7 +11,7 @@ from dnnlfuse.plan.steps import Tensor
 
 
 class InPlaceConcats:
-    """The first part that is written decides the order of the axes, unless the caller gets the whole."""
+    """The first part that is written decides the order of the axes. For an output, C order is offered first."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -35,8 +35,7 @@ class InPlaceConcats:
     def layout_for(self, image: Value) -> Layout:
         """Channels last: inside the concatenation that will hold it, if that leaves gaps between pixels only."""
         dense = Layout.channels_last(image.type)
-        if image in self._owners:
-            whole = next(self._wholes(image, (0, *range(2, image.rank), 1)))
+        for whole in self._wholes(image, _channels_last(image)) if image in self._owners else ():
             spaced = dense.with_pitch(whole.shape[1])
             if spaced.matches(Layout(image.shape, image.dtype, whole.strides)):
                 return spaced
@@ -45,9 +44,7 @@ class InPlaceConcats:
     def take_place(self, value: Value, layout: Layout) -> Tensor | None:
         """Where a kernel that writes this layout must write the value, if it can do so in place."""
         if value in self._owners and not layout.block:
-            for whole in self._wholes(
-                value, layout.order, (0, *range(2, value.rank), 1)[: value.rank], range(value.rank)
-            ):
+            for whole in self._wholes(value, layout.order, _channels_last(value), range(value.rank)):
                 if layout.matches(Layout(value.shape, value.dtype, whole.strides)):
                     self._tensors.setdefault(self._owner(value)[0], Tensor.fresh(whole))
                     return self.place_of(value)
@@ -71,10 +68,13 @@ class InPlaceConcats:
         whole, _ = self._owner(value)
         if whole in self._tensors:
             yield self._tensors[whole].layout
-        elif self._graph.is_output(whole):
-            yield Layout.plain(whole.type)
         else:
-            yield from (Layout.plain(whole.type, order) for order in orders)
+            returned = [range(whole.rank)] if self._graph.is_output(whole) else []
+            yield from (Layout.plain(whole.type, order) for order in (*returned, *orders))
+
+
+def _channels_last(value: Value) -> Shape:
+    return (0, *range(2, value.rank), 1)[: value.rank]
 
 
 def _joins_floats(node: Node) -> bool:

@@ -36,5 +36,5 @@ class Sketch(Builder):
         named = tuple(Output(f"y{index}", value) for index, value in enumerate(outputs))
         return Graph(tuple(self._inputs), tuple(self.nodes), named)
 
-    def model(self, *outputs: Value, threads: int = 2) -> dnnlfuse.Model:
-        return dnnlfuse.Model(self.graph(*outputs), Settings(Backend.named("ONEDNN"), threads))
+    def model(self, *outputs: Value, threads: int = 2, **settings: Any) -> dnnlfuse.Model:
+        return dnnlfuse.Model(self.graph(*outputs), Settings(Backend.named("ONEDNN"), threads, **settings))

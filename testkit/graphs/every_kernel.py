@@ -37,7 +37,7 @@ def every_kernel(threads: int) -> tuple[dnnlfuse.Model, dict[str, np.ndarray]]:
         net("Conv", image, weight(32, 1, 3, 3), group=32),
         net("Conv", rounded(image), codes(32, 1, 3, 3), group=32),
         net("Conv", image, weight(21, 32, 7, 7), strides=(2, 2)),
-        net("ConvTranspose", image, weight(32, 16, 3, 3)),
+        net("ConvTranspose", image, weight(32, 16, 3, 3), pads=[3] * 4),
         net("Gemm", rows, weight(300, 512), transB=1),
         net("Gemm", net.input(1, 4096), weight(64, 4096), transB=1),
         net("Gemm", rounded(rows), codes(300, 512), transB=1),
@@ -57,6 +57,17 @@ def every_kernel(threads: int) -> tuple[dnnlfuse.Model, dict[str, np.ndarray]]:
         net("Resize", image, None, [1.0, 1.0, 2.0, 2.0], mode="linear"),
         net("Resize", image, None, [1.0, 1.0, 2.0, 2.0], mode="cubic"),
         net("Concat", rows, rows, axis=1),
+        net(
+            "MatMul",
+            net("Softmax", net("MatMul", *(net.input(3, 70, 70) for _ in "qk"))),
+            net.input(3, 70, 9),
+        ),
+        net("InstanceNormalization", image, *channels[:2]),
+        net("Pad", image, [0, 0, 1, 2, 0, 0, 2, 1], mode="reflect"),
+        net("Gather", rows, net.rng.integers(0, 40, 90)),
+        net("GlobalAveragePool", net.input(1, 64, 30, 30)),
+        net("Conv", image, weight(2, 32, 3, 5)),
+        net("Conv", net("Conv", net.input(1, 8, 60, 60), weight(64, 8, 1, 1)), weight(64, 1, 3, 3), group=64),
     ]
     return dnnlfuse.load(net.proto(*outputs), threads=threads), net.feeds
 

@@ -30,7 +30,7 @@ def classifier(width: int = 32, int8: bool = False, seed: int = 0, **options: ob
     y = sym.relu(net.conv(y, width, width, num_group=width))
     y = sym.relu(net.conv(y, width, width, kernel=(1, 1)) + stem)
     y = sym.Pooling(y, kernel=(1, 1), global_pool=True, pool_type="avg")
-    model = net.load(sym.softmax(net.fc(sym.sin(y), width, 10)), **options)
+    model = net.load(sym.softmax(net.fc(sym.arctan(y), width, 10)), **options)
     return dnnlfuse.quantize_net(model, calib_data=net.feeds["data"]) if int8 else model
 
 

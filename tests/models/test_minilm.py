@@ -50,11 +50,11 @@ def test_float_at_any_batch_and_length(model, texts):
     assert feeds["attention_mask"].all() == (len(texts) == 1)
     assert_close(model.run(feeds), run_unoptimized(minilm_file(), feeds))
 
-    layer = ["fc", "matmul", "softmax", "matmul", "fc", "layer_norm", "fc", "fc", "layer_norm"]
+    layer = ["fc", "attention", "fc", "layer_norm", "fc", "fc", "layer_norm"]
     steps = compute_steps(model, feeds)
     encoder = steps[steps.index(encoder_steps(model, feeds)[0]) :]
     assert [step["op"] for step in encoder] == layer * LAYERS
-    assert [step for step in encoder if step["engine"] == "numpy"] == []
+    assert [step for step in steps if step["engine"] == "numpy"] == []
 
 
 def test_the_quantized_file_gives_the_same_embeddings(model):

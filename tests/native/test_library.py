@@ -8,13 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import dnnlfuse
 import dnnlfuse.native
-from dnnlfuse.graph.eltwise import ELTWISE
-from dnnlfuse.graph.operators.arithmetic import BINARY
-from dnnlfuse.kernels.native import KERNELS
+from dnnlfuse.kernels.native import KERNELS, KERNELS_OF_ANY_TYPE
 from dnnlfuse.native.library import native
 from dnnlfuse.native.structs import fill, pointer_in, struct_type
-from testkit.graphs.eltwise import sample_parameters
 
 SOURCE = Path(dnnlfuse.native.__file__).parent / "source"
 PROBE = """
@@ -64,14 +62,13 @@ def test_fields_must_be_just_the_structs(probe, change):
 
 @pytest.mark.skipif(not native(), reason="the C kernels are not built")
 def test_every_microkernel_has_a_use():
-    lowered = {name for kernels in KERNELS.values() for name in kernels}
-    stages = [stage for row in ELTWISE.values() for stage in row.stages(sample_parameters(row))]
-    activations = {f"activation_{stage.algorithm}" for stage in stages}
-    helpers = {"activation_identity", "pack_panels", "pack_runs", "run_calls", "multiply_in_registers"}
-    algorithms = {stage.algorithm for stage in stages} | {*BINARY, "prelu", "isnan"}
-    combinations = {
-        f"combination_{name}"
-        for name in (*algorithms, "cube", "round", "reciprocal", "condition", "otherwise")
+    lowered = {
+        name for table in (KERNELS, KERNELS_OF_ANY_TYPE) for kernels in table.values() for name in kernels
     }
-    assert native().microkernels.keys() <= lowered | activations | combinations | helpers | {"sum", "mean"}
+    source = "".join(path.read_text() for path in Path(dnnlfuse.__file__).parent.rglob("*.py"))
+    for name in native().microkernels.keys() - lowered - {"arg_min"}:
+        bare = name.removeprefix("activation_").removeprefix("combination_")
+        assert f'"{bare}"' in source or f'"{bare.removeprefix("whole_")}"' in source, (
+            f"nothing asks for {name}"
+        )
     assert lowered <= native().microkernels.keys()

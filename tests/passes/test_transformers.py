@@ -137,8 +137,20 @@ def attention_block(form, lowest=-1e4, value_width=WIDTH, bias=True):
 
 @pytest.mark.parametrize("lowest", [float(np.finfo(np.float32).min), -np.inf])
 @pytest.mark.parametrize("form", [eager, split_scale, guarded, standard])
-def test_attention_has_one_projection_and_its_scale_and_mask_are_post_ops(form, lowest):
+def test_attention_is_one_step_between_two_projections(form, lowest):
     net, result, _ = attention_block(form, lowest)
+    assert [op for op in ops(net.check(result), net.feeds) if op != "where"] == [
+        "fc",
+        "attention",
+        "fc",
+        "layer_norm",
+    ]
+
+
+@pytest.mark.parametrize("form", [eager, split_scale, guarded, standard])
+def test_on_onednn_alone_the_scale_and_the_mask_of_attention_are_post_ops(monkeypatch, form):
+    monkeypatch.setenv("DNNLFUSE_NATIVE", "0")
+    net, result, _ = attention_block(form, -np.inf)
     steps = compute_steps(net.check(result), net.feeds)
     projections, output = [step for step in steps if step["op"] == "fc"]
     scores, _ = [step for step in steps if step["op"] == "matmul"]
@@ -204,7 +216,7 @@ def test_mxnet_interleaved_self_attention(net):
     model = net.load(sym._contrib_interleaved_matmul_selfatt_valatt(x, sym.softmax(masked), heads=HEADS))
     assert_matches_reference(model, net.feeds)
     steps = [(step["op"], len(step["post_ops"])) for step in compute_steps(model, net.feeds)]
-    assert steps == [("matmul", 2), ("softmax", 0), ("matmul", 0)]
+    assert steps == [("attention", 1)]
 
 
 @pytest.mark.parametrize("scaled", ["queries", "scores"])

@@ -128,6 +128,7 @@ def test_the_leaky_kernel_is_compiled_only_so_often(net, monkeypatch):
     monkeypatch.setenv("DNNLFUSE_NATIVE", "0")
     monkeypatch.setattr(leak, "compilations", 0)
     monkeypatch.setattr(leak, "MOST_COMPILATIONS", 2)
+    monkeypatch.setattr(plan_cache, "_BYTES_WORTH_RELEASING", 1 << 60)  # That would empty oneDNN's cache.
     y = sym.relu(net.conv(net.input(1, 32, 3, 3), 32, 48))
 
     def is_leaky(width):

@@ -137,10 +137,10 @@ def test_channels_that_the_file_leaves_free_tie_nothing():
     assert not refusals(model, net.feeds)
 
 
-def test_a_recurrent_layer_is_a_late_step():
+def test_a_recurrent_layer_that_we_have_no_kernel_for_is_a_late_step():
     net = OnnxNet()
-    weights = net.random(1, 32, 6, scale=0.3), net.random(1, 32, 8, scale=0.3), net.random(1, 64)
-    y = net("LSTM", net.input(4, 2, 6), *weights, hidden_size=8)
+    weights = net.random(1, 8, 6, scale=0.3), net.random(1, 8, 8, scale=0.3), net.random(1, 16)
+    y = net("RNN", net.input(4, 2, 6), *weights, hidden_size=8)
     model = assert_one_family(
         net, [y], lambda *size: {"x0": normal(*size, 6)}, [(4, 2), (5, 3)], [(9, 2), (2, 7)]
     )

@@ -39,7 +39,7 @@ def test_eight_threads_give_the_answers_of_one(int8, monkeypatch):
     engines = {step["engine"] for x in feeds for step in plan_of(model, {"data": x})["steps"]}
     expected = [model(x) for x in feeds]
     assert {"onednn", "numpy"} <= engines
-    if not int8 and is_switched_on() and (kernels := native()) and kernels.isa == "avx2":
+    if is_switched_on() and native():
         assert "native" in engines
 
     def count_right(seed):

@@ -128,7 +128,8 @@ def test_an_infinite_scale_is_not_folded(net):
     assert_close(net.load(y).run(net.feeds), expected)
 
 
-def test_the_other_layers_run_on_onednn_in_one_layout(net):
+def test_the_other_layers_run_on_onednn_in_one_layout(net, monkeypatch):
+    monkeypatch.setenv("DNNLFUSE_NATIVE", "0")
     x = net.conv(net.input(2, 16, 8, 8), 16, 16)
     pooled = sym.Pooling(x, kernel=(3, 3), pad=(1, 1), pool_type="avg")
     y = sym.softmax(sym.Concat(net.batch_norm(pooled, 16), sym.tanh(x) + pooled), axis=1)
@@ -140,7 +141,8 @@ def test_the_other_layers_run_on_onednn_in_one_layout(net):
 
 
 @pytest.mark.parametrize("shape", [(3, 17, 1), (3, 48, 1, 1), (1, 49, 2, 4)])
-def test_arithmetic_carries_no_post_op_with_an_operand(net, shape):
+def test_arithmetic_carries_no_post_op_with_an_operand(net, monkeypatch, shape):
+    monkeypatch.setenv("DNNLFUSE_NATIVE", "0")
     y = sym.elemwise_add(net.input(*shape), net.input(*shape, name="other"), name="add")
     check(net, [net.batch_norm(y, shape[1], name="bn")], ["add", "bn"])
 

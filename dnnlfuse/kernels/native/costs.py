@@ -69,9 +69,12 @@ def pass_is_faster(plan: PlanBuilder, operands: Sequence[Value], last: Node) -> 
 
 
 def copy_is_faster(target: Target, source: Layout, result: Layout) -> bool:
-    """oneDNN transposes bytes faster, and only it knows its blocks."""
-    is_theirs = source.suits_onednn and source.dtype.itemsize == 1 and source.order != result.order
-    return target.any_size or (bool(target.microkernels) and not (source.block or result.block or is_theirs))
+    """oneDNN transposes and dequantizes bytes faster, and only it knows its blocks."""
+    if target.any_size:
+        return True
+    changes = (source.order, source.dtype) != (result.order, result.dtype)
+    is_theirs = source.suits_onednn and source.dtype.itemsize == 1 and changes
+    return bool(target.microkernels) and not (source.block or result.block or is_theirs)
 
 
 def copies_are_faster(plan: PlanBuilder, parts: Sequence[Value]) -> bool:
@@ -150,7 +153,7 @@ def is_faster_at_one_size(graph: Graph, target: Target) -> bool:
 
 
 def _onednn_is_near_peak(target: Target) -> bool:
-    """Its float kernels for AVX-512 leave little to gain. Its others reach two thirds of the peak."""
+    """Its int8 kernels for AVX-512 leave little to gain in shallow layers."""
     return target.platform.has_avx512
 
 
@@ -218,7 +221,7 @@ def depthwise_is_faster(plan: PlanBuilder, layer: Node) -> bool:
     if is_int8(layer):
         is_large = products_in(layer) >= FEWEST_DEPTHWISE_PRODUCTS
         return plan.target.any_size or (is_large and not _onednn_is_near_peak(plan.target))
-    return plan.target.any_size or _is_large_enough(plan, layer, FEWEST_DEPTHWISE_PRODUCTS)
+    return plan.target.any_size or _is_large_enough(plan, layer)
 
 
 def batch_norm_is_faster(target: Target, source: Layout) -> bool:
@@ -231,7 +234,7 @@ def matmul_is_faster(target: Target, node: Node) -> bool:
         return True
     rows, columns = node.output.shape[-2:]
     is_large = products_in(node) >= FEWEST_PRODUCTS and min(rows, 2 * columns) >= FEWEST_MATMUL_ROWS
-    return not _onednn_is_near_peak(target) and node.output.rank > 2 and is_large
+    return node.output.rank > 2 and is_large
 
 
 def fastest_tiling(plan: PlanBuilder, layer: Node, options: Sequence[Tiling]) -> Tiling | None:
@@ -255,7 +258,8 @@ def _packs_much(layer: Node) -> bool:
     return layer.operands[1].type.nbytes >= LEAST_SHARED_BYTES or layer.output.shape[2:][-1:] > (_LONG_LINE,)
 
 
-def _is_large_enough(plan: PlanBuilder, layer: Node, fewest: int = FEWEST_PRODUCTS) -> bool:
+def _is_large_enough(plan: PlanBuilder, layer: Node) -> bool:
+    fewest = FEWEST_DEPTHWISE_PRODUCTS if filters_channels_apart(layer) else FEWEST_PRODUCTS
     return products_in(layer) >= fewest or (_starts_sooner(plan) and (layer.op == "fc" or not is_int8(layer)))
 
 

@@ -10,6 +10,7 @@ import pytest
 
 import dnnlfuse
 from dnnlfuse import sym
+from dnnlfuse.native.library import native
 from testkit.checks import assert_close, compute_steps, plan_of, relative_error, shared_folders
 from testkit.mxnet.fusion import float_original, quantized_by_mxnet
 from testkit.mxnet.oracle import run_unfused, seeded_params
@@ -85,7 +86,7 @@ def test_a_quantized_file_runs_in_int8(net, tmp_path, network, options):
     assert layer_precisions(model, net.feeds) == ["int8"] * layers
     in_numpy = {step["op"] for step in compute_steps(model, net.feeds) if step["engine"] == "numpy"}
     # A range that is measured at each call needs extremes, and oneDNN's are wrong for infinities.
-    assert in_numpy == ({"reduce"} if options.get("calib_mode") == "none" else set())
+    assert in_numpy == ({"reduce"} if options.get("calib_mode") == "none" and not native() else set())
     model.save(tmp_path / "net.dnnlfuse")
     assert_close(dnnlfuse.load(tmp_path / "net.dnnlfuse").run(net.feeds), [found], 0)
 
@@ -265,5 +266,5 @@ def test_the_published_int8_mobilenet(folder):
     assert layer_precisions(model, feeds) == ["int8"] * 27 + ["f32"]
     # The file has no range for its input, so each call finds the two extremes.
     in_numpy = [(step["op"], step["nodes"]) for step in steps if step["engine"] == "numpy"]
-    assert in_numpy == [("reduce", ["data_quantize"])] * 2
+    assert in_numpy == [("reduce", ["data_quantize"])] * (0 if native() else 2)
     assert [step["op"] for step in steps if "quantize" in step["op"]] == ["quantize", "dequantize"]

@@ -29,7 +29,11 @@ def in_codes(net, x):
 
 CASES = {
     "softmax": [lambda net, x: net("Softmax", x), lambda net, x: net("Softmax", x, axis=1)],
-    "layer_norm": [lambda net, x: net("InstanceNormalization", x, net.random(19), net.random(19))],
+    "group_norm": [lambda net, x: net("InstanceNormalization", x, net.random(19), net.random(19))],
+    "norm": [
+        lambda net, x: net("LayerNormalization", net("Transpose", x, perm=[0, 2, 3, 1]), net.random(19))
+    ],
+    "column_sums": [lambda net, x: net("GlobalAveragePool", x)],
     "mean": [lambda net, x: net("ReduceMean", x, axes=[2, 3])],
     "sum": [lambda net, x: net("ReduceSum", x, [-1], keepdims=0)],
     "pooling": [
@@ -38,7 +42,7 @@ CASES = {
         lambda net, x: net("MaxPool", in_codes(net, x), **POOL),
         lambda net, x: net("AveragePool", x, count_include_pad=1, **POOL),
         lambda net, x: net("AveragePool", in_codes(net, x), **POOL),
-        lambda net, x: net("GlobalAveragePool", x),
+        lambda net, x: net("GlobalMaxPool", x),
         lambda net, x: net("ReduceSum", x, [2]),
     ],
     "elementwise": [
@@ -106,7 +110,7 @@ def test_codes_that_are_returned_round_their_ties_to_even(monkeypatch, switch):
     assert model(np.float32([1, 3, -1, 5, 1e30, -1e30])).tolist() == [101, 103, 101, 103, 255, 0]
 
 
-@pytest.mark.parametrize(("filters", "stride"), [(5, 1), (16, 2), (45, 2)])
+@pytest.mark.parametrize(("filters", "stride"), [(13, 1), (16, 2), (45, 2)])
 def test_a_first_layer_reads_the_image_as_it_is_fed(filters, stride):
     net = OnnxNet()
     attrs = {"pads": [2, 1, 0, 3], "strides": [3 - stride, stride], "dilations": [1, stride]}

@@ -29,17 +29,17 @@ def plan_as_if(monkeypatch):
         yield on
 
 
-@pytest.mark.parametrize(("isa", "engine"), [(Isa.AVX2, "native"), (Isa.AVX512_CORE, "onednn")])
-@pytest.mark.parametrize("layer", ["dense", "depthwise", "fc", "matmul"])
-def test_the_target_chooses_the_engine_and_either_is_right(plan_as_if, isa, engine, layer):
-    plan_as_if(isa)
+@pytest.mark.parametrize(("size", "engine"), [(1, "onednn"), (12, "native")])
+@pytest.mark.parametrize("layer", ["dense", "depthwise", "fc", "matmul", "softmax"])
+def test_a_small_step_alone_is_onednns_and_either_engine_is_right(size, engine, layer):
     sketch = Sketch()
-    x = sketch.input(2, 32, 8, 16)
+    x = sketch.input(size, 8, 32, 16)
     y = {
-        "dense": lambda: sketch("conv", x, sketch.random(40, 32, 1, 2)),
-        "depthwise": lambda: sketch("conv", x, sketch.random(32, 1, 3, 3), groups=32),
+        "dense": lambda: sketch("conv", x, sketch.random(40, 8, 1, 2)),
+        "depthwise": lambda: sketch("conv", x, sketch.random(8, 1, 3, 3), groups=8),
         "fc": lambda: sketch("fc", x, sketch.random(40, 16)),
-        "matmul": lambda: sketch("matmul", x, sketch.input(2, 32, 16, 24)),
+        "matmul": lambda: sketch("matmul", x, sketch.input(size, 8, 16, 24)),
+        "softmax": lambda: sketch("softmax", x, axis=-1),
     }[layer]()
     model = sketch.model(y)
     assert [step["engine"] for step in compute_steps(model, sketch.feeds)] == [engine]

@@ -14,11 +14,9 @@ from testkit.checks import assert_close, assert_matches_reference, compute_steps
 from testkit.graphs.canonical import Sketch
 from testkit.graphs.nets import Net
 from testkit.graphs.random_graphs import RandomGraph
-from testkit.kernels.native import eager_native_kernels
+from testkit.kernels.native import built, eager_native_kernels
 
 ISA = native() and native().isa
-built = pytest.mark.skipif(not ISA, reason="the C kernels are not built")
-avx2 = pytest.mark.skipif(ISA != "avx2", reason="oneDNN's own kernel is used on this CPU")
 without_vnni = pytest.mark.skipif(
     ISA != "avx2" or loaded_platform().has_vnni, reason="needs AVX2 without VNNI"
 )
@@ -95,16 +93,16 @@ def test_the_tile_suits_the_image(net, side, tile):
 @built
 @pytest.mark.parametrize("seed", range(72))
 def test_direct_convolution(seed):
-    channels = (1, 3, 7, 16, 40, 300) if ISA == "avx2" else (1, 3, 4)
+    channels = (1, 3, 7, 16, 40, 300)
     net, y, threads = random_conv(seed, channels, (1, 8, 17, 32, 70))
     model = net.load(y, threads=threads)
-    assert kernels(model, net.feeds) in (["direct"], ["winograd"], ["planar"])
+    assert kernels(model, net.feeds) in (["direct"], ["winograd"], ["planar"], ["dots"])
     assert_matches_reference(model, net.feeds, tolerance=1e-5)
 
 
-@avx2
+@built
 @pytest.mark.parametrize("threads", [1, 3, 4])
-@pytest.mark.parametrize(("groups", "channels", "filters"), [(2, 5, 32), (8, 4, 4), (6, 40, 24), (16, 1, 2)])
+@pytest.mark.parametrize(("groups", "channels", "filters"), [(2, 5, 32), (8, 4, 4), (6, 40, 24), (16, 2, 4)])
 def test_grouped_convolution(net, threads, groups, channels, filters):
     x, other = net.input(2, groups * channels, 9, 11), net.input(2, groups * filters, 9, 11, name="other")
     y = net.conv(x, groups * channels, groups * filters, num_group=groups)
@@ -115,7 +113,7 @@ def test_grouped_convolution(net, threads, groups, channels, filters):
     assert_matches_reference(model, net.feeds, tolerance=1e-5)
 
 
-@avx2
+@built
 @pytest.mark.parametrize("rows", [(1,), (2,), (3,), (2, 5), (140,)])
 @pytest.mark.parametrize("features", [1, 31, 257, 1000])
 def test_fully_connected(net, rows, features):
@@ -124,7 +122,7 @@ def test_fully_connected(net, rows, features):
     assert_matches_reference(model, net.feeds, tolerance=1e-5)
 
 
-@avx2
+@built
 @pytest.mark.parametrize("seed", range(42))
 def test_depthwise(seed):
     net, y, threads = random_conv(seed, (8, 24, 64), None, [*EPILOGUES[:2], EPILOGUES[3], *EPILOGUES[5:]])
@@ -133,7 +131,7 @@ def test_depthwise(seed):
     assert_matches_reference(model, net.feeds, tolerance=1e-5)
 
 
-@avx2
+@built
 @pytest.mark.parametrize("seed", range(30))
 def test_batched_products(seed):
     pick, build = random.Random(seed).choice, Sketch(seed)

@@ -28,9 +28,9 @@ def c_kernels(request, monkeypatch):
     return request.param == "1" and bool(native())
 
 
-def checked(sketch, *outputs):
+def checked(sketch, *outputs, **settings):
     """The compute steps, as (op, engine, post-ops)."""
-    model = sketch.model(*outputs)
+    model = sketch.model(*outputs, **settings)
     assert_matches_reference(model, sketch.feeds)
     return [(step["op"], step["engine"], step["post_ops"]) for step in compute_steps(model, sketch.feeds)]
 
@@ -50,7 +50,7 @@ def test_deconvolution_carries_its_post_ops(sketch):
         pads=((1, 1), (1, 1)),
     )
     y = sketch("relu", sketch("add", sketch("mul", y, sketch.random(16, 1, 1)), sketch.input(1, 16, 8, 8)))
-    assert checked(sketch, y) == [("deconv", "onednn", ["add", "relu"])]
+    assert checked(sketch, y, native=False) == [("deconv", "onednn", ["add", "relu"])]
 
 
 @pytest.mark.parametrize(("filters", "size"), [(256, (3, 9)), (21, (3, 5)), (64, (4, 7))])
@@ -145,13 +145,14 @@ def test_recurrent(sketch, cell, direction, batch, features, units, states):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_reductions(sketch, seed):
+def test_reductions(sketch, seed, c_kernels):
     rng = random.Random(seed)
     shape = [rng.choice([2, 3, 16, 19]), *(rng.choice([1, 2, 5, 16]) for _ in range(rng.randint(0, 3)))]
     x = image(sketch, *shape) if len(shape) > 2 and seed % 2 else sketch.input(*shape)
     axes = tuple(rng.sample(range(x.rank), rng.randint(1, x.rank)))
     y = sketch("reduce", x, function=rng.choice(["sum", "mean"]), axes=axes, keep=rng.random() < 0.5)
-    assert checked(sketch, y)[-1][1] == "onednn" or y.type.size == x.type.size
+    steps = checked(sketch, y)
+    assert y.type.size == x.type.size or steps[-1][1] == "onednn" or (steps[-1][1] == "native" and c_kernels)
 
 
 @pytest.mark.parametrize("channels", [3, 16])
@@ -200,7 +201,8 @@ def test_float16_computes_in_float32_and_says_so(sketch):
     assert "float16" in refusals(model, sketch.feeds)["fc"]
 
 
-def test_enormous_padding_is_kept_from_onednn(net):
+def test_enormous_padding_is_kept_from_onednn(net, monkeypatch):
+    monkeypatch.setenv("DNNLFUSE_NATIVE", "0")
     y = net.conv(net.input(2, 6, 4), 6, 1, kernel=(1,), stride=(2,), pad=(2**14,), name="conv")
     model = net.load(y)
     assert "pixels of padding" in refusals(model, net.feeds)["conv"]

@@ -22,7 +22,8 @@ LSTM = [normal(5, 2, 8), normal(4 * 8 * 18) / 3, *normal(2, 1, 2, 8)]
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_they_run_on_onednn(kernel, op, operands, attrs):
+def test_they_run_on_onednn(monkeypatch, kernel, op, operands, attrs):
+    monkeypatch.setenv("DNNLFUSE_NATIVE", "0")
     model = check_operator(op, *operands, stored=len(operands) - 1, **attrs)
     steps = model.explain({"input0": operands[0].shape}).to_dict()["steps"]
     assert (kernel, "onednn") in [(step["op"], step["engine"]) for step in steps]

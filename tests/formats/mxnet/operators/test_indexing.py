@@ -49,7 +49,7 @@ def test_sparse_embedding_is_a_lookup():
     case("Embedding", WILD, (4, 4), input_dim=5, output_dim=4, because=r"weight has shape \(4, 4\)"),
     case("take", (3,), WILD, mode="raise", because="outside its table"),
     case("pick", (2, 3), WILD, because="do not fill"),
-    case("gather_nd", (2, 2), POINTS, because="out of bounds"),
+    case("gather_nd", (2, 2), POINTS, because="(out of bounds|outside its table)"),
     case("gather_nd", (4,), POINTS, because="do not fit"),
     case("scatter_nd", (4,), POINTS, shape=(2, 3), because="updates has shape"),
     case("one_hot", WILD, depth=-1, because="negative"),

@@ -28,7 +28,7 @@ def test_matches_mxnet(op, arrays, attrs):
         for op in OPERATORS
     ),
     *(
-        case(op, (3, 3, 2), LENGTHS, use_sequence_length=True, because="out of bounds")
+        case(op, (3, 3, 2), LENGTHS, use_sequence_length=True, because="(out of bounds|outside its table)")
         for op in OPERATORS[1:]
     ),
     case("SequenceMask", (4, 3, 3), LENGTHS, use_sequence_length=True, axis=2, because="first two axes"),
