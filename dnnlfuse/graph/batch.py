@@ -20,7 +20,7 @@ def separable_batch(graph: Graph) -> int:
 
 
 def is_separable(graph: Graph) -> bool:
-    """Whether axis 0 of every tensor is a batch of independent samples, unless all samples share the tensor."""
+    """Whether axis 0 of every tensor is a batch of independent samples, or all samples share the tensor."""
     values = [item.value for item in graph.inputs] + [value for node in graph.nodes for value in node.outputs]
     if not graph.inputs or not all(value.known_type for value in values) or not values[0].rank:
         return False
@@ -37,7 +37,7 @@ def is_separable(graph: Graph) -> bool:
 
 
 def shared_values(graph: Graph) -> dict[Value, Value]:
-    """Those that depend on sizes other than the batch's alone, such as positions. Each gets a constant of its type."""
+    """Those that depend only on sizes other than the batch's, such as positions. Each gets a constant."""
     batch, shared = graph.inputs[0].value.shape[0], dict[Value, Value]()
     names = {name for size in sizes_in([batch]) for name in size.symbols}
     for node in graph.nodes:

@@ -83,7 +83,7 @@ def _after_transposes(plan: PlanBuilder, value: Value) -> tuple[Value, list[int]
 
 
 def _order_for(layout: Layout, shape: Shape) -> list[int]:
-    """Axes that a reshape merges lie in C order. Otherwise the order is kept, and so the channels stay last."""
+    """Axes that a reshape merges lie in C order. Otherwise the order is kept, so channels stay last."""
     ends, sizes = set(itertools.accumulate(example(shape), operator.mul)), example(layout.shape)
     runs: list[list[int]] = [[]]
     for axis, total in enumerate(itertools.accumulate(sizes, operator.mul)):

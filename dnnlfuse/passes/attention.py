@@ -93,7 +93,7 @@ def _parts(match: Match) -> tuple[Sequence[Node], Sequence[Node], str | None]:
 
 
 def _has_hidden(graph: Graph, node: Node, hidden: Value) -> bool:
-    """Whether the node makes the scores minus infinity wherever `hidden` holds, and it holds for an empty row."""
+    """Whether the node makes scores minus infinity where `hidden` holds, and it holds for an empty row."""
     if node.op == "where":
         return node.operands[0] is hidden and node.operands[1].scalar() == -math.inf
     empty = _EMPTY_ROW.first_match(graph, hidden)

@@ -42,7 +42,7 @@ def deconvolve_by_phases(graph: Graph, context: PassContext) -> Graph:
 
 
 def flip_unstrided_deconvolutions(graph: Graph, context: PassContext) -> Graph:
-    """Without a stride there is one phase: the convolution with the flipped kernel, whatever its groups and dilations."""
+    """Without a stride, it is the convolution with the flipped kernel, whatever its groups and dilations."""
     editor = Editor(graph)
     for node in editor.walk():
         if (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dnnlfuse.graph import Editor, Graph, Node
+from dnnlfuse.graph import Editor, Graph, Node, Value
 from dnnlfuse.graph.operators.resampling import enlarged
 from dnnlfuse.graph.queries import traits_of
 from dnnlfuse.graph.values import FLOAT32
@@ -14,7 +14,7 @@ from dnnlfuse.sizes import varies
 
 
 def enlarge_by_views(graph: Graph, context: PassContext) -> Graph:
-    """Repeated pixels are a broadcast, which the next element-wise pass or concatenation reads where it lies."""
+    """Repeated pixels are a broadcast, which the next element-wise pass or concatenation reads in place."""
     editor = Editor(graph)
     for node in editor.walk():
         if node.op == "resample" and _joins_others(graph, node.output) and (factors := _whole_factors(node)):

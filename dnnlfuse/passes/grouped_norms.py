@@ -20,10 +20,10 @@ def recognise_grouped_norms(graph: Graph, context: PassContext) -> Graph:
         if norm.op != "layer_norm" or not (x := _image_of(graph, norm)):
             continue
         followers, affine = _followers(graph, norm, x)
-        # Without anything that differs from channel to channel, a norm of tokens would pass for one of channels.
+        # If nothing differed from channel to channel, a norm of tokens would pass for one of channels.
         if not any(node.op != "reshape" and (x.rank > 3 or len(node.operands) > 1) for node in followers):
             if x.rank > 3:
-                reason = "it is no group norm of one step: no constant scale or shift of the channels alone reads it"
+                reason = "it is no group norm of one step: no constant scale or shift by channel reads it"
                 context.refusals.append(Refusal(norm, reason))
             continue
         editor.origins, result = origins_of([norm, *followers]), followers[-1].output

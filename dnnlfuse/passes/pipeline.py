@@ -48,7 +48,7 @@ class Purpose(Enum):
     SPEED = auto()
     """It spares work, and its result may hold for the graph's own sizes only."""
     OWN_KERNELS = auto()
-    """It gives a form that only our C kernels run well. Without them, the nodes stay as they are for oneDNN."""
+    """It gives a form that only our C kernels run well. Without them, the nodes stay for oneDNN."""
 
 
 def _select_int8(graph: Graph, context: PassContext) -> Graph:

@@ -24,7 +24,7 @@ def remove_copies(graph: Graph, context: PassContext) -> Graph:
 
 
 def remove_idle_nodes(graph: Graph, context: PassContext) -> Graph:
-    """What these sizes leave nothing to do: reshapes that cancel, a join of one part, a sum of one element."""
+    """What these sizes leave idle: reshapes that cancel, a join of one part, a sum of one element."""
     editor = Editor(graph)
     for node in editor.walk():
         if node.op == "reshape":

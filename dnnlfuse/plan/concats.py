@@ -11,7 +11,7 @@ from dnnlfuse.plan.steps import Tensor
 
 
 class InPlaceConcats:
-    """The first part that is written decides the order of the axes. For an output, C order is offered first."""
+    """The first part that is written decides the order of the axes. An output offers C order first."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -33,7 +33,7 @@ class InPlaceConcats:
         return Layout(value.shape, value.dtype, next(self._wholes(value, style.order)).strides)
 
     def layout_for(self, image: Value) -> Layout:
-        """Channels last: inside the concatenation that will hold it, if that leaves gaps between pixels only."""
+        """Channels last: inside the concatenation that will hold it, if the only gaps lie between pixels."""
         dense = Layout.channels_last(image.type)
         for whole in self._wholes(image, _channels_last(image)) if image in self._owners else ():
             spaced = dense.with_pitch(whole.shape[1])

@@ -65,7 +65,7 @@ class Scratch(NamedTuple):
 class NativeProposal:
     microkernel: Microkernel
     fields: Fields
-    """Of its struct, but for `result` and `threads`. A pointer is a `Read`, a `Scratch`, a `Tensor` or None."""
+    """Of its struct, but for `result` and `threads`. A pointer is a `Read`, `Scratch`, `Tensor` or None."""
     result: Layout
     post_ops: tuple[str, ...] = ()
     detail: str = ""

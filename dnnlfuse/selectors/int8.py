@@ -86,7 +86,7 @@ def _rewrite(editor: Editor, support: Support, layer: Node, weight: Node) -> Ver
 
 
 def _with_pairs_apart(editor: Editor, layer: Node, codes: Value) -> tuple[Value, Value] | None:
-    """The input and the weight, where few pairs of columns saturate. One of each moves to the end, beside zeros."""
+    """The input and weight, where few pairs of columns saturate. One of each moves last, beside zeros."""
     source = _dequantizer(editor.graph, layer.operands[0])
     if (
         layer.op != "fc"

@@ -161,7 +161,7 @@ def multi_head_attention(
 def _unpacked(
     build: Builder, query: Value, key: Value | None, value: Value | None, bias: Value | None, heads: int
 ) -> list[Value]:
-    """One tensor may hold several, as (batch, length, heads, parts, width). Keys and values may be heads already."""
+    """A tensor may hold several: (batch, length, heads, parts, width). Keys and values may be heads."""
     parts: list[Value] = []
     for x in filter(None, (query, key, value)):
         if x.rank == 5:
@@ -221,7 +221,7 @@ def grouped_query_attention(
 ) -> list[Value]:
     """Causal, with a cache that may have room to spare. Gives the result, and the caches.
 
-    Each sequence ends at its own last place, and `total` is the length of the longest. A token sees the latest
+    Each sequence ends at its own last place, and `total` is the longest's length. A token sees the latest
     `window` tokens, if that is not negative. Scores approach `cap` at most, if that is not 0.
     """
     if shared_heads < 1 or heads % shared_heads:
@@ -241,7 +241,7 @@ def grouped_query_attention(
     ends = _for_each_sample(build, last_places)
     expect_shape("tensor of lengths", ends.type, (batch, 1, 1, 1))
 
-    # A first prompt starts at 0, and is padded at its end. A start below 0 becomes one beyond the cache, and fails.
+    # A first prompt starts at 0, and is padded at its end. A start below 0 moves past the cache, and fails.
     starts = (
         build.constant([[[[0]]]])
         if longest == length

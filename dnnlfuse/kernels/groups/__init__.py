@@ -1,4 +1,4 @@
-"""Groups of chains that one C kernel runs as one step. If it turns a group down, each chain is lowered alone."""
+"""Groups of chains that a C kernel runs as one step. If it turns one down, each chain is lowered alone."""
 
 from __future__ import annotations
 

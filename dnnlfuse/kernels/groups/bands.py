@@ -1,4 +1,4 @@
-"""Layers and poolings in a row, such as expand, depthwise and project, on bands that stay in the cache: see bands.c."""
+"""Layers and poolings in a row, such as expand, depthwise and project, on bands that stay in the cache."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from dnnlfuse.kernels.native.direct import is_float_product
 from dnnlfuse.native.structs import Fields
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.proposal import NativeProposal
-from dnnlfuse.selectors import Chain, Support
+from dnnlfuse.selectors import Chain, Refusal, Support
 from dnnlfuse.selectors.support import type_besides_float32
 from dnnlfuse.target import Target
 

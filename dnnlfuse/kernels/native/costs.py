@@ -135,7 +135,7 @@ def heap_is_faster(count: int) -> bool:
 
 
 def recurrent_is_faster(node: Node) -> bool:
-    """One thread takes all steps of a sequence, so the hidden weights of one direction must stay in its cache."""
+    """One thread takes all steps of a sequence, so one direction's hidden weights must stay in its cache."""
     hidden_weight = node.operands[2]
     return hidden_weight.type.nbytes // hidden_weight.shape[0] <= _CACHED_CELL_BYTES
 
@@ -194,7 +194,7 @@ def planar_is_faster(plan: PlanBuilder, chain: Chain) -> bool:
 
 
 def dots_are_faster(plan: PlanBuilder, chain: Chain, lanes: int) -> bool:
-    """Than `direct`, which multiplies a whole vector of filters, and gathers the windows that are no pixels."""
+    """Than `direct`, which multiplies a whole vector of filters, and gathers all windows but pixels."""
     layer = chain.head
     filters, channels, *rows, columns = layer.operands[1].shape
     pixels = example(
