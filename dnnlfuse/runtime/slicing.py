@@ -24,6 +24,8 @@ from dnnlfuse.sizes import Size, derived, example, resolved, sizes_in
 
 # What the largest tensor of one slice may take. A layer works on up to three such at a time.
 SLICE_BYTES = 4 << 20
+# Each slice reads all of the weights from memory, and Winograd's larger tiles pay only for many pixels.
+TENSORS_TO_WEIGHTS = 8
 # Threads that work apart each need memory for a slice, and the last may leave the others idle.
 _MOST_BYTES_APART = 32 << 20
 _MOST_IDLENESS = 0.125
@@ -33,8 +35,7 @@ def _divide(batch: int, largest: int, total: int, weights: int, threads: int) ->
     """The size of a slice, and how many threads work apart. `largest` and `total` are one sample's bytes."""
     if batch * largest <= SLICE_BYTES:
         return batch, 1
-    # Each slice reads all of the weights, which should not take longer than its own tensors do.
-    size = int(max(1, SLICE_BYTES / largest, weights / total))
+    size = int(max(1, SLICE_BYTES / largest, TENSORS_TO_WEIGHTS * weights / total))
     if size >= batch:
         return batch, 1
     count = math.ceil(batch / size)

@@ -15,7 +15,8 @@ from dnnlfuse.diagnostics import bench, benchmark, info, profile, profiling
 from dnnlfuse.diagnostics.workload import Workload
 from dnnlfuse.native import peak
 from dnnlfuse.native.library import native
-from dnnlfuse.runtime import slicing, timing
+from dnnlfuse.runtime import timing
+from testkit.kernels.slicing import slice_from
 from testkit.mxnet.checkpoints import write_files
 from testkit.onnx.nets import OnnxNet
 
@@ -119,7 +120,7 @@ def test_without_the_c_kernels_there_are_times_but_no_peak(net, monkeypatch):
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_every_slice_counts(net, monkeypatch, tmp_path, threads):
-    monkeypatch.setattr(slicing, "SLICE_BYTES", 4 * 4096)
+    slice_from(monkeypatch, 4 * 4096)
     report = profile(small_net(net, batch=15, threads=threads), net.feeds, calls=2)
     conv = step_of(report.to_dict(), "conv")
     assert "in slices of 4" in conv["detail"]

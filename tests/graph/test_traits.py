@@ -9,9 +9,9 @@ from dnnlfuse.graph import Constant, Value
 from dnnlfuse.graph.registry import OPERATORS, like_first, operator
 from dnnlfuse.graph.traits import Traits, always
 from dnnlfuse.model import program_of
-from dnnlfuse.runtime import slicing
 from testkit.checks import assert_close, assert_matches_reference, compute_steps, plan_of
 from testkit.graphs.canonical import Sketch
+from testkit.kernels.slicing import slice_from
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def declare():
 @pytest.mark.parametrize("separable", [False, True])
 def test_a_separable_operator_runs_in_slices(declare, monkeypatch, separable):
     declare(Traits(separable=always) if separable else Traits())
-    monkeypatch.setattr(slicing, "SLICE_BYTES", 1024)
+    slice_from(monkeypatch, 1024)
     sketch = Sketch()
     model = sketch.model(sketch("cube", sketch.input(32, 32)))
     assert ("in slices" in plan_of(model, sketch.feeds)["steps"][0]["detail"]) == separable

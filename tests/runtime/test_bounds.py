@@ -19,6 +19,7 @@ from dnnlfuse.runtime.variation import Variation
 from testkit.checks import assert_matches_reference, compute_steps
 from testkit.graphs.random_graphs import RandomGraph
 from testkit.graphs.serving import classifier, images, live, no_collector
+from testkit.kernels.slicing import slice_from
 
 
 def in_a_thread(function, *arguments):
@@ -79,7 +80,7 @@ def test_the_heap_is_measured():
 @pytest.mark.parametrize("slice_bytes", [slicing.SLICE_BYTES, 1], ids=["whole", "sliced"])
 def test_idle_contexts_are_bounded_in_bytes(monkeypatch, call, slice_bytes):
     monkeypatch.setattr(planner, "IDLE_BYTES", 1 << 20)
-    monkeypatch.setattr(slicing, "SLICE_BYTES", slice_bytes)
+    slice_from(monkeypatch, slice_bytes)
     before, model = set(live(Context)), classifier(threads=1)
     for size in range(20, 32):
         call(model, images(2, size, 20))
@@ -109,7 +110,7 @@ def test_finished_threads_leave_one_context():
 
 @pytest.mark.parametrize("options", [{}, {"int8": True}, {"check_finite": True}], ids=str)
 def test_dropping_a_model_frees_it_without_the_collector(monkeypatch, options):
-    monkeypatch.setattr(slicing, "SLICE_BYTES", 40_000)
+    slice_from(monkeypatch, 40_000)
     classifier()(images(1, 8, 8))
     with no_collector():
         before = len(live((Handle, Buffer, Context, FamilyContext)))

@@ -12,6 +12,7 @@ import dnnlfuse
 from dnnlfuse.formats import saved
 from dnnlfuse.runtime import slicing
 from testkit.graphs.serving import classifier, images, run_python
+from testkit.kernels.slicing import slice_from
 
 
 def fails_at(moment, failure, work):
@@ -48,7 +49,7 @@ def fails_at(moment, failure, work):
 @pytest.mark.parametrize("is_planned", [False, True])
 @pytest.mark.parametrize("slice_bytes", [slicing.SLICE_BYTES, 1], ids=["whole", "sliced"])
 def test_a_failure_at_any_point_leaves_the_model_usable(monkeypatch, failure, is_planned, slice_bytes):
-    monkeypatch.setattr(slicing, "SLICE_BYTES", slice_bytes)
+    slice_from(monkeypatch, slice_bytes)
     original, x = classifier(8, threads=2), images(4, 9, 9)
     expected = original(x)
 

@@ -14,9 +14,10 @@ from dnnlfuse.model import program_of
 from dnnlfuse.native.library import NATIVE_VARIABLE, native
 from dnnlfuse.onednn.primitive import Primitive
 from dnnlfuse.plan.steps import Buffer
-from dnnlfuse.runtime import dispatch, planner, slicing
+from dnnlfuse.runtime import dispatch, planner
 from testkit.checks import assert_close, assert_matches_reference, plan_of, refusals
 from testkit.graphs.serving import classifier, counting_plans, images, live
+from testkit.kernels.slicing import slice_from
 from testkit.onnx.nets import OnnxNet
 from testkit.onnx.oracle import unoptimized_session
 
@@ -231,7 +232,7 @@ def test_a_custom_operator_is_given_plain_sizes():
 
 
 def test_large_batches_of_any_size_run_in_slices(monkeypatch):
-    monkeypatch.setattr(slicing, "SLICE_BYTES", 40_000)
+    slice_from(monkeypatch, 40_000)
     model = classifier(threads=2)
     for shape in ((1, 9, 9), (9, 12, 11), (14, 10, 13), (7, 20, 9)):
         assert_matches_reference(model, feeds := {"data": images(*shape)})
