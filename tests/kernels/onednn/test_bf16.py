@@ -69,6 +69,16 @@ def test_every_kind_of_reader_gets_floats_from_a_bf16_tensor(net, reader):
 
 
 @needs_bf16
+def test_a_strided_slice_is_taken_in_bf16(net):
+    x = net.conv(net.input(1, 16, 8, 8), 16, 32)
+    part = sym.slice(x, begin=(0, 0, 0, 0), end=(1, 32, 8, 8), step=(1, 1, 2, 2))
+    model = net.load(net.conv(part, 32, 8), net.conv(x, 32, 8), precision="bf16")
+    [copy] = [step for step in plan_of(model, net.feeds)["steps"] if step["detail"].startswith("strided to")]
+    assert copy["precision"] == "bf16"
+    assert_near_reference(model, net.feeds)
+
+
+@needs_bf16
 def test_inner_outputs_are_float32_and_bf16_is_not_saved(net, tmp_path):
     model = net.load(*residual_net(net), precision="bf16")
     assert_near_reference(model, net.feeds)
@@ -120,7 +130,7 @@ def test_a_transformer_needs_no_conversion_between_its_layers():
     x = normal(net.input(2, 40, 32))
     weights = net("Softmax", net("Mul", net("MatMul", heads(x), heads(x, (0, 2, 3, 1))), 0.1))
     attended = net("Transpose", net("MatMul", weights, heads(x)), perm=(0, 2, 1, 3))
-    y = linear(normal(linear(net("Reshape", attended, [0, 0, 32]))))
+    y = linear(normal(net("Add", linear(net("Reshape", attended, [0, 0, 32])), x)))
     with eager_native_kernels():
         model = dnnlfuse.load(net.proto(y), precision="bf16")
         steps = [step for step in plan_of(model, net.feeds)["steps"] if step["engine"] != "view"]
