@@ -33,7 +33,12 @@ from dnnlfuse.passes.simplify import (
     use_scalar_forms,
 )
 from dnnlfuse.passes.strides import skip_discarded_pixels
-from dnnlfuse.passes.windows import activate_before_views, fold_pads, pool_before_pointwise
+from dnnlfuse.passes.windows import (
+    activate_before_views,
+    fold_pads,
+    fold_pads_into_averages,
+    pool_before_pointwise,
+)
 from dnnlfuse.selectors import Support
 from dnnlfuse.selectors.int8 import select_int8
 
@@ -72,6 +77,7 @@ PIPELINE: tuple[tuple[Pass, Purpose], ...] = (
     (recognise_activations, Purpose.CANONICAL),
     (recognise_layer_norms, Purpose.CANONICAL),
     (fold_affine, Purpose.CANONICAL),
+    (fold_pads_into_averages, Purpose.SPEED),
     (activate_before_views, Purpose.SPEED),
     (project_before_enlarging, Purpose.SPEED),
     (compose_layers, Purpose.SPEED),

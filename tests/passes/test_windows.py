@@ -166,3 +166,21 @@ def test_codes_pass_through_added_removed_and_swapped_axes(net):
     small = dnnlfuse.quantize_net(model, calib_data=net.feeds, quantize_mode="full")
     assert ops(small, net.feeds) == ["quantize", "conv", "conv"]
     assert relative_error(small(**net.feeds), model(**net.feeds)) < 0.03
+
+
+@pytest.mark.parametrize(
+    ("attrs", "folds"),
+    [
+        ({}, True),
+        ({"strides": (2, 3)}, True),
+        ({"pads": (1, 0, 0, 1), "count_include_pad": 1}, True),
+        ({"pads": (1, 0, 0, 1)}, False),
+        ({"strides": (2, 3), "ceil_mode": 1}, False),
+    ],
+    ids=str,
+)
+def test_zeros_around_an_image_count_in_an_average(attrs, folds):
+    net = OnnxNet()
+    padded = net("Pad", net.input(2, 8, 7, 9), [0, 0, 1, 1, 0, 0, 1, 0])
+    model = net.check(net("AveragePool", padded, kernel_shape=(3, 3), **attrs))
+    assert ("pad" not in ops(model, net.feeds)) == folds

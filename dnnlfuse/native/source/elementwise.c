@@ -14,7 +14,7 @@ STRUCT(ElementwiseArguments,
 
 typedef struct {
     int64_t rows, columns; /* Of a whole tile. */
-    int64_t down, across, total;
+    int64_t down, across, total, jobs;
 } Grid;
 
 static void run_tile(const ElementwiseArguments *a, Machine *machine, const Region *region) {
@@ -28,10 +28,10 @@ static void run_tile(const ElementwiseArguments *a, Machine *machine, const Regi
 static void run_job(const ElementwiseArguments *a, const Grid *grid, int64_t job, int thread) {
     Machine machine;
     reset(&machine);
-    const int64_t first = job * TILES_A_JOB;
+    const int64_t first = share(grid->total, grid->jobs, job);
     Region r = {0};
     if (first) r = (Region){first / grid->across / grid->down, first / grid->across % grid->down * grid->rows, first % grid->across * grid->columns};
-    for (int64_t left = smaller(TILES_A_JOB, grid->total - first); left; left--) {
+    for (int64_t left = share(grid->total, grid->jobs, job + 1) - first; left; left--) {
         r.rows = smaller(grid->rows, a->rows - r.row), r.pitch = r.columns = smaller(grid->columns, a->columns - r.column);
         run_tile(a, &machine, &r);
         if ((r.column += r.columns) == a->columns) r.column = 0, r.row += r.rows;
@@ -44,7 +44,8 @@ static int elementwise(const ElementwiseArguments *a) {
     grid.rows = TILE / grid.columns, grid.down = divided_up(a->rows, grid.rows), grid.across = divided_up(a->columns, grid.columns);
     grid.total = a->matrices * grid.down * grid.across;
     const int64_t work = a->matrices * a->rows * a->columns / LANES * (WORK_TO_MOVE + 2 * a->program.count);
-    RUN_JOBS(divided_up(grid.total, TILES_A_JOB), work, a->threads, run_job, a, &grid);
+    grid.jobs = even_jobs(grid.total, TILES_A_JOB, larger(smaller(a->threads, work / WORK_A_THREAD), 1));
+    RUN_JOBS(grid.jobs, work, a->threads, run_job, a, &grid);
     return 0;
 }
 

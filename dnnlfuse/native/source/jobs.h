@@ -6,7 +6,7 @@
 
 /* Work is counted in vector operations. Less than this does not pay for waking a thread and moving its data. */
 #define WORK_A_THREAD 8192
-#define WORK_TO_MOVE 8 /* A vector, from one tensor to another. */
+#define WORK_TO_MOVE 16 /* A vector, from one tensor to another. */
 
 typedef struct {
     int64_t next, stop;
@@ -31,6 +31,11 @@ typedef struct {
             for (int64_t job; (job = take(queue)) < queue->stop;) function(__VA_ARGS__, job, thread);     \
         }                                                                                                 \
     } while (0)
+
+/* A multiple of the threads where the items allow it. Then each thread gets the part that it had in the step before. */
+INLINE int64_t even_jobs(int64_t items, int64_t most_a_job, int64_t threads) {
+    return smaller(divided_up(items, most_a_job * threads) * threads, items);
+}
 
 INLINE int64_t take(Queue *queue) {
     const int64_t next = __atomic_load_n(&queue->next, __ATOMIC_RELAXED);

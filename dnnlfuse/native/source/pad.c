@@ -1,4 +1,4 @@
-/* Extending a tensor at the ends of its axes. Both tensors are dense, and their elements are runs of bytes. */
+/* Extending a tensor at the ends of its axes. Elements are runs of bytes, and only the input has gaps between lines. */
 
 #include "jobs.h"
 
@@ -8,7 +8,7 @@
 enum { CONSTANT, EDGE, REFLECT, SYMMETRIC, WRAP };
 
 STRUCT(PadArguments,
-    int64_t sizes[6], before[6], padded[6];
+    int64_t sizes[6], before[6], padded[6], strides[6]; /* The input's, in bytes. */
     int64_t mode, element_bytes, threads;
     int64_t filler; /* The value, repeated to fill 8 bytes. */
     char *result;
@@ -55,13 +55,13 @@ static void run_job(const PadArguments *given, int64_t all, int64_t lines, int64
         int64_t source = 0;
         for (int axis = 0; axis < AXES - 1 && source >= 0; axis++) {
             const int64_t at = origin(a.mode, index[axis] - a.before[axis], a.sizes[axis]);
-            source = at < 0 ? -1 : source * a.sizes[axis] + at;
+            source = at < 0 ? -1 : source + at * a.strides[axis];
         }
         char *to = a.result + line * padded * bytes;
         if (source < 0) {
             fill(to, a.filler, padded * bytes);
         } else {
-            const char *from = a.x + source * size * bytes;
+            const char *from = a.x + source;
             extend(&a, bytes, to, from, 0, before);
             memcpy(to + before * bytes, from, size * bytes);
             extend(&a, bytes, to, from, before + size, padded);

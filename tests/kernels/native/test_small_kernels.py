@@ -97,6 +97,20 @@ def test_padding(sketch, pads, mode, dtype):
     assert_in_c(sketch, *(sketch("pad", each, pads=pads, mode=mode, value=3) for each in (x, moved)))
 
 
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+@pytest.mark.parametrize(
+    ("axis", "bounds", "copies"),
+    [(2, (3, 9, 1), 0), (1, (1, 6, 2), 0), (2, (0, 9, 2), 1), (1, (5, 0, -1), 1)],
+)
+def test_padding_a_slice(sketch, mode, axis, bounds, copies):
+    part = sketch("slice", sketch.input(2, 6, 11), axes=(axis,), bounds=(bounds,))
+    padded = sketch("pad", part, pads=((0, 0), (1, 2), (2, 1)), mode=mode)
+    assert_in_c(sketch, padded)
+    assert [step["op"] for step in plan_of(sketch.model(padded), sketch.feeds)["steps"]].count(
+        "reorder"
+    ) == copies
+
+
 @pytest.mark.parametrize("axis", range(3))
 @pytest.mark.parametrize(("mode", "dtype"), [("raise", "int64"), ("clip", "float32"), ("wrap", "int32")])
 def test_gathering(sketch, axis, mode, dtype):
