@@ -21,6 +21,15 @@ def shared_folders(kind: str, pattern: str = "*", keep: Callable[[Path], bool] =
     return [pytest.param(folder, id=folder.name) for folder in folders] or [absent]
 
 
+def read_case(folder: Path) -> tuple[Path, dict[str, np.ndarray], list[np.ndarray]]:
+    """The model in a folder of outside data, the feeds of one call, and its answers."""
+    with np.load(folder / "io.npz") as arrays:
+        feeds = {name.removeprefix("in:"): arrays[name] for name in arrays if name.startswith("in:")}
+        expected = [arrays[f"out:{index}"] for index in range(len(arrays) - len(feeds))]
+    onnx_file = folder / "model.onnx"
+    return onnx_file if onnx_file.exists() else folder / "model", feeds, expected
+
+
 def assert_close(
     found: Sequence[np.ndarray], expected: Sequence[np.ndarray], tolerance: float = 1e-4
 ) -> None:

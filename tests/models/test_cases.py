@@ -6,15 +6,7 @@ import numpy as np
 import pytest
 
 import dnnlfuse
-from testkit.checks import assert_close, compute_steps, relative_error, shared_folders
-
-
-def read_case(folder):
-    with np.load(folder / "io.npz") as arrays:
-        feeds = {name.removeprefix("in:"): arrays[name] for name in arrays if name.startswith("in:")}
-        expected = [arrays[f"out:{index}"] for index in range(len(arrays) - len(feeds))]
-    onnx_file = folder / "model.onnx"
-    return onnx_file if onnx_file.exists() else folder / "model", feeds, expected
+from testkit.checks import assert_close, compute_steps, read_case, relative_error, shared_folders
 
 
 @pytest.mark.parametrize("backend", ["ONEDNN", "NONE", "REFERENCE"])

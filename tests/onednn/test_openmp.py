@@ -36,8 +36,8 @@ def run_every_kernel(threads=4):
     return [str(warning.message) for warning in told if warning.category is UserWarning]
 
 
-def print_warnings():
-    print(*run_every_kernel(), sep="\n")
+def print_warnings(threads=4):
+    print(*run_every_kernel(int(threads)), sep="\n")
 
 
 @pytest.mark.parametrize(
@@ -53,6 +53,10 @@ def test_every_kernel_is_right_under_a_limit(variable, value, team):
     told = in_own_process(print_warnings, **{variable: value}).splitlines()
     assert len(told) == (2 if team < 4 else 0), "one for each of the two models"
     assert all(f"on {team} of its 4 threads" in line and variable in line for line in told)
+
+
+def test_every_kernel_is_right_on_far_more_threads_than_cpus():
+    assert not in_own_process(print_warnings, 64).strip()
 
 
 @pytest.mark.filterwarnings("ignore:the model runs on")

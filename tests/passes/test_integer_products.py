@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import dnnlfuse
-from testkit.checks import compute_steps, refusals
+from dnnlfuse.onednn.platform import loaded_platform
+from testkit.checks import compute_steps, plan_of, refusals
 from testkit.onnx.nets import OnnxNet
 
 pytestmark = pytest.mark.int8
@@ -95,3 +96,19 @@ def test_a_product_that_stays_exact_says_why():
     net = OnnxNet()
     model = net.check(net("Cast", dynamic_product(net, "MatMulInteger")[0], to=11, name="cast"))
     assert "cast to float32, not float64" in refusals(model, net.feeds)["cast"]
+
+
+@pytest.mark.parametrize("columns", [[0], [2, 30, 62], range(0, 64, 2)], ids=["one", "three", "all"])
+def test_pairs_of_weights_that_would_saturate_are_exact(columns):
+    net = OnnxNet()
+    x, weight = net.rng.integers(200, 256, (7, 64), np.uint8), codes(net, 64, 40)
+    for at, column in enumerate(columns):
+        weight[column : column + 2, at] = 127 if at % 2 else -128
+    rounded = net("DequantizeLinear", net.fed(x), 1.0, np.uint8(3))
+    model = dnnlfuse.load(
+        net.proto(net("MatMul", rounded, net("DequantizeLinear", weight, 1.0), name="product"))
+    )
+    np.testing.assert_array_equal(model.run(net.feeds)[0], (x.astype(int) - 3) @ weight)
+    assert product_step(model, net)["precision"] == "int8"
+    has_gather = "gather" in {step["op"] for step in plan_of(model, net.feeds)["steps"]}
+    assert has_gather == (len(columns) < 32 and not loaded_platform().has_vnni)

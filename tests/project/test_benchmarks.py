@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from benchmarks import onnx_files
 from benchmarks.agreement import stream_difference
 from benchmarks.streams.report import first_sight_ratios
 from benchmarks.streams.traffic import Generation
@@ -57,3 +58,8 @@ def test_streams_agree_in_shapes_and_tokens_exactly_and_in_floats_nearly(other, 
 def test_a_first_sight_takes_each_time_from_its_best_round():
     rounds = [Record(0, sights=[Sight(13, 20)]), Record(0, sights=[Sight(50, 10)])]
     assert first_sight_ratios(rounds) == [1.2]
+
+
+def test_a_model_that_is_missing_from_the_zoo_says_how_to_make_it(tmp_path):
+    with pytest.raises(onnx_files.MissingModelError, match=r"export.py .* dinov2-small"):
+        onnx_files.exported(tmp_path, "dinov2-small")

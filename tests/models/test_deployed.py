@@ -1,0 +1,40 @@
+"""Trained models that ship in other programs, with answers from unoptimized ONNX Runtime."""
+
+import pytest
+
+import dnnlfuse
+from benchmarks.agreement import TRAINED_TOLERANCE, disagreements
+from benchmarks.onnx_files import DEPLOYED
+from testkit.checks import assert_close, plan_of, read_case, shared_folders
+from testkit.kernels.native import built
+
+
+def engines(model, feeds):
+    return {step["engine"] for step in plan_of(model, feeds)["steps"]}
+
+
+@built
+@pytest.mark.parametrize("folder", shared_folders("deployed", keep=lambda folder: folder.name in DEPLOYED))
+def test_each_is_right_and_has_no_numpy_step(folder):
+    path, feeds, expected = read_case(folder)
+    model = dnnlfuse.load(path)
+    assert not list(disagreements({"dnnlfuse": model.run(feeds), "onnxruntime": expected}, TRAINED_TOLERANCE))
+    assert "numpy" not in engines(model, feeds)
+
+
+@built
+@pytest.mark.parametrize(
+    "folder",
+    [
+        *shared_folders("faults/slow", "onnx-sdpa-*"),
+        *shared_folders("faults/refused", "onnx-fused-attention"),
+    ],
+)
+def test_exported_attention_is_one_step(folder):
+    path, feeds, expected = read_case(folder)
+    model = dnnlfuse.load(path)
+    assert_close(model.run(feeds), expected)
+    ops = {step["op"] for step in plan_of(model, feeds)["steps"]}
+    assert "attention" in ops
+    assert "softmax" not in ops
+    assert "numpy" not in engines(model, feeds)
