@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dnnlfuse.errors import InputError, warn
+from dnnlfuse.errors import InputError, UnsupportedError, warn
 from dnnlfuse.graph import Array, Graph, TensorType
 from dnnlfuse.graph.batch import separable_batch
 from dnnlfuse.graph.declared import specialize_as_declared
@@ -131,7 +131,7 @@ class Cutter:
             single = specialize_as_declared(
                 self._graph, [type.with_shape((1, *type.shape[1:])) for type in types]
             )
-        except InputError:
+        except (InputError, UnsupportedError):
             return False
         return all(value.known_type and value.shape[:1] == (1,) for _, value in single.outputs)
 

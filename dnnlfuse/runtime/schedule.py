@@ -9,6 +9,7 @@ from itertools import zip_longest
 from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Graph, Node, TensorType, Value
 from dnnlfuse.graph.graph import origins_of
+from dnnlfuse.graph.queries import is_layer
 from dnnlfuse.kernels.copies import CopyingBuilder
 from dnnlfuse.kernels.groups import grouped
 from dnnlfuse.kernels.lowering import lower, lower_group
@@ -57,6 +58,7 @@ def schedule(
         )
         if not isinstance(unit, Chain) and plan.steps[-1].origins == origins_of(unit.nodes):
             joined.update(node for inner in unit.nodes[:-1] for node in graph.readers(inner.output))
+            joined.update(unit.nodes if is_layer(unit.chains[-1].head) else ())
     refusals[:0] = [refusal for refusal in divided.refusals if refusal.node not in joined]
     outputs: dict[Buffer, TensorType] = {}
     for (_, value), layout in zip_longest(graph.outputs, results):

@@ -38,3 +38,9 @@ def test_exported_attention_is_one_step(folder):
     assert "attention" in ops
     assert "softmax" not in ops
     assert "numpy" not in engines(model, feeds)
+
+
+@pytest.mark.parametrize("folder", shared_folders("faults/refused", "onnx-fused-attention"))
+def test_fused_attention_with_a_constant_of_its_batch_size_quantizes(folder):
+    path, feeds, expected = read_case(folder)
+    assert_close(dnnlfuse.quantize_net(dnnlfuse.load(path), calib_data=feeds).run(feeds), expected, 0.05)
