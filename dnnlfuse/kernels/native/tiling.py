@@ -61,7 +61,7 @@ class Tiling:
     @property
     def planes(self) -> tuple[int, ...]:
         return derived(
-            _planes, divided_up(self.tiles, self.jobs[0]), self.padded_channels, self.kernel.tile.panel
+            _planes, divided_up(self.tiles, self.jobs[0]), self.padded_channels, self.kernel.tile.span
         )
 
     @property

@@ -54,19 +54,21 @@ static void multiply(const DirectArguments *a, int64_t group, Job job, int threa
         else if (a->channel_step > 1) gather_spaced(a, job, start, stop, inputs);
         else if (lies_in_rows && !in_place) gather_rows(x + job.pixel * w->pitch + start, w->pitch, job.rows, stop - start, inputs);
         else if (!in_place) gather(sizeof(float), w, (const char *)x, splat(0), job, start, stop, (char *)inputs, ROW * sizeof(float));
-        for (int64_t panel = job.first_panel; panel <= job.last_panel; panel++) {
+        for (int64_t panel = job.first_panel, count; panel <= job.last_panel; panel += count) {
+            const int64_t filters = smaller(w->filters, (job.last_panel + 1) * PANEL) - panel * PANEL;
+            count = panels_at_once(job.rows, filters);
             const int64_t filter = group * w->filters + panel * PANEL;
             Part part = {
                 .inputs = in_place ? x + job.pixel * w->pitch + start : inputs, .input_pitch = in_place ? w->pitch : ROW,
                 .weights = weights + (panel * depth + start) * PANEL,
                 .bias = start ? NO_BIAS : epilogue->bias + filter,
                 .result = a->result + job.pixel * w->out_pitch + filter,
-                .rows = job.rows, .depth = stop - start, .pitch = w->out_pitch, .filters = smaller(w->filters - panel * PANEL, PANEL),
+                .rows = job.rows, .depth = stop - start, .pitch = w->out_pitch, .filters = smaller(filters, count * PANEL), .second = depth * PANEL,
                 .bounds = stop == depth ? own_bounds(epilogue) : &UNBOUNDED,
             };
             if (start) part.earlier = part.result, part.earlier_pitch = part.pitch;
             else if (epilogue->addend_before) part.earlier = epilogue->addend_before + job.pixel * all_filters + filter, part.earlier_pitch = all_filters;
-            const int64_t next = panel < job.last_panel ? (panel + 1) * depth + start : job.first_panel * depth + stop % depth;
+            const int64_t next = panel + count <= job.last_panel ? (panel + count) * depth + start : job.first_panel * depth + stop % depth;
             multiply_part(&part, fetches ? weights + next * PANEL : NULL);
             if (stop == depth && epilogue->activation && !is_whole) {
                 epilogue->activation(epilogue, &(Block){part.result, part.pitch, job.pixel, job.rows, filter, part.filters, all_filters});

@@ -1,7 +1,7 @@
 #include "panel.h"
 
 /* How a pass differs from the simplest, which has a whole panel. One that fetches has rows ROW floats apart. */
-enum { FETCHES = 1, PARTIAL = 2, NARROW = 4 };
+enum { FETCHES = 1, PARTIAL = 2, NARROW = 4, WIDE = 8 };
 
 INLINE void sum_products(int rows, int kind, Sums sums, const Part *p, const float *inputs, const char *ahead, int64_t pace) {
     const float *weights = p->weights, *end = inputs + p->depth;
@@ -9,7 +9,7 @@ INLINE void sum_products(int rows, int kind, Sums sums, const Part *p, const flo
     /* A few sums would each wait for the one before, so stretches of the depth get their own. Memory also delivers
      * several streams faster than one. The order must not depend on the panel: equal filters are to give equal
      * bits, or a softmax of large, tied logits goes astray. */
-    if (rows <= 3) {
+    if (rows <= 3 && !(kind & WIDE)) {
         const int stretches = rows == 1 ? MOST_ROWS * 2 / 3 : 2;
         const int64_t length = p->depth / stretches;
         Sums own[MOST_ROWS];
@@ -26,14 +26,17 @@ INLINE void sum_products(int rows, int kind, Sums sums, const Part *p, const flo
         inputs += stretches * length, weights += stretches * length * PANEL;
     }
     /* An address can add a stride once or twice, so three rows share a pointer. */
+    const int together = kind & FETCHES ? rows : 3;
     const float *thirds[MOST_ROWS / 3];
     UNROLLED for (int row = 0; row < rows; row += 3) thirds[row / 3] = inputs + row * stride;
     _Pragma("GCC unroll 2") for (; thirds[0] < end; weights += PANEL, ahead += pace) {
         if (kind & FETCHES) fetch_weights(ahead);
-        if (kind & FETCHES) accumulate(rows, sums, thirds[0]++, stride, weights);
-        else UNROLLED for (int row = 0; row < rows; row += 3) {
-            accumulate(smaller(rows - row, 3), sums + row, thirds[row / 3]++, stride, weights);
-            OPAQUE(thirds[row / 3]);
+        if (kind & FETCHES && kind & WIDE) fetch_weights(ahead + p->second * sizeof(float));
+        UNROLLED for (int row = 0; row < rows; row += together) {
+            const float *input = thirds[row / 3]++;
+            if (kind & WIDE) accumulate_twice(smaller(rows - row, together), sums + row, input, stride, weights, weights + p->second);
+            else accumulate(smaller(rows - row, together), sums + row, input, stride, weights);
+            if (!(kind & FETCHES)) OPAQUE(thirds[row / 3]);
         }
     }
 }
@@ -45,17 +48,9 @@ INLINE void prefetch_rows(int rows, int vectors, const float *row, int64_t pitch
     }
 }
 
-INLINE void multiply_rows(int rows, int kind, const Part *p, int64_t first, const char *ahead, int64_t pace) {
+INLINE void store_rows(int rows, int kind, vec sums[][2], const Part *p, const float *earlier, float *result) {
     const int vectors = kind & NARROW ? 1 : 2;
     const int64_t last = kind & PARTIAL ? p->filters - (vectors - 1) * LANES : LANES; /* How much of the last vector exists. */
-    OPAQUE(first);
-    const float *earlier = p->earlier ? p->earlier + first * p->earlier_pitch : NULL;
-    float *result = p->result + first * p->pitch;
-    prefetch_rows(rows, vectors, result, p->pitch);
-    if (earlier && earlier != result) prefetch_rows(rows, vectors, earlier, p->earlier_pitch);
-    Sums sums;
-    UNROLLED for (int row = 0; row < rows; row++) sums[row][0] = load(p->bias), sums[row][1] = load(p->bias + LANES);
-    sum_products(rows, kind, sums, p, p->inputs + first * p->input_pitch, ahead, pace);
     if (earlier) UNROLLED for (int row = 0; row < rows; row++, earlier += p->earlier_pitch) {
         UNROLLED for (int half = 0; half < vectors; half++) sums[row][half] += load_some(earlier + half * LANES, half + 1 < vectors ? LANES : last);
         OPAQUE(earlier);
@@ -70,14 +65,34 @@ INLINE void multiply_rows(int rows, int kind, const Part *p, int64_t first, cons
     }
 }
 
+INLINE int most_rows(int kind) { return kind & WIDE ? WIDE_ROWS : MOST_ROWS; }
+
+INLINE void multiply_rows(int rows, int kind, const Part *p, int64_t first, const char *ahead, int64_t pace) {
+    if (rows > most_rows(kind)) return;
+    const int vectors = kind & NARROW ? 1 : kind & WIDE ? 4 : 2;
+    OPAQUE(first);
+    const float *earlier = p->earlier ? p->earlier + first * p->earlier_pitch : NULL;
+    float *result = p->result + first * p->pitch;
+    prefetch_rows(rows, vectors, result, p->pitch);
+    if (earlier && earlier != result) prefetch_rows(rows, vectors, earlier, p->earlier_pitch);
+    Sums sums;
+    UNROLLED for (int row = 0; row < rows; row++) {
+        sums[row][0] = load(p->bias), sums[row][1] = load(p->bias + LANES);
+        if (kind & WIDE) sums[WIDE_ROWS + row][0] = load(p->bias + PANEL), sums[WIDE_ROWS + row][1] = load(p->bias + PANEL + LANES);
+    }
+    sum_products(rows, kind, sums, p, p->inputs + first * p->input_pitch, ahead, pace);
+    store_rows(rows, kind, sums, p, earlier, result);
+    if (kind & WIDE) store_rows(rows, kind, sums + WIDE_ROWS, p, earlier ? earlier + PANEL : NULL, result + PANEL);
+}
+
 /* All passes but the last two are full, and those two share what is left. */
 INLINE void multiply(int kind, const Part *part, const char *ahead) {
     const Part p = *part;
-    const int pace = kind & FETCHES ? divided_up(sizeof(float) * PANEL, divided_up(p.rows, MOST_ROWS)) : 0;
+    const int most = most_rows(kind), pace = kind & FETCHES ? divided_up(sizeof(float) * PANEL, divided_up(p.rows, most)) : 0;
     int64_t first = 0;
-    for (; p.rows - first >= 2 * MOST_ROWS; first += MOST_ROWS, ahead += pace * p.depth) multiply_rows(MOST_ROWS, kind, &p, first, ahead, pace);
+    for (; p.rows - first >= 2 * most; first += most, ahead += pace * p.depth) multiply_rows(most, kind, &p, first, ahead, pace);
     for (int left, count; (left = p.rows - first); first += count, ahead += pace * p.depth) {
-        count = left > MOST_ROWS ? left / 2 : left;
+        count = left > most ? left / 2 : left;
         WITH_ROWS(count, multiply_rows, kind, &p, first, ahead, pace)
     }
 }
@@ -86,6 +101,8 @@ void multiply_part(const Part *part, const float *next_weights) {
     if (part->filters < LANES) multiply(PARTIAL | NARROW, part, NULL);
     else if (part->filters == LANES) multiply(NARROW, part, NULL);
     else if (part->filters < PANEL) multiply(PARTIAL, part, NULL);
+    else if (panels_at_once(part->rows, part->filters) == 2 && next_weights) multiply(WIDE | FETCHES, part, (const char *)next_weights);
+    else if (panels_at_once(part->rows, part->filters) == 2) multiply(WIDE, part, NULL);
     else if (next_weights) multiply(FETCHES, part, (const char *)next_weights);
     else multiply(0, part, NULL);
 }

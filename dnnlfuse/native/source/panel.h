@@ -1,4 +1,4 @@
-/* A block of rows times one panel of weights, over one part of the depth. */
+/* A block of rows times one or two panels of weights, over one part of the depth. */
 #pragma once
 
 #include "epilogue.h"
@@ -13,10 +13,11 @@ typedef struct {
     const float *earlier; /* What the sums start from besides the bias, if anything. */
     float *result;
     int64_t rows, depth, filters, input_pitch, earlier_pitch, pitch;
+    int64_t second; /* How far the second panel's weights lie after the first's. */
     const Bounds *bounds;
 } Part;
 
-static const float NO_BIAS[PANEL];
+static const float NO_BIAS[2 * PANEL];
 
 /* How much of the depth each part takes, so that all are about equal. */
 INLINE int64_t part_depth(int64_t depth) { return divided_up(divided_up(depth, divided_up(depth, MOST_DEPTH)), LANES) * LANES; }

@@ -29,28 +29,33 @@ INLINE void multiply(int vectors, int64_t stride, const PlanarArguments *a, cons
     const Window w = a->window;
     const Bounds bounds = *own_bounds(&a->epilogue);
     const int64_t reach = a->reach;
-    const float *bias = a->epilogue.bias + block.channel, *panel = a->weights + block.channel * w.kernel_height * w.kernel_width * w.channels;
-    for (int64_t pixel = 0; pixel < block.pixels; pixel += MOST_ROWS) {
+    const int64_t depth = w.kernel_height * w.kernel_width * w.channels;
+    const int rows = vectors > 2 ? WIDE_ROWS : MOST_ROWS;
+    const float *bias = a->epilogue.bias + block.channel, *panel = a->weights + block.channel * depth;
+    for (int64_t pixel = 0; pixel < block.pixels; pixel += rows) {
         const float *weights = panel;
-        for (int64_t channel = 0; ahead && channel < w.channels; channel++) {
+        for (int64_t channel = 0; ahead && pixel % MOST_ROWS == 0 && channel < w.channels; channel++) {
             for (int64_t row = 0; row < smaller(w.stride_y, 2); row++) {
                 const float *later = ahead + (channel * w.height + row) * w.width + pixel * stride;
                 __builtin_prefetch(later, 0, 2), __builtin_prefetch(later + MOST_ROWS * stride / 2, 0, 2);
             }
         }
         Sums sums;
-        UNROLLED for (int row = 0; row < MOST_ROWS; row++) sums[row][0] = load(bias), sums[row][1] = load(bias + LANES);
+        UNROLLED for (int row = 0; row < MOST_ROWS; row++) sums[row][0] = load(bias + row / rows * PANEL), sums[row][1] = load(bias + row / rows * PANEL + LANES);
         for (int64_t row = 0; row < w.kernel_height; row++) {
             for (int64_t column = 0; column < w.kernel_width; column++) {
                 const float *tap = lines + row * w.channels * reach + pixel * stride + column * w.dilation_x;
-                for (int64_t left = w.channels; left; left--, tap += reach, weights += PANEL) accumulate(MOST_ROWS, sums, tap, stride, weights);
+                for (int64_t left = w.channels; left; left--, tap += reach, weights += PANEL) {
+                    if (vectors > 2) accumulate_twice(rows, sums, tap, stride, weights, weights + depth * PANEL);
+                    else accumulate(rows, sums, tap, stride, weights);
+                }
             }
         }
         float *result = block.values + pixel * block.pitch;
-        UNROLLED for (int row = 0; row < MOST_ROWS; row++, result += block.pitch) {
+        UNROLLED for (int row = 0; row < rows; row++, result += block.pitch) {
             if (pixel + row == block.pixels) break;
-            UNROLLED for (int half = 0; half < vectors; half++) {
-                store_some(result + half * LANES, clamped(sums[row][half], splat(bounds.low), splat(bounds.high)), block.count - half * LANES);
+            UNROLLED for (int v = 0; v < vectors; v++) {
+                store_some(result + v * LANES, clamped(sums[row + v / 2 * WIDE_ROWS][v % 2], splat(bounds.low), splat(bounds.high)), block.count - v * LANES);
             }
             OPAQUE(result);
         }
@@ -70,12 +75,14 @@ static void run_job(const PlanarArguments *a, int64_t spans, int64_t job, int th
     const int64_t image = line / w->out_height, top = line % w->out_height * w->stride_y - w->top, left = column * w->stride_x - w->left;
     copy_lines(a, image, top, left, lines);
     const float *ahead = a->x + (image * w->channels * w->height + top + w->kernel_height) * w->width + left;
-    for (int64_t filter = 0; filter < w->filters; filter += PANEL, ahead = NULL) {
+    for (int64_t filter = 0, count; filter < w->filters; filter += count, ahead = NULL) {
+        count = smaller(panels_at_once(SPAN, w->filters - filter) * PANEL, w->filters - filter);
         const Block block = {
             a->result + pixel * w->out_pitch + filter, w->out_pitch,
-            pixel, smaller(SPAN, w->out_width - column), filter, smaller(PANEL, w->filters - filter), w->filters,
+            pixel, smaller(SPAN, w->out_width - column), filter, count, w->filters,
         };
-        if (block.count > LANES) multiply_with_stride(2, a, lines, ahead, block);
+        if (MOST_PANELS_AT_ONCE > 1 && count > PANEL) multiply_with_stride(4, a, lines, ahead, block);
+        else if (count > LANES) multiply_with_stride(2, a, lines, ahead, block);
         else multiply_with_stride(1, a, lines, ahead, block);
         if (a->epilogue.activation) a->epilogue.activation(&a->epilogue, &block);
     }

@@ -22,6 +22,21 @@ INLINE void accumulate(int rows, Sums sums, const float *input, int64_t stride, 
     }
 }
 
+/* Half the rows on two whole panels take fewer loads for each product. AVX2 has too few registers for that. */
+#define MOST_PANELS_AT_ONCE (MOST_ROWS >= 12 ? 2 : 1)
+#define WIDE_ROWS (MOST_ROWS / 2)
+
+INLINE int panels_at_once(int64_t rows, int64_t filters) { return rows >= WIDE_ROWS && filters >= 2 * PANEL ? MOST_PANELS_AT_ONCE : 1; }
+
+/* The second panel's sums start at row WIDE_ROWS. */
+INLINE void accumulate_twice(int rows, vec sums[][2], const float *input, int64_t stride, const float *weights, const float *second) {
+    const vec factors[4] = {load(weights), load(weights + LANES), load(second), load(second + LANES)};
+    UNROLLED for (int row = 0; row < rows; row++) {
+        vec x = splat(input[row * stride]);
+        UNROLLED for (int v = 0; v < 4; v++) sums[row + v / 2 * WIDE_ROWS][v % 2] += x * factors[v];
+    }
+}
+
 /* As many bytes as one input's weights take, into the second-level cache. */
 INLINE void fetch_weights(const char *at) {
     UNROLLED for (int line = 0; line < LANES / 8; line++) __builtin_prefetch(at + 64 * line, 0, 2);

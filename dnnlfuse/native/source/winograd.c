@@ -20,12 +20,16 @@ typedef vec Inputs, Products;
 #define A 0.625f
 #define B 1.5f
 #define LAST_GAIN 1
+#define PANELS_AT_ONCE MOST_PANELS_AT_ONCE
 
 #include "winograd.h"
 
 INLINE Inputs load_inputs(const Arguments *a, int64_t at, int64_t count) { return load_some(a->x + at, count); }
 
-INLINE void add_products(int rows, Sums sums, const float *inputs, const float *weights) { accumulate(rows, sums, inputs, LANES, weights); }
+INLINE void add_products(int rows, int panels, Sums sums, const float *inputs, const float *weights, int64_t second) {
+    if (panels > 1) accumulate_twice(rows, sums, inputs, LANES, weights, weights + second);
+    else accumulate(rows, sums, inputs, LANES, weights);
+}
 
 INLINE void store_tile(int tile, const Arguments *a, Corner at, int64_t first, const float *products) {
     Activation *activation = a->epilogue.activation;

@@ -4,7 +4,8 @@
  * that is written, and no thread waits for another.
  *
  * Whoever includes this chooses the arithmetic. It defines the vectors `Inputs` and `Products`, `Arguments`,
- * the largest tile's points A and B and its LAST_GAIN, and the three functions that are declared below.
+ * the largest tile's points A and B and its LAST_GAIN, PANELS_AT_ONCE, and the three functions
+ * that are declared below.
  * Memory is counted in floats, each of which may stand for any 32 bits.
  */
 
@@ -13,14 +14,14 @@
 
 #define CHANNELS ((int)(sizeof(Inputs) / sizeof((Inputs){0}[0])))
 
-#define WINOGRAD_TILE .rows = MOST_ROWS, .panel = PANEL, .channels = CHANNELS, .near_point = A, .far_point = B
+#define WINOGRAD_TILE .rows = MOST_ROWS, .panel = PANEL, .span = PANELS_AT_ONCE * PANEL, .channels = CHANNELS, .near_point = A, .far_point = B
 
 typedef struct {
     int64_t image, y, x;
 } Corner;
 
 INLINE Inputs load_inputs(const Arguments *a, int64_t at, int64_t count);
-INLINE void add_products(int rows, Sums sums, const float *inputs, const float *weights);
+INLINE void add_products(int rows, int panels, Sums sums, const float *inputs, const float *weights, int64_t second);
 INLINE void store_tile(int tile, const Arguments *a, Corner at, int64_t filter, const float *products);
 
 INLINE void transform_line(int tile, Inputs *d) {
@@ -96,33 +97,47 @@ INLINE void transform_tile(int tile, const Arguments *a, Corner at, int64_t tile
     }
 }
 
+/* One point's factors. A second panel's weights lie `second` floats after the first's, and its products after all tiles'. */
+typedef struct {
+    const float *inputs, *weights;
+    float *products;
+    int64_t tiles, vectors, second;
+} Point;
+
 /* Meanwhile it fetches `ahead` on, so that the next weights arrive from memory at an even pace. */
-INLINE void multiply_rows(
-    int rows, const float *inputs, int64_t tiles, int64_t vectors, const float *weights, float *to,
-    const char *ahead, int64_t pace
-) {
+INLINE void multiply_rows(int rows, int panels, Point p, int64_t first, const char *ahead, int64_t pace) {
+    if (rows * panels > MOST_ROWS) return;
+    const float *inputs = p.inputs + first * LANES, *weights = p.weights;
     Sums sums;
-    clear(rows, sums);
-    for (int64_t vector = 0; vector < vectors; vector++, inputs += tiles * LANES) {
+    clear(MOST_ROWS, sums);
+    for (int64_t vector = 0; vector < p.vectors; vector++, inputs += p.tiles * LANES) {
         _Pragma("GCC unroll 2") for (int lane = 0; lane < LANES; lane++, weights += PANEL, ahead += pace) {
-            fetch_weights(ahead);
-            add_products(rows, sums, inputs + lane, weights);
+            UNROLLED for (int panel = 0; panel < panels; panel++) fetch_weights(ahead + panel * p.second * sizeof(float));
+            add_products(rows, panels, sums, inputs + lane, weights, p.second);
         }
     }
-    UNROLLED for (int row = 0; row < rows; row++) {
-        store(to + row * PANEL, sums[row][0]);
-        store(to + row * PANEL + LANES, sums[row][1]);
+    UNROLLED for (int panel = 0; panel < panels; panel++) {
+        float *to = p.products + (panel * p.tiles + first) * PANEL;
+        UNROLLED for (int row = 0; row < rows; row++) {
+            store(to + row * PANEL, sums[panel * WIDE_ROWS + row][0]);
+            store(to + row * PANEL + LANES, sums[panel * WIDE_ROWS + row][1]);
+        }
     }
 }
 
-static void multiply(const float *inputs, int64_t tiles, int64_t vectors, const float *weights, float *to) {
-    const int64_t passes = divided_up(tiles, MOST_ROWS), pace = divided_up(sizeof(float) * PANEL, passes);
-    const char *ahead = (const char *)(weights + vectors * LANES * PANEL);
-    for (int64_t pass = 0, first = 0; pass < passes; pass++, ahead += pace * vectors * LANES) {
-        int rows = (int)(tiles - first) / (int)(passes - pass);
-        WITH_ROWS(rows, multiply_rows, inputs + first * LANES, tiles, vectors, weights, to + first * PANEL, ahead, pace)
+INLINE void multiply_panels(int panels, Point p, const float *next_weights) {
+    const int64_t passes = divided_up(p.tiles, MOST_ROWS / panels), pace = divided_up(sizeof(float) * PANEL, passes);
+    const char *ahead = (const char *)next_weights;
+    for (int64_t pass = 0, first = 0; pass < passes; pass++, ahead += pace * p.vectors * LANES) {
+        int rows = (int)(p.tiles - first) / (int)(passes - pass);
+        WITH_ROWS(rows, multiply_rows, panels, p, first, ahead, pace)
         first += rows;
     }
+}
+
+static void multiply(int panels, Point p, const float *next_weights) {
+    if (panels > 1) multiply_panels(PANELS_AT_ONCE, p, next_weights);
+    else multiply_panels(1, p, next_weights);
 }
 
 /* From one vector at each point to the tile's results, line by line. */
@@ -153,12 +168,20 @@ INLINE void run_job(int tile, const Arguments *a, int64_t job, int thread) {
         corners[t] = corner_of(tile, a, first + t);
         transform_tile(tile, a, corners[t], tiles, inputs + t * LANES);
     }
-    for (int64_t panel = share(panels, a->tiling.panel_ranges, range); panel < share(panels, a->tiling.panel_ranges, range + 1); panel++) {
+    const int64_t stop = share(panels, a->tiling.panel_ranges, range + 1), point_floats = vectors * LANES * PANEL, panel_floats = points * point_floats;
+    for (int64_t panel = share(panels, a->tiling.panel_ranges, range), count; panel < stop; panel += count) {
+        count = smaller(panels_at_once(tiles, (stop - panel) * PANEL), PANELS_AT_ONCE);
+        const float *weights = (const float *)a->weights + panel * panel_floats;
         for (int point = 0; point < points; point++) {
-            const float *weights = (const float *)a->weights + (panel * points + point) * vectors * LANES * PANEL;
-            multiply(inputs + point * a->tiling.input_plane, tiles, vectors, weights, products + point * a->tiling.product_plane);
+            const Point factors = {
+                inputs + point * a->tiling.input_plane, weights + point * point_floats, products + point * a->tiling.product_plane,
+                tiles, vectors, panel_floats,
+            };
+            multiply(count, factors, point + 1 < points ? factors.weights + point_floats : weights + count * panel_floats);
         }
-        for (int64_t t = 0; t < tiles; t++) store_tile(tile, a, corners[t], panel * PANEL, products + t * PANEL);
+        for (int64_t t = 0; t < tiles; t++) {
+            for (int64_t own = 0; own < count; own++) store_tile(tile, a, corners[t], (panel + own) * PANEL, products + (own * tiles + t) * PANEL);
+        }
     }
 }
 

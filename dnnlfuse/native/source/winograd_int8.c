@@ -24,6 +24,7 @@ typedef uint32_t Products __attribute__((vector_size(VECTOR_BYTES)));
 #define A 1
 #define B 2
 #define LAST_GAIN 4 /* The weights for infinity have no room for this part of their gain. */
+#define PANELS_AT_ONCE 1
 #define ONE_NINTH 0x38E38E39u /* Modulo 2^32. */
 
 #include "winograd.h"
@@ -32,7 +33,7 @@ INLINE Inputs load_inputs(const Arguments *a, int64_t at, int64_t count) {
     return (Inputs)INTRINSIC(cvtepu8_epi16)(load_codes((const uint8_t *)a->x + at, count)) - (int16_t)a->requantization.zero_point;
 }
 
-INLINE void add_products(int rows, Sums sums, const float *inputs, const float *weights) {
+INLINE void add_products(int rows, int panels, Sums sums, const float *inputs, const float *weights, int64_t second) {
     const vec step[2] = {load(weights), load(weights + LANES)};
     UNROLLED for (int row = 0; row < rows; row++) {
         const Integers x = spread(inputs + row * LANES);
