@@ -59,6 +59,8 @@ def _spelled_out(node: Node) -> list[Operation]:
         return _quantize(node)
     if node.op == "batch_norm":
         return _batch_norm(node)
+    if node.op in ("abs", "negative") and x.dtype in _AS_WHOLES:
+        return [Operation(f"whole_{node.op}", (x,)), *_wrapping(result)]
     if node.op in ELTWISE:
         return _eltwise(node) if x.dtype == FLOAT32 else []
     if not (node.op in PREDICATES or traits_of(node).broadcasts):

@@ -27,7 +27,7 @@ from dnnlfuse.target import Target
 
 # A transposition reads and writes whole cache lines if its tiles are about square.
 _TRANSPOSED_TILE, _FEWEST_TRANSPOSED = 32, 8
-_SMALL_TILE = 256
+_SMALL_TILE, _TINY_TILE = 256, 48
 
 
 def elementwise(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
@@ -169,5 +169,9 @@ def _merged_axes(result: Layout, operands: Sequence[Layout]) -> tuple[Shape, lis
     axes[:-1] = sorted(
         axes[:-1], key=lambda axis: (example(axis.strides[1]) == 1, is_small * example(axis.size))
     )
+    # Starting a tiny tile takes longer than copying a large one element by element.
+    if len(axes) > 2 and example(axes[-2].size * axes[-1].size) < _TINY_TILE:
+        axes.sort(key=lambda axis: example(axis.size))
+        axes[-2:] = sorted(axes[-2:], key=lambda axis: -example(axis.strides[0]))
     sizes, strides = zip(*axes, strict=True)
     return sizes, list(zip(*strides, strict=True))

@@ -111,6 +111,8 @@ COMBINATION(isfinite, truth(magnitude(x) <= __FLT_MAX__));
 WHOLE(add, uint64_t, uint64_t, uint64_t, x + y);
 WHOLE(sub, uint64_t, uint64_t, uint64_t, x - y);
 WHOLE(mul, uint64_t, uint64_t, uint64_t, x * y);
+WHOLE(negative, uint64_t, uint64_t, uint64_t, -x);
+WHOLE(abs, uint64_t, uint64_t, uint64_t, (int64_t)x < 0 ? -x : x);
 WHOLE(maximum, int64_t, int64_t, int64_t, x > y ? x : y);
 WHOLE(minimum, int64_t, int64_t, int64_t, x < y ? x : y);
 WHOLE(where, int64_t, float, int64_t, x != 0 ? y : z);

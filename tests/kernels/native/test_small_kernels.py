@@ -1,5 +1,7 @@
 """What lies between the layers: each runs in C, and gives what its reference gives."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -54,6 +56,23 @@ def test_predicates_of_floats(sketch, op):
 def test_whole_numbers_are_exact_and_wrap(sketch, op, dtype):
     assert_in_c(
         sketch, sketch(op, fed(sketch, WHOLE.astype(dtype)), fed(sketch, WHOLE[:, None].astype(dtype)))
+    )
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int32"])
+@pytest.mark.parametrize("op", ["abs", "negative"])
+def test_the_signs_of_whole_numbers(sketch, op, dtype):
+    assert_in_c(sketch, sketch(op, fed(sketch, WHOLE.astype(dtype))))
+
+
+@pytest.mark.parametrize("axes", itertools.permutations(range(4)), ids=str)
+def test_a_pass_whose_dense_axes_are_both_thin(sketch, axes):
+    x = sketch("transpose", sketch.input(37, 2, 19, 3), axes=axes)
+    assert_in_c(
+        sketch,
+        x,
+        sketch("cast", sketch("greater", x, sketch("abs", x)), dtype="int64"),
+        sketch("negative", x),
     )
 
 
