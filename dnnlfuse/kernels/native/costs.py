@@ -182,6 +182,17 @@ def direct_is_faster(plan: PlanBuilder, chain: Chain) -> bool:
     return plan.target.any_size or _packs_much(layer) or _is_large_enough(plan, layer)
 
 
+def skipping_zeros_is_faster(graph: Graph, layer: Node) -> bool:
+    """For a large layer that may have one row, which comes from a relu."""
+    x, weight = layer.operands[:2]
+    rows = layer.output.type.size // weight.shape[0]
+    if layer.op != "fc" or weight.type.nbytes < LEAST_SHARED_BYTES or not (varies(rows) or rows == 1):
+        return False
+    while (writer := graph.producer(x)) and writer.op in ("reshape", "transpose", "max_pool"):
+        x = writer.operands[0]
+    return bool(writer and writer.op == "relu")
+
+
 def planar_is_faster(plan: PlanBuilder, chain: Chain) -> bool:
     """Than `direct`, which has the channels moved last and then gathers windows. It computes whole spans."""
     layer, x = chain.head, chain.head.operands[0]

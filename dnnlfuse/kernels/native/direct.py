@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dnnlfuse.graph import Array, Builder, Constant, Node, Value
+from dnnlfuse.graph import Array, Builder, Constant, Node, TensorType, Value
 from dnnlfuse.graph.queries import is_int8, window_of
 from dnnlfuse.graph.traits import has_constant_parameters
 from dnnlfuse.kernels.native import costs, jobs
@@ -70,10 +70,21 @@ def direct_from(
         "x": source,
         "weights": in_panels(_in_whole_panels(merged, groups, panel), target),
         "gates": gates,
+        "may_skip_zeros": _whether_finite(weight)
+        if costs.skipping_zeros_is_faster(plan.graph, node)
+        else None,
         "channel_step": source.layout.strides[1] if node.op == "conv" and source.value.shape[1] > 1 else 1,
         "epilogue": slots.fields(target, float_bias(node), jobs.dense_layout(node, result), panel),
     }
     return NativeProposal(kernel, fields, result, epilogue.names, may_overwrite=slots.overwritable)
+
+
+def _whether_finite(weight: Value) -> Read:
+    """Zero times an infinite weight is NaN, which must not be skipped."""
+    assert weight.constant
+    flag = TensorType((1,), np.dtype(bool))
+    found = Constant.derived(flag, "is finite", lambda array: [np.isfinite(array.sum())], weight.constant)
+    return Read.plain(Value.holding(found))
 
 
 def _whole_panel_groups(groups: int, filters: int, panel: int) -> int | None:

@@ -11,6 +11,15 @@
 /* Up to here, a job's results are activated at once, in one long row. */
 #define NEAR_RESULTS (16 << 10)
 
+#define SPARSE_DEPTH 4096 /* Of one part of a row whose zeros are skipped. */
+
+/* One row waits for its weights, so those of its zeros are better not read. Gives how many places are left. */
+static int64_t find_nonzero(const float *x, int64_t depth, int32_t *places) {
+    int64_t count = 0;
+    for (int32_t at = 0; at < depth; at++) places[count] = at, count += x[at] != 0;
+    return count;
+}
+
 static void gather_gated(const DirectArguments *a, Job job, int64_t start, int64_t stop, float *to) {
     const Window *w = &a->window;
     const int64_t pixels = w->out_height * w->out_width;
@@ -47,13 +56,16 @@ static void multiply(const DirectArguments *a, int64_t group, Job job, int threa
     const int fetches = !streams && (depth * all_filters > CACHED_WEIGHTS || has_few_rows);
     const int in_place = lies_in_rows && !fetches;
     const int is_whole = job.last_panel - job.first_panel + 1 == panels && a->groups == 1 && job.rows * w->filters <= NEAR_RESULTS;
-    const int64_t step = streams ? depth : part_depth(depth);
+    const int skips_zeros = streams && job.rows == 1 && a->may_skip_zeros && *a->may_skip_zeros;
+    const int64_t step = skips_zeros ? SPARSE_DEPTH : streams ? depth : part_depth(depth);
+    int32_t places[SPARSE_DEPTH];
     for (int64_t start = 0; start < depth; start += step) {
         const int64_t stop = smaller(start + step, depth);
         if (a->gates) gather_gated(a, job, start, stop, inputs);
         else if (a->channel_step > 1) gather_spaced(a, job, start, stop, inputs);
         else if (lies_in_rows && !in_place) gather_rows(x + job.pixel * w->pitch + start, w->pitch, job.rows, stop - start, inputs);
         else if (!in_place) gather(sizeof(float), w, (const char *)x, splat(0), job, start, stop, (char *)inputs, ROW * sizeof(float));
+        const int64_t used = skips_zeros ? find_nonzero(x + job.pixel * w->pitch + start, stop - start, places) : stop - start;
         for (int64_t panel = job.first_panel, count; panel <= job.last_panel; panel += count) {
             const int64_t filters = smaller(w->filters, (job.last_panel + 1) * PANEL) - panel * PANEL;
             count = panels_at_once(job.rows, filters);
@@ -63,7 +75,7 @@ static void multiply(const DirectArguments *a, int64_t group, Job job, int threa
                 .weights = weights + (panel * depth + start) * PANEL,
                 .bias = start ? NO_BIAS : epilogue->bias + filter,
                 .result = a->result + job.pixel * w->out_pitch + filter,
-                .rows = job.rows, .depth = stop - start, .pitch = w->out_pitch, .filters = smaller(filters, count * PANEL), .second = depth * PANEL,
+                .rows = job.rows, .depth = used, .places = used < stop - start ? places : NULL, .pitch = w->out_pitch, .filters = smaller(filters, count * PANEL), .second = depth * PANEL,
                 .bounds = stop == depth ? own_bounds(epilogue) : &UNBOUNDED,
             };
             if (start) part.earlier = part.result, part.earlier_pitch = part.pitch;

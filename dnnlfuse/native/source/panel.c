@@ -1,7 +1,7 @@
 #include "panel.h"
 
 /* How a pass differs from the simplest, which has a whole panel. One that fetches has rows ROW floats apart. */
-enum { FETCHES = 1, PARTIAL = 2, NARROW = 4, WIDE = 8 };
+enum { FETCHES = 1, PARTIAL = 2, NARROW = 4, WIDE = 8, SPARSE = 16 };
 
 INLINE void sum_products(int rows, int kind, Sums sums, const Part *p, const float *inputs, const char *ahead, int64_t pace) {
     const float *weights = p->weights, *end = inputs + p->depth;
@@ -39,6 +39,19 @@ INLINE void sum_products(int rows, int kind, Sums sums, const Part *p, const flo
             if (!(kind & FETCHES)) OPAQUE(thirds[row / 3]);
         }
     }
+}
+
+INLINE void sum_products_at_places(Sums sums, const Part *p) {
+    const int64_t stretches = 4, length = p->depth / stretches;
+    UNROLLED for (int stretch = 1; stretch < stretches; stretch++) sums[stretch][0] = sums[stretch][1] = splat(0);
+    for (const int32_t *place = p->places; place < p->places + length; place++) {
+        UNROLLED for (int stretch = 0; stretch < stretches; stretch++) {
+            const int64_t at = place[stretch * length];
+            accumulate(1, sums + stretch, p->inputs + at, 0, p->weights + at * PANEL);
+        }
+    }
+    for (int64_t rest = stretches * length; rest < p->depth; rest++) accumulate(1, sums, p->inputs + p->places[rest], 0, p->weights + p->places[rest] * PANEL);
+    UNROLLED for (int stretch = 1; stretch < stretches; stretch++) sums[0][0] += sums[stretch][0], sums[0][1] += sums[stretch][1];
 }
 
 INLINE void prefetch_rows(int rows, int vectors, const float *row, int64_t pitch) {
@@ -80,7 +93,8 @@ INLINE void multiply_rows(int rows, int kind, const Part *p, int64_t first, cons
         sums[row][0] = load(p->bias), sums[row][1] = load(p->bias + LANES);
         if (kind & WIDE) sums[WIDE_ROWS + row][0] = load(p->bias + PANEL), sums[WIDE_ROWS + row][1] = load(p->bias + PANEL + LANES);
     }
-    sum_products(rows, kind, sums, p, p->inputs + first * p->input_pitch, ahead, pace);
+    if (kind & SPARSE) sum_products_at_places(sums, p);
+    else sum_products(rows, kind, sums, p, p->inputs + first * p->input_pitch, ahead, pace);
     store_rows(rows, kind, sums, p, earlier, result);
     if (kind & WIDE) store_rows(rows, kind, sums + WIDE_ROWS, p, earlier ? earlier + PANEL : NULL, result + PANEL);
 }
@@ -98,7 +112,9 @@ INLINE void multiply(int kind, const Part *part, const char *ahead) {
 }
 
 void multiply_part(const Part *part, const float *next_weights) {
-    if (part->filters < LANES) multiply(PARTIAL | NARROW, part, NULL);
+    if (part->places && part->filters <= LANES) multiply_rows(1, SPARSE | PARTIAL | NARROW, part, 0, NULL, 0);
+    else if (part->places) multiply_rows(1, SPARSE | PARTIAL, part, 0, NULL, 0);
+    else if (part->filters < LANES) multiply(PARTIAL | NARROW, part, NULL);
     else if (part->filters == LANES) multiply(NARROW, part, NULL);
     else if (part->filters < PANEL) multiply(PARTIAL, part, NULL);
     else if (panels_at_once(part->rows, part->filters) == 2 && next_weights) multiply(WIDE | FETCHES, part, (const char *)next_weights);

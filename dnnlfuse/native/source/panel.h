@@ -14,6 +14,7 @@ typedef struct {
     float *result;
     int64_t rows, depth, filters, input_pitch, earlier_pitch, pitch;
     int64_t second; /* How far the second panel's weights lie after the first's. */
+    const int32_t *places; /* Unless it is null, there is one row, and only its `depth` inputs at these places count. */
     const Bounds *bounds;
 } Part;
 

@@ -13,7 +13,7 @@ INLINE void clear(int rows, Sums sums) {
 }
 
 /* Add one input's products. Rows are `stride` floats apart. */
-INLINE void accumulate(int rows, Sums sums, const float *input, int64_t stride, const float *weights) {
+INLINE void accumulate(int rows, vec sums[][2], const float *input, int64_t stride, const float *weights) {
     vec left = load(weights), right = load(weights + LANES);
     UNROLLED for (int row = 0; row < rows; row++) {
         vec x = splat(input[row * stride]);

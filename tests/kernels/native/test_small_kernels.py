@@ -287,3 +287,23 @@ def test_a_pointwise_layer_reads_shuffled_channels_where_they_lie(sketch):
     y = sketch("conv", sketch("slice", x, axes=(1,), bounds=((1, None, 2),)), sketch.random(24, 300, 1, 1))
     model = assert_in_c(sketch, sketch("transpose", y, axes=(0, 2, 3, 1)), rtol=1e-5, atol=1e-4)
     assert "reorder" not in [step["op"] for step in plan_of(model, sketch.feeds)["steps"]]
+
+
+@pytest.mark.parametrize("share", [0, 0.003, 0.5, 1])
+@pytest.mark.parametrize(("depth", "units"), [(1000, 48), (515, 70), (9001, 27)])
+def test_one_row_after_a_relu_skips_its_zeros(sketch, depth, units, share):
+    x = np.where(sketch.rng.random((1, depth)) < share, 1, -1) * sketch.rng.uniform(0.1, 1, (1, depth))
+    y = sketch(
+        "fc", sketch("relu", fed(sketch, np.float32(x))), sketch.random(units, depth), sketch.random(units)
+    )
+    assert_matches_reference(
+        sketch.model(sketch("add", y, sketch.input(1, units))), sketch.feeds, tolerance=1e-5
+    )
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+def test_a_zero_still_meets_a_weight_that_is_not_finite(sketch, value):
+    weight = np.ones((40, 1000), np.float32)
+    weight[7, 3] = value
+    y = sketch("fc", sketch("relu", fed(sketch, -np.ones((1, 1000), np.float32))), sketch.constant(weight))
+    assert np.flatnonzero(np.isnan(sketch.model(y).run(sketch.feeds)[0])).tolist() == [7]
