@@ -5,7 +5,7 @@
 #include "product.h"
 
 /* A part's rows stay in the second-level cache, and its weights in the first. */
-#define MOST_DEPTH 256
+#define MOST_DEPTH (256 / MOST_PANELS_AT_ONCE)
 #define ROW (MOST_DEPTH + 16)
 
 typedef struct {
