@@ -66,9 +66,8 @@ class Workers:
     def adapt(self, threads: int) -> None:
         """Call before each piece of work, with the size of its team. It almost always returns at once."""
         now = time.monotonic()
-        if (
-            threads > self._largest_team
-        ):  # The count is the whole process's, so a small model must allow for a large one.
+        # The count is the whole process's, so a small model must allow for a large one.
+        if threads > self._largest_team:
             self._largest_team = threads
         if (seconds := now - self._looked) < _SECONDS_BETWEEN_LOOKS or not self._parallel:
             return
