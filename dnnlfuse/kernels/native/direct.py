@@ -83,7 +83,7 @@ def _whether_finite(weight: Value) -> Read:
     """Zero times an infinite weight is NaN, which must not be skipped."""
     assert weight.constant
     flag = TensorType((1,), np.dtype(bool))
-    found = Constant.derived(flag, "is finite", lambda array: [np.isfinite(array.sum())], weight.constant)
+    found = Constant.derived(flag, "is finite", lambda array: np.isfinite([array.sum()]), weight.constant)
     return Read.plain(Value.holding(found))
 
 
