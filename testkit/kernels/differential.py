@@ -88,8 +88,11 @@ def _graph(seed: int) -> RandomGraph | LargeLayer | ExportedGraph:
 
 def _onnxruntime(graph: ExportedGraph) -> Oracle:
     session = unoptimized_session(graph.proto)
+    has_instance_norm = any(node.op_type == "InstanceNormalization" for node in graph.proto.graph.node)
 
     def run(feeds: Feeds) -> Outputs | None:
+        if has_instance_norm and not all(feed.size for feed in feeds.values()):  # It would crash.
+            return None
         try:
             return session.run(None, dict(feeds))
         except REFUSALS:  # It refuses many empty tensors that ONNX allows.

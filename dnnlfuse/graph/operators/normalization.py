@@ -80,6 +80,8 @@ def _layer_norm_type(
 @operator(_layer_norm_type, Traits(parameters="weights", separable=has_batch_of_rows))
 def layer_norm(x: Array, gamma: Array | None = None, beta: Array | None = None, *, epsilon: float) -> Array:
     """Over the last axis."""
+    if not x.size:  # NumPy would warn of an empty mean.
+        return x
     centred = widened(x) - widened(x).mean(-1, keepdims=True)
     result: Array = centred / np.sqrt(np.square(centred).mean(-1, keepdims=True) + epsilon)
     result = result if gamma is None else result * gamma

@@ -2,6 +2,7 @@
 
 import pytest
 
+import dnnlfuse
 from testkit.onnx.nets import OnnxNet
 
 
@@ -38,3 +39,10 @@ def test_the_others():
         net("MeanVarianceNormalization", x),
         net("MeanVarianceNormalization", x, axes=[1, 3]),
     )
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_instance_norm_of_no_pixels_is_empty():
+    net = OnnxNet()
+    y = net("InstanceNormalization", net.input(2, 4, 0), net.random(4), net.random(4))
+    assert dnnlfuse.load(net.proto(y)).run(net.feeds)[0].shape == (2, 4, 0)
