@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dnnlfuse.graph.graph import Graph, Node
-from dnnlfuse.graph.operators.normalization import layer_norm, softmax
+from dnnlfuse.graph.operators.normalization import layer_norm, row_means, softmax
 from dnnlfuse.graph.registry import like_first, operator, primitive
 from dnnlfuse.graph.traits import Traits, has_batch_of_rows, has_constant_parameters
 from dnnlfuse.graph.values import Array, Shape, TensorType
@@ -88,7 +88,7 @@ def _evaluated(body: Graph, operands: Sequence[Array]) -> Array:
 @operator(like_first, Traits(parameters="weights", separable=has_batch_of_rows))
 def rms_norm(x: Array, gamma: Array | None = None, *, epsilon: float) -> Array:
     """Over the last axis."""
-    result: Array = x / np.sqrt(np.square(x).mean(-1, keepdims=True) + epsilon)
+    result: Array = x / np.sqrt(row_means(np.square(x)) + epsilon)
     return result if gamma is None else result * gamma
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from dnnlfuse.graph.broadcasting import positive_axis
+from dnnlfuse.graph.operators.reductions import reduce
 from dnnlfuse.graph.registry import expect_shape, operator, widened
 from dnnlfuse.graph.traits import Traits, always, has_batch_of_rows, spares_batch_axis
 from dnnlfuse.graph.values import Array, TensorType
@@ -77,13 +78,16 @@ def _layer_norm_type(
     return x
 
 
+def row_means(x: Array) -> Array:
+    """Unlike NumPy's mean, it does not warn of empty rows."""
+    return reduce(x, function="mean", axes=(-1,), keep=True)
+
+
 @operator(_layer_norm_type, Traits(parameters="weights", separable=has_batch_of_rows))
 def layer_norm(x: Array, gamma: Array | None = None, beta: Array | None = None, *, epsilon: float) -> Array:
     """Over the last axis."""
-    if not x.size:  # NumPy would warn of an empty mean.
-        return x
-    centred = widened(x) - widened(x).mean(-1, keepdims=True)
-    result: Array = centred / np.sqrt(np.square(centred).mean(-1, keepdims=True) + epsilon)
+    centred = widened(x) - row_means(x)
+    result: Array = centred / np.sqrt(row_means(np.square(centred)) + epsilon)
     result = result if gamma is None else result * gamma
     return result if beta is None else result + beta
 

@@ -46,3 +46,10 @@ def test_an_instance_norm_of_no_pixels_is_empty():
     net = OnnxNet()
     y = net("InstanceNormalization", net.input(2, 4, 0), net.random(4), net.random(4))
     assert dnnlfuse.load(net.proto(y)).run(net.feeds)[0].shape == (2, 4, 0)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_rms_norm_of_no_features_is_empty():
+    net = OnnxNet(23)
+    y = net("RMSNormalization", net.input(2, 4, 0), net.random(1))
+    assert dnnlfuse.load(net.proto(y)).run(net.feeds)[0].shape == (2, 4, 0)
