@@ -189,9 +189,11 @@ class PlanBuilder:
         tensors = {offset: self._pointee(each) for offset, each in later.items() if offset not in sizes}
         return NativeCall(kernel, bytes(arguments), tensors, sizes)
 
-    def first_choice(self, key: Hashable, choice: _T) -> _T:
-        """What the model's first plan chose, for a choice that would pack a weight in another way."""
-        return self._weights.choices.setdefault(key, choice)  # type: ignore[no-any-return]
+    def first_choice(self, key: Hashable, choose: Callable[[], _T]) -> _T:
+        """What the model's first plan chose, for a choice that would pack or read a weight again."""
+        if key not in self._weights.choices:
+            self._weights.choices[key] = choose()
+        return self._weights.choices[key]  # type: ignore[no-any-return]
 
     def _pointee(self, pointer: Read | Scratch | Tensor | Callable[[], Tensor]) -> Tensor:
         if isinstance(pointer, Read):

@@ -28,7 +28,7 @@ class WeightStore:
     def __init__(self) -> None:
         self._buffers: WeakValueDictionary[Hashable, Buffer] = WeakValueDictionary()
         self.choices: dict[Hashable, Any] = {}
-        """How weights are packed, where there are several ways."""
+        """What the first plan found out about a weight, or chose for it."""
         self.bytes_made = 0
 
     def plain(self, constant: Constant) -> Buffer:

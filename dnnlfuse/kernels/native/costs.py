@@ -253,7 +253,7 @@ def fastest_tiling(plan: PlanBuilder, layer: Node, options: Sequence[Tiling]) ->
     best, weight = _cheapest_tiling(layer, options), layer.operands[1].constant
     if not weight or weight.type.nbytes < LEAST_SHARED_BYTES:
         return best
-    tile = plan.first_choice(("tile", weight.key), best and best.tile)
+    tile = plan.first_choice(("tile", weight.key), lambda: best and best.tile)
     return next((option for option in options if option.tile == tile), None)
 
 

@@ -70,21 +70,25 @@ def direct_from(
         "x": source,
         "weights": in_panels(_in_whole_panels(merged, groups, panel), target),
         "gates": gates,
-        "may_skip_zeros": _whether_finite(weight)
-        if costs.skipping_zeros_is_faster(plan.graph, node)
-        else None,
+        "may_skip_zeros": costs.skipping_zeros_is_faster(plan.graph, node) and _is_finite(plan, weight),
         "channel_step": source.layout.strides[1] if node.op == "conv" and source.value.shape[1] > 1 else 1,
         "epilogue": slots.fields(target, float_bias(node), jobs.dense_layout(node, result), panel),
     }
     return NativeProposal(kernel, fields, result, epilogue.names, may_overwrite=slots.overwritable)
 
 
-def _whether_finite(weight: Value) -> Read:
+def _is_finite(plan: PlanBuilder, weight: Value) -> bool:
     """Zero times an infinite weight is NaN, which must not be skipped."""
-    assert weight.constant
-    flag = TensorType((1,), np.dtype(bool))
-    found = Constant.derived(flag, "is finite", lambda array: np.isfinite([array.sum()]), weight.constant)
-    return Read.plain(Value.holding(found))
+    constant = weight.constant
+    assert constant
+
+    def look() -> bool:
+        flag = TensorType((), np.dtype(bool))
+        return bool(
+            Constant.derived(flag, "is finite", lambda array: np.isfinite(array.sum()), constant).array()
+        )
+
+    return plan.first_choice(("is finite", constant.key), look)
 
 
 def _whole_panel_groups(groups: int, filters: int, panel: int) -> int | None:

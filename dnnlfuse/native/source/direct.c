@@ -56,7 +56,7 @@ static void multiply(const DirectArguments *a, int64_t group, Job job, int threa
     const int fetches = !streams && (depth * all_filters > CACHED_WEIGHTS || has_few_rows);
     const int in_place = lies_in_rows && !fetches;
     const int is_whole = job.last_panel - job.first_panel + 1 == panels && a->groups == 1 && job.rows * w->filters <= NEAR_RESULTS;
-    const int skips_zeros = streams && job.rows == 1 && a->may_skip_zeros && *a->may_skip_zeros;
+    const int skips_zeros = streams && job.rows == 1 && a->may_skip_zeros;
     const int64_t step = skips_zeros ? SPARSE_DEPTH : streams ? depth : part_depth(depth);
     int32_t places[SPARSE_DEPTH];
     for (int64_t start = 0; start < depth; start += step) {

@@ -13,7 +13,7 @@ STRUCT(DirectArguments,
     float *result, *scratch;
     const float *x, *weights;
     const float *gates; /* [image][channel]. Unless it is null, they multiply a pointwise layer's input. */
-    const char *may_skip_zeros; /* Null, or whether all weights are finite. */
+    int64_t may_skip_zeros; /* Only if all weights are finite. */
     Epilogue epilogue;
 );
 
