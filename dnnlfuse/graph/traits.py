@@ -68,6 +68,8 @@ class Traits:
     """What the operands after the first are."""
     broadcasts: bool = False
     """The operands broadcast against each other."""
+    reads_types: bool = False
+    """It looks at its operands' types, and not at their elements."""
     keeps_shape: bool = False
     """The result has the shape of the first operand, whatever the others are."""
     rearranges: bool = False
@@ -93,7 +95,6 @@ class Traits:
 
     reads_bf16: bool = False
     """It can take its data in bf16, so a result that it reads need not be widened."""
-    has_int8_form: bool = False
     codes: Literal["kept", "rescaled"] | None = None
     """What it does with int8 codes. It keeps them if its results are some of its operands' values, so that
     one scale serves both. It rescales them if it loses little by reading codes and writing others.
@@ -103,3 +104,4 @@ class Traits:
 
 
 REARRANGEMENT = Traits(rearranges=True, codes="kept")
+SELECTION = Traits(codes="kept")

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dnnlfuse.capacity import require_memory
+from dnnlfuse.graph import blocks
 from dnnlfuse.mapping import release
 from dnnlfuse.sizes import Size, alike, settled
 
@@ -79,6 +80,30 @@ class Storage:
         return np.asarray(self.codes.array() * scales, FLOAT32)
 
 
+@dataclass(frozen=True)
+class Blocks:
+    """A float weight that is kept as `graph.blocks` describes. A layer multiplies by it in float."""
+
+    codes: Constant
+    scales: Constant
+    zero_points: Constant
+    bits: int
+    row_shape: Shape
+
+    @property
+    def parts(self) -> tuple[Constant, Constant, Constant]:
+        return self.codes, self.scales, self.zero_points
+
+    @property
+    def length(self) -> int:
+        """Of one block, in codes."""
+        return self.codes.type.shape[-1] * 8 // self.bits
+
+    def dequantized(self) -> Array:
+        codes, scales, zero_points = (part.array() for part in self.parts)
+        return blocks.dequantized(codes, scales, zero_points, self.bits, self.row_shape)
+
+
 class Constant:
     """An array that never changes.
 
@@ -89,6 +114,7 @@ class Constant:
     def __init__(self, type: TensorType, compute: Callable[[], Array], recipe: Hashable, depth: int) -> None:
         self.type = type
         self.storage: Storage | None = None
+        self.blocks: Blocks | None = None
         self._compute, self._recipe, self.depth = compute, recipe, depth
 
     @classmethod
@@ -129,9 +155,19 @@ class Constant:
         constant.storage = storage
         return constant
 
+    @classmethod
+    def in_blocks(cls, kept: Blocks) -> Constant:
+        type = TensorType((*kept.scales.type.shape[:-1], *kept.row_shape))
+        recipe = "blocks", kept.bits, kept.row_shape, *(part.key for part in kept.parts)
+        constant = cls(type, kept.dequantized, recipe, 1 + max(part.depth for part in kept.parts))
+        constant.blocks = kept
+        return constant
+
     @property
     def nbytes(self) -> int:
         """As it is stored."""
+        if self.blocks:
+            return sum(part.nbytes for part in self.blocks.parts)
         return self.storage.codes.nbytes + self.storage.scales.nbytes if self.storage else self.type.nbytes
 
     def array(self) -> Array:
@@ -177,6 +213,10 @@ class Value:
     @property
     def storage(self) -> Storage | None:
         return self.constant.storage if self.constant else None
+
+    @property
+    def blocks(self) -> Blocks | None:
+        return self.constant.blocks if self.constant else None
 
     def array(self) -> Array:
         assert self.constant is not None, "only a constant has an array"

@@ -12,9 +12,15 @@ from __future__ import annotations
 
 import math
 
-from dnnlfuse.graph import Editor, Graph, Node, Value
+import numpy as np
+
+from dnnlfuse.graph import Constant, Editor, Graph, Node, Value
+from dnnlfuse.graph.affine import as_affine
 from dnnlfuse.graph.eltwise import ELTWISE
 from dnnlfuse.graph.operators.layers import deconv_window
+from dnnlfuse.graph.operators.quantized import is_per_tensor
+from dnnlfuse.graph.queries import is_int8
+from dnnlfuse.graph.traits import has_constant_parameters
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.graph.window import Window
 from dnnlfuse.passes.context import PassContext
@@ -26,19 +32,31 @@ def deconvolve_by_phases(graph: Graph, context: PassContext) -> Graph:
     for node in editor.walk():
         if node.op == "deconv" and node.output.dtype == FLOAT32 and node.attrs.get("groups", 1) == 1:
             window = deconv_window(node.operands[0].shape, node.operands[1].shape, **node.attrs)
-            if max(window.strides) > 1 and max(window.dilations) == 1 and node.output.type.size:
-                phases, starts = _phases(editor, node, window)
-                last = node
-                while (
-                    context.backend.fuses
-                    and (reader := graph.sole_reader(last.output))
-                    and reader.op in ELTWISE
-                ):
-                    editor.origins, last = reader.origins, reader
-                    phases = editor(reader.op, phases, **reader.attrs)
+            has_phases = max(window.strides) > 1 or is_int8(node)
+            if has_phases and max(window.dilations) == 1 and node.output.type.size:
+                (phases, starts), last = _phases(editor, node, window), node.output
+                while context.backend.fuses and (moved := _before_interleaving(editor, last, phases)):
+                    last, phases = moved
                 editor.origins = node.origins
-                editor.replace(last.output, _interleaved(editor, phases, window, starts, node.output))
+                editor.replace(last, _interleaved(editor, phases, window, starts, node.output))
     return editor.finish()
+
+
+def _before_interleaving(editor: Editor, x: Value, phases: Value) -> tuple[Value, Value] | None:
+    """The result of the reader of `x`, and the same on the phases, where it can be a post-op."""
+    if not (reader := editor.graph.sole_reader(x)) or x.dtype != FLOAT32:
+        return None
+    editor.origins = reader.origins
+    if reader.op in ELTWISE or (
+        reader.op == "quantize" and is_per_tensor(reader) and has_constant_parameters(reader)
+    ):
+        return reader.output, editor(reader.op, phases, *reader.inputs[1:], **reader.attrs)
+    if reader.op in ("add", "mul") and as_affine(reader, x, axis=1):
+        vector = np.resize(reader.other_operand(x).array(), phases.shape[1])
+        return reader.output, editor(
+            reader.op, phases, editor.constant(vector.reshape(-1, *[1] * (x.rank - 2)))
+        )
+    return None
 
 
 def flip_unstrided_deconvolutions(graph: Graph, context: PassContext) -> Graph:
@@ -48,6 +66,7 @@ def flip_unstrided_deconvolutions(graph: Graph, context: PassContext) -> Graph:
         if (
             node.op == "deconv"
             and node.output.dtype == FLOAT32
+            and not is_int8(node)
             and node.operands[0].type.size
             and node.output.rank <= 4
         ):
@@ -86,7 +105,14 @@ def _phases(editor: Editor, node: Node, window: Window) -> tuple[Value, list[int
         pads.append((taps[axis] - 1 - first, max(stop - x.shape[2 + axis], 0)))
         starts.append(window.before[axis] - first * step)
     bias = bias and editor("concat", *[bias] * math.prod(window.strides), axis=0)
-    return editor("conv", x, _weight_by_phase(editor, weight, window, taps), bias, pads=tuple(pads)), starts
+    if not (storage := weight.storage):
+        return editor(
+            "conv", x, _weight_by_phase(editor, weight, window, taps), bias, pads=tuple(pads)
+        ), starts
+    codes = _weight_by_phase(editor, Value.holding(storage.codes), window, taps).constant
+    assert codes
+    weight = Value.holding(Constant.stored_as(codes, np.tile(storage.scales, math.prod(window.strides))))
+    return editor("conv", x, weight, bias, pads=tuple(pads), precision="int8"), starts
 
 
 def _weight_by_phase(editor: Editor, weight: Value, window: Window, taps: list[int]) -> Value:

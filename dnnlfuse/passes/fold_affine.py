@@ -5,6 +5,8 @@ For each output channel, scale * (w . x + b) + shift = (scale * w) . x + (scale 
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from dnnlfuse.backends import Backend
@@ -49,6 +51,11 @@ def _folded(editor: Editor, layer: Node, affine: Affine) -> Value:
     x, weight = layer.operands[:2]
     if storage := weight.storage:
         weight = Value.holding(Constant.stored_as(storage.codes, storage.scales * affine.scale))
+    elif kept := weight.blocks:
+        per_filter = editor.constant(np.reshape(affine.scale, (-1, 1)), FLOAT32)
+        scales = editor("mul", Value.holding(kept.scales), per_filter).constant
+        assert scales
+        weight = Value.holding(Constant.in_blocks(replace(kept, scales=scales))) if affine.scales else weight
     elif affine.scales:
         per_filter = np.reshape(affine.scale, (-1,) + (1,) * (weight.rank - 1))
         weight = editor("mul", weight, editor.constant(per_filter, FLOAT32))

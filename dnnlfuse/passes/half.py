@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from dnnlfuse.graph import Editor, Graph, Value
+from dnnlfuse.graph import Builder, Editor, Graph, Node, TensorType, Value
 from dnnlfuse.graph.queries import sums_products
+from dnnlfuse.graph.registry import OPERATORS, Composite
 from dnnlfuse.passes.context import PassContext
 from dnnlfuse.selectors import Refusal
 
@@ -24,9 +27,9 @@ def widen_half(graph: Graph, context: PassContext) -> Graph:
         return wide.get(value, value)
 
     for node in editor.walk():
-        if any(value.dtype == np.float16 for value in node.operands) and node.op != "custom":
+        if any(value.dtype == np.float16 for value in node.operands) and not _keeps_its_types(node):
             inputs = [value and as_wide(value) for value in node.inputs]
-            results = editor.add(node.op, inputs, node.attrs, len(node.outputs))
+            results = _on_wide_inputs(editor, node, inputs)
             editor.origins = ()
             for old, new in zip(node.outputs, results, strict=True):
                 if new.dtype != old.dtype:
@@ -35,3 +38,19 @@ def widen_half(graph: Graph, context: PassContext) -> Graph:
             if sums_products(node):
                 context.refusals.append(Refusal(node, _REASON))
     return editor.finish()
+
+
+def _keeps_its_types(node: Node) -> bool:
+    return node.op == "custom" or any(isinstance(value, Graph) for value in node.attrs.values())
+
+
+def _on_wide_inputs(editor: Editor, node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
+    """A composite stays one, since the quantizer's graph must take any sizes."""
+    if not isinstance(OPERATORS[node.op], Composite):
+        return editor.add(node.op, inputs, node.attrs, len(node.outputs))
+    results = Builder().add(node.op, inputs, node.attrs, len(node.outputs))
+    types = [
+        new.known_type or (TensorType(old.shape) if old.dtype == np.float16 else old.type)
+        for old, new in zip(node.outputs, results, strict=True)
+    ]
+    return editor.record(node.op, inputs, node.attrs, types)

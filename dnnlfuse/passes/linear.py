@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 from dnnlfuse.graph import Editor, Graph, Node, Value
 from dnnlfuse.graph.graph import origins_of
@@ -10,7 +11,7 @@ from dnnlfuse.graph.queries import is_int8, products_in, window_of
 from dnnlfuse.graph.traits import has_constant_parameters
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.passes.context import PassContext
-from dnnlfuse.passes.patterns import Match, op
+from dnnlfuse.passes.patterns import Match, Pattern, op
 from dnnlfuse.passes.rules import Rule
 from dnnlfuse.sizes import alike, example
 
@@ -20,7 +21,7 @@ _COST_OF_MOVING = 40  # A value through memory, in multiplications.
 
 
 def _is_float_layer(node: Node) -> bool:
-    is_dense = node.attrs.get("groups", 1) == 1 and not node.operands[1].storage
+    is_dense = node.attrs.get("groups", 1) == 1 and not (node.operands[1].storage or node.operands[1].blocks)
     return is_dense and has_constant_parameters(node) and not is_int8(node) and node.output.dtype == FLOAT32
 
 
@@ -122,16 +123,22 @@ _TOKENS_AS_IMAGE = op(
     op("transpose", _FC, test=lambda node: tuple(node.attrs.get("axes") or ()) == (0, 2, 1)).private(),
     test=lambda node: alike(node.output.shape[:2], node.operands[0].shape[:2]),
 ).private()
-_compose = Rule(
-    (
-        op("conv", op("conv", test=_is_float_layer).private() | _TOKENS_AS_IMAGE, test=_is_pointwise)
-        | op("fc", _FC, test=_is_float_layer)
-    ).where(_is_cheaper_as_one),
-    _as_one,
+_NEIGHBOURS = op("conv", op("conv", test=_is_float_layer).private(), test=_is_pointwise) | op(
+    "fc", _FC, test=_is_float_layer
 )
 
 
-def compose_layers(graph: Graph, context: PassContext) -> Graph:
-    """Two layers with nothing between them are one."""
-    is_off = any(context.backend.switch_against(layer, layer) for layer in ("conv", "fc"))
-    return graph if is_off else _compose(graph, context)
+def _composing(pattern: Pattern) -> Callable[[Graph, PassContext], Graph]:
+    rule = Rule(pattern.where(_is_cheaper_as_one), _as_one)
+
+    def compose(graph: Graph, context: PassContext) -> Graph:
+        is_off = any(context.backend.switch_against(layer, layer) for layer in ("conv", "fc"))
+        return graph if is_off else rule(graph, context)
+
+    return compose
+
+
+# Two layers with nothing between them are one.
+compose_neighbours = _composing(_NEIGHBOURS)
+# So are two with views between them, at the graph's own sizes.
+compose_layers = _composing(_NEIGHBOURS | op("conv", _TOKENS_AS_IMAGE, test=_is_pointwise))

@@ -6,11 +6,13 @@ from collections.abc import Callable, Collection
 from enum import Enum, auto
 
 from dnnlfuse.backends import Backend
-from dnnlfuse.graph import Graph
+from dnnlfuse.graph import Graph, Origin
+from dnnlfuse.graph.queries import is_layer
 from dnnlfuse.graph.specialize import specialize
 from dnnlfuse.onednn.platform import ANY_PLATFORM
 from dnnlfuse.passes.activations import recognise_activations
 from dnnlfuse.passes.attention import recognise_attention
+from dnnlfuse.passes.blocks import keep_blocks
 from dnnlfuse.passes.context import PassContext
 from dnnlfuse.passes.deconvolution import deconvolve_by_phases, flip_unstrided_deconvolutions
 from dnnlfuse.passes.enlarging import enlarge_by_views
@@ -20,7 +22,7 @@ from dnnlfuse.passes.half import widen_half
 from dnnlfuse.passes.indices import widen_indices
 from dnnlfuse.passes.integer_products import narrow_integer_products, use_layers_for_quantized_products
 from dnnlfuse.passes.layer_norm import recognise_layer_norms, recognise_rms_norms
-from dnnlfuse.passes.linear import compose_layers, project_before_enlarging
+from dnnlfuse.passes.linear import compose_layers, compose_neighbours, project_before_enlarging
 from dnnlfuse.passes.product_scales import scale_after_products
 from dnnlfuse.passes.resampling import resample_axis_by_axis
 from dnnlfuse.passes.rotary import recognise_rotary_embeddings
@@ -67,6 +69,7 @@ PIPELINE: tuple[tuple[Pass, Purpose], ...] = (
     (widen_half, Purpose.LOWERING),
     (narrow_integer_products, Purpose.LOWERING),
     (use_layers_for_quantized_products, Purpose.LOWERING),
+    (keep_blocks, Purpose.LOWERING),
     (_select_int8, Purpose.LOWERING),
     (resample_axis_by_axis, Purpose.LOWERING),
     (remove_copies, Purpose.CANONICAL),
@@ -105,7 +108,22 @@ def optimize(graph: Graph, context: PassContext) -> Graph:
 
 
 def canonicalize(graph: Graph, backend: Backend) -> Graph:
-    return _run(graph, PassContext(backend, ANY_PLATFORM), {Purpose.CANONICAL})
+    """For the quantizer. The result takes any batch and image size."""
+    context = PassContext(backend, ANY_PLATFORM)
+    graph = _run(widen_half(graph, context), context, {Purpose.CANONICAL})
+    return pool_before_pointwise(compose_neighbours(graph, context), context) if backend.fuses else graph
+
+
+def layers_spared_in_float(graph: Graph, backend: Backend) -> set[Origin]:
+    """Those whose multiplications a pass would mostly spare, but only while they are in float."""
+    context = PassContext(backend, ANY_PLATFORM)
+    typed = specialize(graph, [item.value.type for item in graph.inputs], unrolls=False)
+    if typed.awaited or not backend.fuses or not all(node.output.known_type for node in typed.nodes):
+        return set()
+    typed = resample_axis_by_axis(typed, context)
+    rewritten = compose_layers(project_before_enlarging(typed, context), context)
+    gone = (node for node in typed.nodes if is_layer(node) and not rewritten.producer(node.output))
+    return {origin for node in gone for origin in node.origins[:1]}
 
 
 def _run(graph: Graph, context: PassContext, purposes: Collection[Purpose]) -> Graph:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +20,11 @@ def merge_siblings(graph: Graph, context: PassContext) -> Graph:
         if node.op == "fc" and not context.backend.switch_against("fc", "fc") and _may_merge(graph, node):
             weight = node.operands[1]
             kind = weight.storage.codes.type.dtype if weight.storage else weight.dtype
-            families[node.operands[0], kind, is_int8(node)].append(node)
+            blocks = weight.blocks and (
+                weight.blocks.bits,
+                *(part.type.with_shape(part.type.shape[1:]) for part in weight.blocks.parts),
+            )
+            families[node.operands[0], kind, blocks, is_int8(node)].append(node)
     eldest = {family[0]: family for family in families.values() if len(family) > 1}
     editor = Editor(graph)
     for node in editor.walk():
@@ -40,11 +45,21 @@ def merge_siblings(graph: Graph, context: PassContext) -> Graph:
 
 def _joined(editor: Editor, parts: Sequence[Value]) -> Value:
     """Parts that are stored as codes stay so."""
-    if not (stored := [part.storage for part in parts if part.storage]):
-        return editor("concat", *parts, axis=0)
-    codes = editor("concat", *(Value.holding(storage.codes) for storage in stored), axis=0).constant
-    assert codes
-    return Value.holding(Constant.stored_as(codes, np.concatenate([storage.scales for storage in stored])))
+
+    def joined(constants: Iterable[Constant]) -> Constant:
+        whole = editor("concat", *map(Value.holding, constants), axis=0).constant
+        assert whole
+        return whole
+
+    if stored := [part.storage for part in parts if part.storage]:
+        scales = np.concatenate([storage.scales for storage in stored])
+        return Value.holding(Constant.stored_as(joined(storage.codes for storage in stored), scales))
+    if kept := [part.blocks for part in parts if part.blocks]:
+        codes, steps, zero_points = map(joined, zip(*(each.parts for each in kept), strict=True))
+        return Value.holding(
+            Constant.in_blocks(replace(kept[0], codes=codes, scales=steps, zero_points=zero_points))
+        )
+    return editor("concat", *parts, axis=0)
 
 
 def _may_merge(graph: Graph, layer: Node) -> bool:

@@ -76,6 +76,7 @@ def _commutes_and_shrinks(match: Match, result: Value) -> bool:
     conv, pool = match.nodes
     window, averaged = window_of(conv), window_of(pool)
     commutes = window.keeps_pixels and not (averaged.is_padded or any(averaged.overhang))
+    commutes = commutes and not any(isinstance(node.attrs.get("pads"), str) for node in match.nodes)
     return commutes and not is_int8(conv) and 2 * example(result.type.size) <= example(conv.output.type.size)
 
 

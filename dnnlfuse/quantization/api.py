@@ -9,13 +9,15 @@ from numbers import Integral, Real
 from typing import Any, TypeVar
 
 from dnnlfuse.errors import InputError, within_memory
-from dnnlfuse.graph import Graph, TensorType
+from dnnlfuse.graph import Graph, TensorType, blocks
 from dnnlfuse.loading import load
 from dnnlfuse.model import Model, program_of
 from dnnlfuse.quantization.batches import Batches, LocalBatches
+from dnnlfuse.quantization.bodies import nodes_within
 from dnnlfuse.quantization.exclusions import Names, excluded_origins
 from dnnlfuse.quantization.observer import Observer
-from dnnlfuse.quantization.quantizer import Options, quantize
+from dnnlfuse.quantization.options import Options
+from dnnlfuse.quantization.quantizer import quantize
 from dnnlfuse.runtime.feeds import as_shape, by_name, in_input_order
 
 _T = TypeVar("_T")
@@ -44,6 +46,7 @@ def quantize_net(
     ctx: Any = None,
     max_error: float | None = None,
     metric: Callable[[Model], float] | None = None,
+    weight_bits: int = 8,
 ) -> Model:
     """An int8 model, whose `quantization_report` says what that cost. `network` is left as it is.
 
@@ -52,23 +55,25 @@ def quantize_net(
         quantized_dtype: Of the activations. `auto` and `uint8` give uint8, with a zero point where a
             tensor has negative values. `int8` gives symmetric int8.
         quantize_mode: `full` takes every layer that has an int8 form, `smart` only those where it pays.
+            `weights` rounds the weights alone, and the layers still compute in float.
         quantize_granularity: `tensor-wise` gives a fully connected layer one weight scale.
         exclude_layers: Names of source nodes. Whatever is fused with one of them stays in float.
         exclude_layers_match: The same, by parts of names.
         exclude_operators: The same, by the source file's operator names.
         calib_data: One array, or any iterable of arrays, tuples or mappings. It is read once.
-        data_shapes: The inputs' shapes, by name or in order. Needed only without `calib_data`.
-        calib_mode: How ranges are chosen: `mse` (least squared error; the default with `calib_data`),
-            `naive` (the extremes), `entropy`, `custom`, or `none` (measured at each call).
+        data_shapes: The inputs' shapes, by name or in order. Needed for int8 without `calib_data`.
+        calib_mode: How ranges are chosen: `mse` (least squared error, for each channel; the default with
+            `calib_data`), `naive` (the extremes), `entropy`, `custom`, or `none` (measured at each call).
         num_calib_batches: Read no more batches than this.
         device: Accepted for MXNet's sake, as is `ctx`. Only a CPU is.
         LayerOutputCollector: For `custom`: has `collect(name, op_name, array)`, and `post_collect()`
             that returns a (min, max) for each name.
         logger: Gets a line for each stage, and the summary.
         num_calib_examples: Read no more samples than this.
-        max_error: Return layers to float until each output's relative L2 error on the calibration
-            data, or else `metric`, is at most this.
+        max_error: Return layers to float until each output's relative L2 error, or else
+            `metric`, is at most this. The error is held somewhat lower on the calibration data.
         metric: Takes a candidate model and returns its loss, where lower is better.
+        weight_bits: 8 or 4, for `quantize_mode="weights"`.
     """
     graph = _float_graph(network)
     if not isinstance(quantized_dtype, str) and calib_data is None:
@@ -81,7 +86,8 @@ def quantize_net(
         dtype=_choice(
             "quantized_dtype", quantized_dtype, {"auto": "uint8", "uint8": "uint8", "int8": "int8"}
         ),
-        every_layer=_choice("quantize_mode", quantize_mode, {"full": True, "smart": False}),
+        mode=_choice("quantize_mode", quantize_mode, {mode: mode for mode in ("full", "smart", "weights")}),
+        weight_bits=weight_bits,
         fc_per_channel=_choice(
             "quantize_granularity", quantize_granularity, {"channel-wise": True, "tensor-wise": False}
         ),
@@ -106,6 +112,8 @@ def quantize_net(
                     "calib_data is empty; pass at least one batch (was the generator already used up?)"
                 )
         observer = Observer(batches, program_of(network).settings, logger or logging.getLogger("dnnlfuse"))
+        if calib_data is None and not data_shapes and options.mode == "weights":
+            return quantize(graph, None, observer, options)
         return quantize(graph, batches.types or _declared_types(graph, data_shapes), observer, options)
 
 
@@ -136,7 +144,7 @@ def _float_graph(network: object) -> Graph:
     if not isinstance(network, Model):
         raise InputError(f"quantize_net takes a model from dnnlfuse.load, not {type(network).__name__}")
     graph = program_of(network).graph
-    if any(node.op == "dequantize" for node in graph.nodes):
+    if any(node.op.startswith("dequantize") for node in nodes_within(graph)):
         raise InputError("this model is already quantized; quantize its float original instead")
     return graph
 
@@ -148,6 +156,14 @@ def _choice(keyword: str, given: object, options: Mapping[str, _T]) -> _T:
 
 
 def _check_together(options: Options, has_data: bool) -> None:
+    if not isinstance(options.weight_bits, Integral) or options.weight_bits not in blocks.BITS:
+        raise InputError(f"weight_bits must be 4 or 8, not {options.weight_bits!r:.60}")
+    if options.weight_bits != 8 and options.mode != "weights":
+        raise InputError("weight_bits=4 needs quantize_mode='weights'; an int8 layer has weights of 8 bits")
+    if options.mode == "weights" and options.calib_mode not in ("mse", "none"):
+        raise InputError(
+            f"quantize_mode='weights' rounds no activation, so it takes no calib_mode={options.calib_mode!r}"
+        )
     if options.calib_mode != "none" and not has_data:
         raise InputError(f"calib_mode={options.calib_mode!r} needs calib_data")
     if (options.calib_mode == "custom") != hasattr(options.collector, "collect"):

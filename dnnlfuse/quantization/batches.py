@@ -23,7 +23,7 @@ class Batches(ABC):
     """All that calibration knows of its data, which may lie on other machines."""
 
     types: Sequence[TensorType] = ()
-    """Of the first piece."""
+    """Of the piece that stands for all: see `fuller`."""
     pieces = samples = 0
 
     @abstractmethod

@@ -22,19 +22,28 @@ class CalibrationPass:
     """Each with the arrays that it takes."""
     finite: Mapping[int, str] = field(default_factory=dict)
     """The arrays that may hold no NaN or Inf, with their names."""
+    variants: Sequence[Array] = ()
+    """If there are any, each model runs once for each, which is then its last input."""
 
     def add(self, pieces: Iterable[Piece], first: int = 0) -> None:
         """`first` is the position of the first of these pieces in all of the data."""
-        for position, (batch, feeds) in enumerate(pieces, first):
-            arrays = [array for model in self.models for array in _outputs(model, feeds)]
+        for position, piece in enumerate(pieces, first):
+            calls = [[*piece.feeds, variant] for variant in self.variants] or [piece.feeds]
+            arrays = [array for model in self.models for feeds in calls for array in _outputs(model, feeds)]
             for index, name in self.finite.items():
                 if not np.isfinite(arrays[index]).all():
-                    raise InputError(
-                        f"calibration batch {batch}: tensor {name!r} holds NaN or Inf. Check the data's "
-                        "scale, or keep the layers that read it in float with exclude_layers=."
-                    )
+                    raise self._not_finite(piece, name)
             for statistic, indices in self.statistics.items():
                 statistic.add([arrays[index] for index in indices], position)
+
+    def _not_finite(self, piece: Piece, tensor: str) -> InputError:
+        feeds = zip(self.models[0].input_names, piece.feeds, strict=True)
+        source = next((name for name, feed in feeds if not np.isfinite(feed).all()), None)
+        cause = f"input {source!r} holds NaN or Inf, and the quantized " if source else ""
+        return InputError(
+            f"calibration batch {piece.batch}: {cause}tensor {tensor!r} holds NaN or Inf. Check the data's "
+            "scale, or keep the layers that read it in float with exclude_layers=."
+        )
 
 
 def _outputs(model: Model, feeds: Sequence[Array]) -> list[Array]:

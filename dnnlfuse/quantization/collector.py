@@ -10,7 +10,7 @@ import numpy as np
 from dnnlfuse.errors import InputError
 from dnnlfuse.graph import Array, Graph, Value
 from dnnlfuse.quantization.observer import Observer, tensor_name
-from dnnlfuse.quantization.placement import Placement
+from dnnlfuse.quantization.placement import Group, Placement
 from dnnlfuse.quantization.ranges import Range
 
 CANNOT_MERGE = (
@@ -21,9 +21,9 @@ CANNOT_MERGE = (
 
 def collect_ranges(
     observer: Observer, graph: Graph, placement: Placement, collector: Any
-) -> dict[Value, Range]:
+) -> dict[Group, Range]:
     values: dict[str, Value] = {}
-    for value in (value for group in placement.groups for value in group):
+    for value in (value for group in placement.groups for value in group.used):
         name = tensor_name(graph, value)
         values[name if name not in values else f"{name}#{len(values)}"] = value
     collector.include_layers = list(values)
@@ -33,8 +33,7 @@ def collect_ranges(
     observer.watch(graph, statistics, "Collecting ranges", finite=True)
     given = collector.post_collect() if hasattr(collector, "post_collect") else collector.min_max_dict
     ranges = {value: _checked_range(given, name) for name, value in values.items()}
-    unions = {group: _union([ranges[value] for value in group]) for group in placement.groups}
-    return {value: union for group, union in unions.items() for value in group}
+    return {group: _union([ranges[value] for value in group.used]) for group in placement.groups}
 
 
 class _Collection:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 from dnnlfuse.errors import InputError, did_you_mean
 from dnnlfuse.graph import Graph, Origin
+from dnnlfuse.quantization.bodies import nodes_within
 
 Names = str | Iterable[str] | None
 
@@ -18,7 +19,7 @@ _FUSED_NAMES = {
 
 
 def excluded_origins(graph: Graph, layers: Names, layers_match: Names, operators: Names) -> frozenset[Origin]:
-    known = {(origin, node.op) for node in graph.nodes for origin in node.origins}
+    known = {(origin, node.op) for node in nodes_within(graph) for origin in node.origins}
     names, ops = sorted(origin.name for origin, _ in known), sorted(origin.op for origin, _ in known)
 
     def matching(

@@ -39,6 +39,8 @@ class InputMoments:
         self._products: list[Array] = []
 
     def add(self, arrays: Sequence[Array], position: int) -> None:
+        if not arrays[0].size:
+            return
         # Seeded by its position, a piece gives the same rows whichever process measures it.
         sampled = self._sampled_rows(arrays[0], np.random.default_rng(position))
         self._pending.append(sampled.reshape(-1, *self._sum.shape).swapaxes(0, 1))
@@ -66,9 +68,19 @@ class InputMoments:
         self._accumulate()
         return self.__dict__
 
+    @property
+    def has_rows(self) -> bool:
+        return bool(self.rows or self._pending)
+
     def mean(self) -> Array:
         self._accumulate()
         return np.asarray(self._centre[:, 0] + self._sum / self.rows)
+
+    def mean_squares(self) -> Array:
+        self._accumulate()
+        about_centre = np.concatenate([np.einsum("gii->gi", part) for part in self._products], axis=1)
+        centre = self._centre[:, 0]
+        return np.asarray((about_centre + 2 * centre * self._sum) / self.rows + centre**2)
 
     def covariance(self, index: int) -> Array:
         self._accumulate()

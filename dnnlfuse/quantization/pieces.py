@@ -7,8 +7,6 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from dnnlfuse.errors import InputError, UnsupportedError, warn
 from dnnlfuse.graph import Array, Graph, TensorType
 from dnnlfuse.graph.batch import separable_batch
@@ -32,8 +30,8 @@ class Cutter:
     def __init__(self, graph: Graph, most_batches: int | None, most_samples: int | None) -> None:
         self._graph, self._most_batches, self._most_samples = graph, most_batches, most_samples
         self._piece_rows: dict[tuple[TensorType, ...], int] = {}
-        self.types: list[TensorType] = []
-        """Of the first piece."""
+        self.types: Sequence[TensorType] = ()
+        """See `fuller`."""
         self.samples = 0
         self._has_mentioned = False
 
@@ -91,19 +89,16 @@ class Cutter:
             logging.getLogger("dnnlfuse").info("%s. The rest are taken for labels, and not used.", note)
 
     def _cut(self, feeds: list[Array]) -> Iterator[list[Array]]:
-        for item, feed in zip(self._graph.inputs, feeds, strict=True):
-            if not feed.size:
-                raise InputError(f"input {item.name!r} is empty")
-            if not np.isfinite(feed).all():
-                raise InputError(f"input {item.name!r} holds NaN or Inf")
+        if feeds and not any(feed.size for feed in feeds):
+            raise InputError(f"input {self._graph.inputs[0].name!r} is empty")
         check_ranks(self._graph, list(map(TensorType.of, feeds)), self.types)
-        samples = len(feeds[0]) if feeds[0].ndim else 1
+        samples = (len(feeds[0]) if feeds[0].ndim else 0) or 1
         rows = self._rows_in_a_piece(feeds)
         if rows and self._most_samples is not None:
             samples = min(samples, self._most_samples - self.samples)
         for start in range(0, samples, rows or samples):
             piece = [feed[start : min(start + rows, samples)] for feed in feeds] if rows else feeds
-            self.types = self.types or [TensorType.of(feed) for feed in piece]
+            self.types = fuller(self.types, [TensorType.of(feed) for feed in piece])
             yield piece
         self.samples += samples
 
@@ -134,6 +129,11 @@ class Cutter:
         except (InputError, UnsupportedError):
             return False
         return all(value.known_type and value.shape[:1] == (1,) for _, value in single.outputs)
+
+
+def fuller(first: Sequence[TensorType], later: Sequence[TensorType]) -> Sequence[TensorType]:
+    """The types that stand for the data are those of the first piece with the fewest empty arrays."""
+    return max(first, later, key=lambda types: (len(types), sum(type.size > 0 for type in types)))
 
 
 def check_ranks(graph: Graph, types: Sequence[TensorType], first_types: Sequence[TensorType]) -> None:

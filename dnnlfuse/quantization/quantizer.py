@@ -1,107 +1,136 @@
-"""The steps from a float model to an int8 one."""
+"""From a float model to a quantized one, with a report of what that cost."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from dnnlfuse.errors import some_of, warn
-from dnnlfuse.graph import Graph, Node, Origin, TensorType
-from dnnlfuse.graph.queries import is_layer
+from dnnlfuse.graph import Graph, Node, TensorType
 from dnnlfuse.model import Model
-from dnnlfuse.quantization import calibration, feedback
-from dnnlfuse.quantization.collector import collect_ranges
+from dnnlfuse.quantization import feedback, impact
 from dnnlfuse.quantization.observer import Observer
-from dnnlfuse.quantization.placement import Placement, Placer
-from dnnlfuse.quantization.preparation import prepare
+from dnnlfuse.quantization.options import Options
+from dnnlfuse.quantization.planning import recipe_for, recipe_without_types
 from dnnlfuse.quantization.recipe import Recipe
-from dnnlfuse.quantization.rounding import round_weight
-from dnnlfuse.reports.quantization import QuantizationReport
+from dnnlfuse.reports.quantization import LayerRecord, QuantizationReport
+
+_ALARMING_ERROR = 0.05
+_MOST_BLAMED, _BLAMED_SHARE = 5, 0.5
+_MOST_METRIC_CALLS = 64  # To rank the layers.
+_RETURNED = "it was returned to float to meet max_error"
 
 
-@dataclass(frozen=True)
-class Options:
-    dtype: str
-    every_layer: bool
-    fc_per_channel: bool
-    excluded: frozenset[Origin]
-    calib_mode: str
-    collector: Any
-    max_error: float | None
-    metric: Callable[[Model], float] | None
-
-
-def quantize(graph: Graph, types: Sequence[TensorType], observer: Observer, options: Options) -> Model:
-    recipe = _calibrate(prepare(graph, types, observer, options.excluded), observer, options)
-    original = Model(graph, observer.settings)
-    returned = [] if options.max_error is None else _layers_to_float(recipe, original, observer, options)
-    int8 = [layer for layer in recipe.weights if layer not in returned]
-    if not int8:
-        warn(f"no layer was quantized, so the model still computes in float: {_why_none(recipe, returned)}.")
-    quantized = recipe.graph_with(int8)
+def quantize(graph: Graph, types: Sequence[TensorType] | None, observer: Observer, options: Options) -> Model:
+    """Weights alone can be rounded without the inputs' `types`."""
+    recipe = (
+        recipe_without_types(graph, observer, options)
+        if types is None
+        else recipe_for(graph, types, observer, options)
+    )
+    chosen, original = set(recipe.candidates), Model(graph, observer.settings)
+    quantized = recipe.graph_with(chosen)
     errors = feedback.output_errors(observer, original, quantized)
+    target = _target(observer, options)
+    own = impact.own_errors(recipe) if errors and chosen else {}
+    is_thorough = max(errors, default=0) > min(_ALARMING_ERROR, _ALARMING_ERROR if target is None else target)
+    impacts = impact.impacts(recipe, own, is_thorough) if own else {}
+
+    returned = []
+    if target is not None and options.metric:
+        returned = _to_meet_metric(recipe, own, options, target)
+    elif target is not None and max(errors) > target:
+        returned = _to_meet_error(recipe, original, impacts, target)
+    if returned:
+        quantized = recipe.graph_with(chosen := chosen.difference(returned))
+        errors = feedback.output_errors(observer, original, quantized)
+
     report = QuantizationReport(
-        feedback.layer_records(observer, recipe, set(int8)),
+        list(_records(recipe, chosen, own, impacts)),
         dict(zip((output.name for output in graph.outputs), errors, strict=False)),
         [layer.name for layer in returned],
     )
     observer.logger.info(report.summary())
+    if not chosen:
+        warn(f"no layer was quantized, so the model still computes in float: {_why_none(report)}.")
+    elif target is None and max(errors, default=0) > _ALARMING_ERROR:
+        warn(_alarm(report))
     return Model(quantized, observer.settings, report)
 
 
-def _why_none(recipe: Recipe, returned: Collection[Node]) -> str:
-    if returned:
+def _target(observer: Observer, options: Options) -> float | None:
+    if options.max_error is None or options.metric:
+        return options.max_error
+    return feedback.with_margin(options.max_error, observer.batches.samples)
+
+
+def _to_meet_error(
+    recipe: Recipe, original: Model, impacts: Mapping[Node, float], target: float
+) -> list[Node]:
+    def loss(chosen: Collection[Node]) -> float:
+        return max(feedback.output_errors(recipe.observer, original, recipe.graph_with(set(chosen))))
+
+    harms = {layer: impacts[layer] for layer in recipe.candidates}
+    return feedback.layers_to_float(recipe.observer, harms, loss, target)
+
+
+def _to_meet_metric(recipe: Recipe, own: Mapping[Node, float], options: Options, target: float) -> list[Node]:
+    def loss(chosen: Collection[Node]) -> float:
+        assert options.metric
+        return float(options.metric(Model(recipe.graph_with(set(chosen)), recipe.observer.settings)))
+
+    if loss(layers := recipe.candidates) <= target:
+        return []
+    if not (least := loss([])) <= target:
+        raise feedback.unreachable(target, least)
+    harms = impact.apportioned(
+        layers, lambda sets: [abs(loss(chosen) - least) for chosen in sets], _MOST_METRIC_CALLS, own
+    )
+    return feedback.layers_to_float(recipe.observer, {layer: harms[layer] for layer in layers}, loss, target)
+
+
+def _records(
+    recipe: Recipe, chosen: Collection[Node], own: Mapping[Node, float], impacts: Mapping[Node, float]
+) -> Iterator[LayerRecord]:
+    for node in dict.fromkeys([*recipe.graph.nodes, *recipe.reasons]):
+        name, op, errors = node.name, node.op.removesuffix("_or_slice"), (own.get(node), impacts.get(node))
+        if node in recipe.weights and node in chosen:
+            codes = recipe.encodings[node.operands[0]] if recipe.encodings else None
+            yield LayerRecord(
+                name, op, "int8", recipe.dtype, codes and codes.scale, codes and codes.zero_point, *errors
+            )
+        elif node in chosen:
+            bits = max(weight.bits for weight in recipe.blocks[node].values())
+            yield LayerRecord(name, op, f"{bits}-bit weights", "float32", None, None, *errors)
+        elif node in recipe.weights or node in recipe.blocks or node in recipe.reasons:
+            yield LayerRecord(
+                name, op, "f32", "float32", None, None, *errors, recipe.reasons.get(node, _RETURNED)
+            )
+        for body in recipe.bodies.get(node, {}).values():
+            yield from _records(body, chosen, own, impacts)
+
+
+def _why_none(report: QuantizationReport) -> str:
+    if report.returned_to_float:
         return "max_error is met only with every layer in float"
     causes = defaultdict(list)
-    for node in recipe.placer.graph.nodes:
-        if is_layer(node):
-            too_small = "it is too small for int8 to pay, and quantize_mode='full' would take it"
-            causes[recipe.placer.objection(node) or too_small].append(node.name)
+    for layer in report.layers:
+        causes[layer.reason].append(layer.name)
     return "; ".join(f"{some_of(names)}: {cause}" for cause, names in causes.items()) or (
-        "it has no convolution and no product with a stored matrix, outside any branch or loop"
+        "it has no convolution and no product with a stored matrix"
     )
 
 
-def _place(graph: Graph, observer: Observer, options: Options) -> tuple[Placer, Placement]:
-    placer = Placer(graph, observer.settings.backend, options.excluded)
-    layers = placer.candidates()
-    return placer, placer.place(layers if options.every_layer else placer.worthwhile(layers))
-
-
-def _calibrate(graph: Graph, observer: Observer, options: Options) -> Recipe:
-    placer, placement = _place(graph, observer, options)
-    has_data = bool(observer.batches.pieces and placement.layers)
-    if has_data and options.calib_mode != "custom":  # A collector must see the tensors that its author knows.
-        for even_out in (calibration.equalized, calibration.smoothed):
-            graph = even_out(observer, graph, placement)
-            placer, placement = _place(graph, observer, options)
-    if not has_data or options.calib_mode == "none":
-        ranges = None
-    elif options.calib_mode == "custom":
-        ranges = collect_ranges(observer, graph, placement, options.collector)
-    else:
-        ranges = calibration.measure_ranges(
-            observer, graph, placement, options.calib_mode, options.dtype == "int8"
-        )
-    moments = calibration.measure_inputs(observer, graph, placement.layers) if has_data else {}
-    weights = {
-        layer: round_weight(layer, moments.pop(layer, None), layer.op != "fc" or options.fc_per_channel)
-        for layer in observer.progress(placement.layers, "Rounding weights", len(placement.layers))
-    }
-    return Recipe(placer, weights, ranges, options.dtype)
-
-
-def _layers_to_float(recipe: Recipe, original: Model, observer: Observer, options: Options) -> list[Node]:
-    def loss(int8: Collection[Node], pieces: int | None = None) -> float:
-        graph = recipe.graph_with(int8)
-        if options.metric:
-            return float(options.metric(Model(graph, observer.settings)))
-        return max(feedback.output_errors(observer, original, graph, pieces))
-
-    def quick_loss(int8: Collection[Node]) -> float:
-        return loss(int8, feedback.SAMPLE_PIECES)
-
-    assert options.max_error is not None
-    return feedback.layers_to_float(observer, list(recipe.weights), loss, quick_loss, options.max_error)
+def _alarm(report: QuantizationReport) -> str:
+    output, error = max(report.output_errors.items(), key=lambda item: item[1])
+    ranked = [(layer.name, layer.output_error or 0) for layer in report.ranked() if layer.precision != "f32"]
+    left, blamed = _BLAMED_SHARE * sum(share**2 for _, share in ranked), list[str]()
+    for name, share in ranked[:_MOST_BLAMED]:
+        if left > 0 or not blamed:
+            blamed.append(f"{name!r} ({share:.1%})")
+            left -= share**2
+    return (
+        f"once quantized, output {output!r} is {error:.1%} off on the calibration data. The layers that "
+        f"cause most of that are {', '.join(blamed)}. Pass max_error=0.03, or the error that you accept, "
+        "to keep such layers in float."
+    )

@@ -1,8 +1,8 @@
-"""Choosing the range that a tensor's codes cover."""
+"""Choosing one range for all of a tensor's channels."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ from dnnlfuse.graph import Array
 
 _BINS = 4096
 _CHUNK = 1 << 16  # Small enough for the temporaries to stay in cache.
-_SHRINK_FACTORS = np.geomspace(1, 1 / 32, 96)
 # On little data, KL divergence prefers ranges that cut off a great deal.
 _MOST_CLIPPED = 1e-4
 
@@ -51,24 +50,6 @@ class Histogram:
         return np.asarray(positions.clip(0, _BINS - 1, out=positions), np.intp)
 
 
-def least_squared_error(histogram: Histogram, symmetric: bool) -> Range:
-    """Weighs what clipping loses against what finer steps gain."""
-    seen = histogram.counts > 0
-    counts, centres = histogram.counts[seen], histogram.centres[seen]
-
-    def best_of(lows: Array | float, highs: Array | float) -> Range:
-        low, high = (bound[:, None] for bound in np.broadcast_arrays(lows, highs))
-        clipping = np.square(centres - np.clip(centres, low, high))
-        rounding = np.minimum(np.square(centres), np.square((high - low) / 255) / 12)
-        best = np.argmin((clipping + rounding) @ counts)
-        return Range(float(low[best, 0]), float(high[best, 0]))
-
-    low, high = histogram.extremes
-    if symmetric:
-        return best_of(-max(-low, high) * _SHRINK_FACTORS, max(-low, high) * _SHRINK_FACTORS)
-    return best_of(low * _SHRINK_FACTORS, best_of(low, high * _SHRINK_FACTORS).high)
-
-
 def least_divergence(histogram: Histogram, symmetric: bool) -> Range:
     """The threshold on magnitudes that keeps the most information, by KL divergence."""
     low, high = histogram.extremes
@@ -91,9 +72,3 @@ def least_divergence(histogram: Histogram, symmetric: bool) -> Range:
 
     threshold = top * min(range(len(counts), levels, -16), key=divergence) / len(counts)
     return Range(max(low, -threshold), min(high, threshold))
-
-
-RANGE_RULES: dict[str, Callable[[Histogram, bool], Range]] = {
-    "mse": least_squared_error,
-    "entropy": least_divergence,
-}

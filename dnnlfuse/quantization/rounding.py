@@ -1,12 +1,7 @@
 """Rounding a layer's weights to int8.
 
-With calibration data, each weight is rounded so as to cancel the errors already made, through the
-correlation of the inputs: for their covariance L L^T, going from the last column to the first,
-
-    code[k] = round(w[k] + sum over j > k of (w[j] - code[j]) * L[j, k] / L[k, k])
-
-What remains on average goes into the bias. Codes always keep within the limits of
-`graph.weight_scales`, so the one file is exact on every CPU.
+With calibration data, `compensation` cancels what errors it can, and what remains on average goes into the
+bias. Codes always keep within the limits of `graph.weight_scales`, so the one file is exact on every CPU.
 """
 
 from __future__ import annotations
@@ -19,10 +14,9 @@ import numpy as np
 from dnnlfuse.graph import Array, Node
 from dnnlfuse.graph.queries import is_depthwise
 from dnnlfuse.graph.weight_scales import LARGEST_CODE, PAIR_LIMIT, weight_scales
+from dnnlfuse.quantization.compensation import Nearest, feedback_factor, round_with_feedback
+from dnnlfuse.quantization.encoding import Encoding
 from dnnlfuse.quantization.moments import InputMoments
-
-_PANEL = 64  # Columns that are rounded between two matrix products.
-_LEAST_DAMPING = 0.003
 
 
 class Int8Weight(NamedTuple):
@@ -31,21 +25,51 @@ class Int8Weight(NamedTuple):
     bias: Array
 
 
-def round_weight(layer: Node, moments: InputMoments | None, per_channel: bool) -> Int8Weight:
-    weight, stored_bias = layer.operands[1].array(), layer.optional(2)
-    bias = stored_bias.array() if stored_bias else np.zeros(len(weight), np.float32)
-    scales = weight_scales(weight, per_channel, paired=not is_depthwise(layer))
+def round_weight(
+    layer: Node, moments: InputMoments | None, per_channel: bool, encoding: Encoding | None = None
+) -> Int8Weight:
+    """For an input in that encoding. The moments are of the input before it."""
+    shape, stored_bias = layer.operands[1].shape, layer.optional(2)
     groups = layer.attrs.get("groups", 1)
-    ideal = (weight.reshape(len(weight), -1) / scales[:, None]).reshape(groups, len(weight) // groups, -1)
+    gains = _by_column(layer, encoding.gains if encoding else None, 1)
+    shifts = _by_column(layer, encoding.shifts if encoding else None, 0)
+    weight = layer.operands[1].array().reshape(groups, shape[0] // groups, -1) / gains[:, None]
+    scales = weight_scales(weight.reshape(shape), per_channel, paired=not is_depthwise(layer))
+    ideal = weight / scales.reshape(groups, -1, 1)
     codes = np.rint(ideal)
-    if moments:
-        for index, block in enumerate(moments.blocks):
-            factor = _feedback_factor(moments.covariance(index), moments.rows)
-            if factor is not None:
-                codes[..., block] = _round_with_feedback(ideal[..., block], *factor, _partners(layer, block))
-        mean_error = np.einsum("gok,gk->go", ideal - codes, moments.mean()).ravel()
-        bias = (bias + mean_error * scales).astype(np.float32)
-    return Int8Weight(codes.reshape(weight.shape).astype(np.int8), scales, bias)
+    means = moments.mean() * gains + shifts if moments else shifts
+    for index, block in enumerate(moments.blocks if moments else ()):
+        assert moments
+        covariance = moments.covariance(index) * gains[:, block, None] * gains[:, None, block]
+        if factor := feedback_factor(covariance, moments.rows):
+            nearest = _within_limits(_partners(layer, block), factor.order)
+            codes[..., block] = round_with_feedback(ideal[..., block], factor, nearest)
+    mean_error = np.einsum("gok,gk->go", ideal - codes, means) - np.einsum(
+        "gok,gk->go", ideal, shifts, dtype=float
+    )
+    bias = (stored_bias.array() if stored_bias else 0) + mean_error.ravel() * scales
+    return Int8Weight(codes.reshape(shape).astype(np.int8), scales, bias.astype(np.float32))
+
+
+def _by_column(layer: Node, of_channels: Array | None, default: float) -> Array:
+    """As (groups, columns of the weight)."""
+    groups, (_, channels, *kernel) = layer.attrs.get("groups", 1), layer.operands[1].shape
+    given = np.float32(default) if of_channels is None else of_channels.ravel()
+    return np.repeat(np.broadcast_to(given, groups * channels), math.prod(kernel)).reshape(groups, -1)
+
+
+def _within_limits(partners: Array | int, order: Array) -> Nearest:
+    position = np.argsort(order)
+
+    def nearest(target: Array, k: int, codes: Array) -> Array:
+        code, limit = np.rint(target), partners if isinstance(partners, int) else LARGEST_CODE
+        if not isinstance(partners, int):
+            # A partner that is still to be rounded is 0 here, and gives way in its turn.
+            partner = codes[:, position[partners[order[k]]]]
+            code = np.minimum(np.maximum(code, -PAIR_LIMIT - partner), PAIR_LIMIT - partner)
+        return np.asarray(np.minimum(np.maximum(code, -limit), limit))
+
+    return nearest
 
 
 def _partners(layer: Node, block: slice) -> Array | int:
@@ -56,48 +80,3 @@ def _partners(layer: Node, block: slice) -> Array | int:
     taps = math.prod(kernel)
     channel, tap = np.divmod(np.arange(block.stop - block.start), taps)
     return np.asarray((channel ^ 1) * taps + tap)
-
-
-def _feedback_factor(covariance: Array, rows: int) -> tuple[Array, Array] | None:
-    """An order of the columns and, in that order, L[j, k] / L[k, k]. None if the inputs tell nothing."""
-    size = covariance.shape[-1]
-    variances = np.einsum("gii->gi", covariance)
-    if not np.isfinite(variances).all():
-        return None
-    order = np.argsort(variances.mean(axis=0), kind="stable")  # The columns that matter most go first.
-    # Correlations that were measured on few rows are partly chance, and are trusted less.
-    distrust = 0.1 * size / rows
-    variances += (
-        distrust * variances
-        + (_LEAST_DAMPING + distrust * 0.1) * variances.mean(axis=1, keepdims=True)
-        + 1e-30
-    )
-    try:
-        lower = np.linalg.cholesky(covariance[:, order][:, :, order])
-    except np.linalg.LinAlgError:
-        return None
-    return order, (lower / np.einsum("gii->gi", lower)[:, None, :]).astype(np.float32)
-
-
-def _round_with_feedback(ideal: Array, order: Array, feedback: Array, partners: Array | int) -> Array:
-    """`ideal` is (groups, filters, columns), in units of the scale."""
-    wanted = np.ascontiguousarray(ideal[:, :, order].swapaxes(1, 2))
-    codes, errors = np.zeros_like(wanted), np.zeros_like(wanted)
-    position = np.argsort(order)
-    for stop in range(len(order), 0, -_PANEL):
-        start = max(stop - _PANEL, 0)
-        targets = wanted[:, start:stop] + feedback[:, stop:, start:stop].swapaxes(1, 2) @ errors[:, stop:]
-        for k in reversed(range(start, stop)):
-            correction = feedback[:, None, k + 1 : stop, k] @ errors[:, k + 1 : stop]
-            code = np.rint(targets[:, k - start] + correction[:, 0])
-            if isinstance(partners, int):
-                limit = partners
-            else:  # A partner that is still to be rounded is 0 here, and gives way in its turn.
-                partner = codes[:, position[partners[order[k]]]]
-                code, limit = (
-                    np.minimum(np.maximum(code, -PAIR_LIMIT - partner), PAIR_LIMIT - partner),
-                    LARGEST_CODE,
-                )
-            codes[:, k] = np.minimum(np.maximum(code, -limit), limit)
-            errors[:, k] = wanted[:, k] - codes[:, k]
-    return codes[:, position].swapaxes(1, 2)

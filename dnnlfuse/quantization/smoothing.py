@@ -25,7 +25,7 @@ def sequence_inputs(placement: Placement) -> dict[Value, list[Node]]:
     readers = defaultdict(list)
     for layer in placement.layers:
         readers[layer.operands[0]].append(layer)
-    alone = {group[0] for group in placement.groups if len(group) == 1}
+    alone = {group.values[0] for group in placement.groups if len(group.values) == 1}
     return {
         x: layers
         for x, layers in readers.items()

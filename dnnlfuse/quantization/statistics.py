@@ -20,13 +20,16 @@ class Statistic(Protocol):
 
 
 class Types:
-    """Of the first arrays."""
+    """Of the first arrays that begin with arrays of the `known` types."""
 
-    def __init__(self) -> None:
+    def __init__(self, known: Sequence[TensorType]) -> None:
+        self._known = list(known)
         self.types: list[TensorType] = []
 
     def add(self, arrays: Sequence[Array], position: int) -> None:
-        self.types = self.types or list(map(TensorType.of, arrays))
+        types = list(map(TensorType.of, arrays))
+        if not self.types and types[: len(self._known)] == self._known:
+            self.types = types[len(self._known) :]
 
     def merge(self, other: Types) -> None:
         self.types = self.types or other.types
@@ -39,8 +42,8 @@ class Extremes:
         self.low = self.high = 0.0
 
     def add(self, arrays: Sequence[Array], position: int) -> None:
-        self.low = min(self.low, *(float(array.min()) for array in arrays))
-        self.high = max(self.high, *(float(array.max()) for array in arrays))
+        self.low = min(self.low, *(float(array.min(initial=0)) for array in arrays))
+        self.high = max(self.high, *(float(array.max(initial=0)) for array in arrays))
 
     def merge(self, other: Extremes) -> None:
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
@@ -56,7 +59,8 @@ class Magnitudes:
     def add(self, arrays: Sequence[Array], position: int) -> None:
         (x,) = arrays
         others = tuple(np.delete(np.arange(x.ndim), self._axis).tolist())
-        self.largest = np.maximum(self.largest, np.maximum(x.max(axis=others), -x.min(axis=others)))
+        low, high = x.min(axis=others, initial=0), x.max(axis=others, initial=0)
+        self.largest = np.maximum(self.largest, np.maximum(high, -low))
 
     def merge(self, other: Magnitudes) -> None:
         self.largest = np.maximum(self.largest, other.largest)
@@ -70,6 +74,14 @@ class Deviation:
 
     def add(self, arrays: Sequence[Array], position: int) -> None:
         found, expected = arrays
+        # A mask may pass on to an output. Its infinities count as neither signal nor error.
+        if not (is_finite := np.isfinite(expected)).all():
+            found = (
+                np.where(is_finite, found, 0)
+                if found.shape == expected.shape
+                else np.nan_to_num(found, posinf=0, neginf=0)
+            )
+            expected = np.where(is_finite, expected, 0)
         self._squared_error += _energy(_difference(found, expected))
         self._squared_norm += _energy(expected)
 
@@ -93,4 +105,6 @@ def _difference(found: Array, expected: Array) -> Array:
 
 
 def _energy(array: Array) -> float:
-    return float(np.square(array, dtype=float).sum())
+    flat = array.astype(float, copy=False).ravel()
+    total = float(np.einsum("i,i", flat, flat))
+    return math.inf if math.isnan(total) else total

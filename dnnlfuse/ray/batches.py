@@ -22,7 +22,7 @@ from dnnlfuse.graph import Graph
 from dnnlfuse.model import Model, program_of
 from dnnlfuse.quantization.batches import Batches, Progress
 from dnnlfuse.quantization.calibration_pass import CalibrationPass
-from dnnlfuse.quantization.pieces import Cutter, check_ranks
+from dnnlfuse.quantization.pieces import Cutter, check_ranks, fuller
 from dnnlfuse.quantization.statistics import Statistic
 from dnnlfuse.ray.columns import as_feeds, input_columns, require_inputs
 from dnnlfuse.ray.worker import load_here
@@ -63,7 +63,7 @@ class ClusterBatches(Batches):
             types, samples = _result(summary)
             check_ranks(graph, types, self.types)
             self._stored += pieces
-            self.types, self.samples = self.types or types, self.samples + samples
+            self.types, self.samples = fuller(self.types, types), self.samples + samples
         self.pieces = len(self._stored)
 
     def run_pass(self, calibration_pass: CalibrationPass, pieces: int, progress: Progress) -> None:

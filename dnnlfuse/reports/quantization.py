@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import asdict, astuple, dataclass
 from typing import Any
 
+from dnnlfuse.errors import some_of
 from dnnlfuse.reports.table import printable, render_table
 
 
@@ -13,12 +15,17 @@ class LayerRecord:
     name: str
     op: str
     precision: str
+    """`int8`, `f32`, `8-bit weights` or `4-bit weights`."""
     input_dtype: str = "float32"
     input_scale: float | None = None
-    """None in float, and where it is measured at each call."""
+    """That of the coarsest channel. None in float, and where it is measured at each call."""
     input_zero_point: int | None = None
     error: float | None = None
     """The relative L2 error that the layer has in int8, given the float model's input to it."""
+    output_error: float | None = None
+    """That of the model's worst output, when this layer alone is quantized."""
+    reason: str | None = None
+    """Why it stays in float."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,10 +42,20 @@ class QuantizationReport:
         """`layers`, `output_errors` and `returned_to_float`, as plain data."""
         return asdict(self)
 
+    def ranked(self) -> list[LayerRecord]:
+        """The layers, from the one that harms the outputs most."""
+        return sorted(self.layers, key=lambda layer: -(layer.output_error or 0))
+
     def summary(self) -> str:
         """The lines below the table."""
-        count = sum(layer.precision == "int8" for layer in self.layers)
-        lines = [f"{count} of {len(self.layers)} layers compute in int8."]
+        counts = Counter(layer.precision for layer in self.layers)
+        lines = [f"{counts['int8']} of {len(self.layers)} layers compute in int8."]
+        lines += [f"{count} have {kind}." for kind, count in counts.items() if kind not in ("int8", "f32")]
+        for reason in dict.fromkeys(
+            layer.reason for layer in self.layers if layer.name not in self.returned_to_float
+        ):
+            names = [layer.name for layer in self.layers if layer.reason == reason]
+            lines += [f"In float, {some_of(names)}: {reason}."] if reason else []
         lines += [
             f"Error of {name} on the calibration data: {error:.2%}"
             for name, error in self.output_errors.items()
@@ -55,9 +72,10 @@ class QuantizationReport:
             "input type",
             "input scale",
             "zero point",
-            "own error in int8",
+            "own error",
+            "output error",
         ]
-        rows = [[_cell(value) for value in astuple(layer)] for layer in self.layers]
+        rows = [[_cell(value) for value in astuple(layer)[: len(headings)]] for layer in self.ranked()]
         return f"{render_table(headings, rows)}\n\n{self.summary()}"
 
 

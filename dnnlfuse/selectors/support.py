@@ -57,8 +57,15 @@ class Support:
         return self._verdicts[node]
 
     def runs_in_int8(self, layer: Node) -> Verdict:
-        if not traits_of(layer).has_int8_form:
-            return Verdict("a transposed convolution has no int8 form")
+        if layer.op == "deconv":  # It runs as the convolution of its phases, which is checked in its turn.
+            if layer.attrs.get("groups", 1) > 1 or max(layer.attrs.get("dilations") or [1]) > 1:
+                return Verdict("a transposed convolution with groups or dilation has no int8 form")
+            is_usual = layer.output.rank <= 4 and layer.output.type.size and layer.operands[0].type.size
+            return Verdict(
+                None
+                if is_usual and not type_besides_float32(layer)
+                else "it has no int8 form at this type and shape"
+            )
         return self.on_onednn(layer) and self._is_sound(layer, in_int8=True)
 
     def exact_weight_parts(self, layer: Node, codes: Value) -> int:

@@ -35,9 +35,12 @@ def with_contents(
 ) -> Sequence[Value]:
     """Another operator, with the contents of the last operands as its attributes of these names."""
     count = len(operands) - len(keys)
-    for key, given in zip(keys, contents(*operands[count:]), strict=True):
-        attrs[key] = tuple(given) if isinstance(given, list) else given
-    return build.add(operator, operands[:count], attrs, results)
+    return build.add(operator, operands[:count], attrs | settings_from(keys, operands[count:]), results)
+
+
+def settings_from(keys: Sequence[str], operands: Sequence[Value | None]) -> dict[str, Any]:
+    given = zip(keys, contents(*operands), strict=True)
+    return {key: tuple(setting) if isinstance(setting, list) else setting for key, setting in given}
 
 
 @composite

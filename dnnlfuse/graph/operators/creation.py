@@ -11,7 +11,8 @@ from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.graph import Node
 from dnnlfuse.graph.operators.joining import broadcast
 from dnnlfuse.graph.operators.shapes import reshaped
-from dnnlfuse.graph.registry import composite, only_element, operator
+from dnnlfuse.graph.registry import composite, composite_with, only_element, operator
+from dnnlfuse.graph.traits import Traits
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 from dnnlfuse.sizes import Size
 
@@ -81,12 +82,12 @@ def counts_in_whole_numbers(node: Node) -> bool:
     return all(isinstance(node.attrs.get(term, 0), int | Size) for term in ("start", "step"))
 
 
-@composite
+@composite_with(Traits(reads_types=True))
 def shape_of(build: Builder, x: Value) -> Value:
     return build.holding_sizes(x.shape, TensorType((x.rank,), INT64))
 
 
-@composite
+@composite_with(Traits(reads_types=True))
 def size_of(build: Builder, x: Value) -> Value:
     return build.holding_sizes([x.type.size], TensorType((), INT64))
 

@@ -77,7 +77,7 @@ def outside_table(index: int, entries: int) -> str:
     )
 
 
-@composite_with(Traits(parameters="indices"))
+@composite_with(Traits(parameters="indices", codes="kept"))
 def gather_or_slice(build: Builder, x: Value, indices: Value, *, axis: int) -> Value:
     """`gather`. A single known index needs no copy."""
     result = _gather_type(x.type, indices.type, axis=axis)

@@ -96,7 +96,6 @@ _CONV = _layer_traits(
         x.shape, conv_window(x.shape, w.shape, **attrs)
     ),
     reads_bf16=True,
-    has_int8_form=True,
 )
 
 
@@ -115,7 +114,9 @@ def conv(x: Array, weight: Array, bias: Array | None = None, *, groups: int = 1,
     return result if bias is None else result + bias.reshape(-1, *[1] * len(window.output))
 
 
-def deconv_window(x: Shape, weight: Shape, *, groups: int = 1, pads: Pads = (), **sliding: Any) -> Window:
+def deconv_window(
+    x: Shape, weight: Shape, *, groups: int = 1, pads: Pads = (), precision: str = "f32", **sliding: Any
+) -> Window:
     """Over the result: the window of the convolution whose transpose this is. Padding may be negative."""
     steps = Window.over((_ENDLESS,) * len(x[2:]), weight[2:], **sliding)
     before, after = zip(*(pads or [(0, 0)] * len(x[2:])), strict=True)
@@ -255,7 +256,6 @@ _FC = _layer_traits(
     products=lambda node: math.prod(node.operands[0].shape[:-1]) * node.operands[1].type.size,
     separable=has_batch_of_rows,
     reads_bf16=True,
-    has_int8_form=True,
 )
 
 

@@ -51,7 +51,7 @@ def reshaped(build: Builder, x: Value, shape: Sequence[int]) -> Value:
     return x if alike(tuple(shape), x.shape) else build("reshape", x, shape=tuple(shape))
 
 
-@composite
+@composite_with(REARRANGEMENT)
 def reshape_to(build: Builder, x: Value, shape: Value, *, zero_keeps: bool) -> Value:
     """With `zero_keeps`, a size of 0 stands for the one that `x` has in that place."""
     [sizes] = contents(shape)

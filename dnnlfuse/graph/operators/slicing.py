@@ -11,9 +11,15 @@ import numpy as np
 from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.axes import distinct_axes
-from dnnlfuse.graph.registry import composite, operator, view_operator
+from dnnlfuse.graph.registry import composite, composite_with, operator, view_operator
 from dnnlfuse.graph.strides import View, sliced_range
-from dnnlfuse.graph.traits import Traits, broadcasts_within_samples, spares_batch_axes, spares_batch_axis
+from dnnlfuse.graph.traits import (
+    SELECTION,
+    Traits,
+    broadcasts_within_samples,
+    spares_batch_axes,
+    spares_batch_axis,
+)
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 from dnnlfuse.graph.window import Pads
 from dnnlfuse.sizes import alike, varies
@@ -21,7 +27,7 @@ from dnnlfuse.sizes import alike, varies
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap", "maximum", "minimum")
 
 
-@view_operator(View.slice, Traits(separable=spares_batch_axes))
+@view_operator(View.slice, Traits(separable=spares_batch_axes, codes="kept"))
 def slice_(x: Array, *, axes: Shape, bounds: Sequence[Sequence[int | None]]) -> Array:
     """For each of `axes`, a (start, stop, step) that means what it does in Python."""
     index = [slice(None)] * x.ndim
@@ -30,7 +36,7 @@ def slice_(x: Array, *, axes: Shape, bounds: Sequence[Sequence[int | None]]) -> 
     return x[tuple(index)]
 
 
-@composite
+@composite_with(SELECTION)
 def slice_within(build: Builder, x: Value, *, axis: int, start: int, stop: int | None) -> Value:
     """A slice whose bounds must lie inside the axis. Negative ones count from its end."""
     size = x.shape[positive_axis(axis, x.rank)]
@@ -40,7 +46,7 @@ def slice_within(build: Builder, x: Value, *, axis: int, start: int, stop: int |
     return x if alike(last - first, size) else build("slice", x, axes=(axis,), bounds=((first, last, 1),))
 
 
-@composite
+@composite_with(SELECTION)
 def slice_clamped(
     build: Builder, x: Value, *, starts: Shape, stops: Shape, axes: Shape | None, steps: Shape | None
 ) -> Value:
@@ -102,12 +108,12 @@ def diagonal(x: Array, *, offset: int, axes: Shape) -> Array:
     return x.diagonal(offset, *axes)
 
 
-@view_operator(View.split, Traits(separable=spares_batch_axis))
+@view_operator(View.split, Traits(separable=spares_batch_axis, codes="kept"))
 def split(x: Array, *, axis: int, sizes: Shape) -> list[Array]:
     return np.split(x, np.cumsum(sizes[:-1], dtype=int), axis)
 
 
-@composite
+@composite_with(SELECTION)
 def split_evenly(build: Builder, x: Value, *, axis: int, parts: int, exact: bool = True) -> Sequence[Value]:
     """Unless `exact`, the first parts take one more element each of what is left over."""
     size, left_over = divmod(x.shape[positive_axis(axis, x.rank)], parts)
@@ -117,7 +123,7 @@ def split_evenly(build: Builder, x: Value, *, axis: int, parts: int, exact: bool
     return build.add("split", [x], {"axis": axis, "sizes": sizes}, parts)
 
 
-@composite
+@composite_with(SELECTION)
 def split_in_chunks(build: Builder, x: Value, *, axis: int, parts: int) -> Sequence[Value]:
     """The parts are of one size, but for the last, which may be smaller."""
     size = -(-x.shape[positive_axis(axis, x.rank)] // parts)
@@ -126,7 +132,7 @@ def split_in_chunks(build: Builder, x: Value, *, axis: int, parts: int) -> Seque
     )
 
 
-@composite
+@composite_with(SELECTION)
 def split_at(build: Builder, x: Value, *, axis: int, starts: Shape) -> Sequence[Value]:
     """The first part starts at 0, and each runs up to the next one's start."""
     edges = (*starts, x.shape[positive_axis(axis, x.rank)])
