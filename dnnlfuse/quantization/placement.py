@@ -19,6 +19,7 @@ from dnnlfuse.selectors import Chain, Support, partition
 
 # Below these, int8 saves less time than quantizing the input costs.
 _PAYING_PRODUCTS, _PAYING_REDUCTION = 100_000, 16
+_SHORT_FILTER, _LARGE_IMAGE = 32, 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,6 +192,14 @@ def _is_one_index(indices: Value) -> bool:
 
 def _use_of_codes(node: Node) -> str | None:
     return OPERATORS[node.attrs["operator"] if node.op == "with_contents" else node.op].traits.codes
+
+
+def gains_no_speed(layer: Node) -> bool:
+    """A convolution with short filters on a large image waits for its results, not for its products."""
+    if layer.op != "conv" or not layer.output.known_type:
+        return False
+    pixels = math.prod(layer.output.shape[2:])
+    return math.prod(layer.operands[1].shape[1:]) <= _SHORT_FILTER and pixels >= _LARGE_IMAGE
 
 
 def _pays(layer: Node) -> bool:

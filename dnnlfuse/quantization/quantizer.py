@@ -11,11 +11,13 @@ from dnnlfuse.model import Model
 from dnnlfuse.quantization import feedback, impact
 from dnnlfuse.quantization.observer import Observer
 from dnnlfuse.quantization.options import Options
+from dnnlfuse.quantization.placement import gains_no_speed
 from dnnlfuse.quantization.planning import recipe_for, recipe_without_types
 from dnnlfuse.quantization.recipe import Recipe
 from dnnlfuse.reports.quantization import LayerRecord, QuantizationReport
 
-_ALARMING_ERROR = 0.05
+_ALARMING_ERROR, _NOTABLE_ERROR = 0.05, 0.02
+_NO_GAIN = "int8 would put an output over 2% off, and its filters are too short to gain speed"
 _MOST_BLAMED, _BLAMED_SHARE = 5, 0.5
 _MOST_METRIC_CALLS = 64  # To rank the layers.
 _RETURNED = "it was returned to float to meet max_error"
@@ -36,17 +38,21 @@ def quantize(graph: Graph, types: Sequence[TensorType] | None, observer: Observe
     is_thorough = max(errors, default=0) > min(_ALARMING_ERROR, _ALARMING_ERROR if target is None else target)
     impacts = impact.impacts(recipe, own, is_thorough) if own else {}
 
-    returned = []
+    returned, spared = [], []
     if target is not None and options.metric:
         returned = _to_meet_metric(recipe, own, options, target)
     elif target is not None and max(errors) > target:
         returned = _to_meet_error(recipe, original, impacts, target)
-    if returned:
-        quantized = recipe.graph_with(chosen := chosen.difference(returned))
+    elif max(errors, default=0) > _ALARMING_ERROR:
+        spared = [
+            layer for layer, error in impacts.items() if error > _NOTABLE_ERROR and gains_no_speed(layer)
+        ]
+    if reasons := dict.fromkeys(returned, _RETURNED) | dict.fromkeys(spared, _NO_GAIN):
+        quantized = recipe.graph_with(chosen := chosen.difference(reasons))
         errors = feedback.output_errors(observer, original, quantized)
 
     report = QuantizationReport(
-        list(_records(recipe, chosen, own, impacts)),
+        list(_records(recipe, reasons, own, impacts)),
         dict(zip((output.name for output in graph.outputs), errors, strict=False)),
         [layer.name for layer in returned],
     )
@@ -90,24 +96,21 @@ def _to_meet_metric(recipe: Recipe, own: Mapping[Node, float], options: Options,
 
 
 def _records(
-    recipe: Recipe, chosen: Collection[Node], own: Mapping[Node, float], impacts: Mapping[Node, float]
+    recipe: Recipe, given_up: Mapping[Node, str], own: Mapping[Node, float], impacts: Mapping[Node, float]
 ) -> Iterator[LayerRecord]:
     for node in dict.fromkeys([*recipe.graph.nodes, *recipe.reasons]):
         name, op, errors = node.name, node.op.removesuffix("_or_slice"), (own.get(node), impacts.get(node))
-        if node in recipe.weights and node in chosen:
+        if reason := given_up.get(node) or recipe.reasons.get(node):
+            yield LayerRecord(name, op, "f32", "float32", None, None, *errors, reason)
+        elif node in recipe.weights:
             codes = recipe.encodings[node.operands[0]] if recipe.encodings else None
-            yield LayerRecord(
-                name, op, "int8", recipe.dtype, codes and codes.scale, codes and codes.zero_point, *errors
-            )
-        elif node in chosen:
+            meaning = (codes.scale, codes.zero_point) if codes else (None, None)
+            yield LayerRecord(name, op, "int8", recipe.dtype, *meaning, *errors)
+        elif node in recipe.blocks:
             bits = max(weight.bits for weight in recipe.blocks[node].values())
             yield LayerRecord(name, op, f"{bits}-bit weights", "float32", None, None, *errors)
-        elif node in recipe.weights or node in recipe.blocks or node in recipe.reasons:
-            yield LayerRecord(
-                name, op, "f32", "float32", None, None, *errors, recipe.reasons.get(node, _RETURNED)
-            )
         for body in recipe.bodies.get(node, {}).values():
-            yield from _records(body, chosen, own, impacts)
+            yield from _records(body, given_up, own, impacts)
 
 
 def _why_none(report: QuantizationReport) -> str:
