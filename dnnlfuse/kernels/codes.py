@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dnnlfuse.graph import Graph, Value
+from dnnlfuse.graph import Graph, Node, Value
+from dnnlfuse.graph.queries import is_int8, window_of
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.steps import Quantization
+
+_PLANES, _LONGEST_STRIDE = (3, 4), 4
 
 
 def layout_of_codes(graph: Graph, codes: Value) -> Layout | None:
@@ -16,6 +19,18 @@ def layout_of_codes(graph: Graph, codes: Value) -> Layout | None:
     if "fc" in readers:
         return Layout.plain(codes.type)
     return Layout.channels_last(codes.type) if "conv" in readers else None
+
+
+def reads_planes(layer: Node) -> bool:
+    """Whether our int8 kernel can take this layer's image with a plane for each channel, as it is fed."""
+    if layer.op != "conv" or layer.output.rank != 4 or layer.attrs.get("groups", 1) > 1 or not is_int8(layer):
+        return False
+    window = window_of(layer)
+    return (
+        layer.operands[1].shape[1] in _PLANES
+        and window.dilations[1] == 1
+        and window.strides[1] <= _LONGEST_STRIDE
+    )
 
 
 def shared_quantization(plan: PlanBuilder, parts: Sequence[Value]) -> Quantization | None:

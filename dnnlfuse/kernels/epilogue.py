@@ -11,8 +11,9 @@ import numpy as np
 
 from dnnlfuse.graph import Node, Value
 from dnnlfuse.graph.affine import Affine, as_affine
+from dnnlfuse.graph.broadcasting import lies_along
 from dnnlfuse.graph.eltwise import ELTWISE, Stage
-from dnnlfuse.graph.queries import weight_storage
+from dnnlfuse.graph.queries import channel_axis, weight_storage
 from dnnlfuse.plan.proposal import Read
 from dnnlfuse.plan.steps import FixedQuantization, Quantization
 from dnnlfuse.selectors import Chain
@@ -87,6 +88,63 @@ class Epilogue:
         return Epilogue((*before, *reversed(after)), self.names, self.dtype)
 
 
+def between_affines(post_ops: Sequence[PostOp], layer: Node) -> tuple[Affine, list[PostOp], Affine]:
+    """Takes from both ends what only scales and shifts the layer's channels."""
+    leading, middle, trailing = Affine(), list(post_ops), Affine()
+    while middle and (step := _as_affine(middle[0], layer)):
+        leading, middle = leading.then(step), middle[1:]
+    while middle and (step := _as_affine(middle[-1], layer)):
+        trailing, middle = step.then(trailing), middle[:-1]
+    return leading, middle, trailing
+
+
+def _as_affine(post_op: PostOp, layer: Node) -> Affine | None:
+    match post_op:
+        case Stage("linear", gain, offset):
+            return Affine(gain, offset)
+        case Binary("mul" | "add" as op, vector) if vector.constant:
+            if lies_along(vector.shape, layer.output.shape, channel_axis(layer)):
+                numbers = vector.array().astype(np.float64).ravel()
+                return Affine(scale=numbers) if op == "mul" else Affine(shift=numbers)
+    return None
+
+
+def with_channel_gains_first(epilogue: Epilogue, layer: Node) -> Epilogue:
+    """A gain for each channel moves before a clamp that saturation repeats, where `fold_scales` takes it."""
+    leading, middle, trailing = between_affines(epilogue.post_ops, layer)
+    last = trailing.then(Affine(epilogue.gain, epilogue.offset))
+    if epilogue.dtype.kind == "f" or np.size(last.scale) == np.size(last.shift) == 1:
+        return epilogue
+    post_ops = [*_spelled_out(leading, layer), *middle, *_spelled_out(last, layer)]
+    if len(middle) == 1 and (bounds := bounds_of(middle[0])) and np.all(np.greater(last.scale, 0)):
+        low, high = (np.asarray(bound * last.scale + last.shift) for bound in bounds)
+        limits = np.iinfo(epilogue.dtype)
+        floors = np.unique(np.maximum(np.rint(low), limits.min))
+        if len(floors) == 1 and high.min() > limits.max - 0.5:
+            clamp = [Stage("clip", float(floors[0]), math.inf)] if floors[0] > limits.min else []
+            post_ops = [*_spelled_out(leading.then(last), layer), *clamp]
+    return Epilogue(tuple(post_ops), epilogue.names, epilogue.dtype)
+
+
+def _spelled_out(affine: Affine, layer: Node) -> Iterator[PostOp]:
+    shape = (-1,) + (1,) * (layer.output.rank - 1 - channel_axis(layer))
+    for op, numbers, neutral in (("mul", affine.scale, 1), ("add", affine.shift, 0)):
+        if np.size(numbers) > 1:
+            yield Binary(op, Read.numbers(np.reshape(numbers, shape)).value)
+        elif (number := np.asarray(numbers).item()) != neutral:
+            yield Stage("linear", number) if op == "mul" else Stage("linear", 1, number)
+
+
+def bounds_of(post_op: PostOp | None) -> tuple[float, float] | None:
+    """If it only clamps."""
+    match post_op:
+        case Stage("clip", low, high):
+            return low, high
+        case Stage("relu", 0):
+            return 0, math.inf
+    return None
+
+
 def full_size_adds(chain: Chain) -> Iterator[tuple[Node, Value]]:
     """The links that can be sums, each with its addend."""
     for value, link in chain.flow():
@@ -101,7 +159,7 @@ def dequantizing(codes: FixedQuantization) -> Stage:
 def fold_scales(
     layer: Node, source: FixedQuantization, epilogue: Epilogue, with_zero_point: bool
 ) -> tuple[Affine, Epilogue]:
-    """From an int8 layer's sums to its values, with any first linear post-op; and what is left to do.
+    """From an int8 layer's sums to its values, with any first linear post-ops; and what is left to do.
 
     `with_zero_point` says that the sums are of the codes themselves, and not of their distance from it.
     """
@@ -110,10 +168,10 @@ def fold_scales(
     shift = bias.array().astype(np.float64) if bias else np.zeros_like(scales)
     if with_zero_point and source.zero_point:
         shift -= source.zero_point * scales * storage.codes.array().reshape(len(scales), -1).sum(axis=1)
-    match epilogue.post_ops:
-        case [Stage("linear", gain, offset), *rest]:
-            return Affine(scales, shift).then(Affine(gain, offset)), replace(epilogue, post_ops=tuple(rest))
-    return Affine(scales, shift), epilogue
+    total, rest = Affine(scales, shift), epilogue.post_ops
+    while rest and (step := _as_affine(rest[0], layer)):
+        total, rest = total.then(step), rest[1:]
+    return total, replace(epilogue, post_ops=rest)
 
 
 def post_ops_of(link: Node, value: Value) -> Sequence[PostOp]:

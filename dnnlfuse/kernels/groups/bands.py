@@ -4,121 +4,179 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from itertools import starmap
+from typing import NamedTuple
 
-from dnnlfuse.graph import Node
-from dnnlfuse.graph.queries import filters_channels_apart, window_of
+from dnnlfuse.graph import Node, Value
+from dnnlfuse.graph.operators.quantized import UINT8
+from dnnlfuse.graph.queries import filters_channels_apart, is_int8, window_of
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.kernels.groups.finding import Chains, Group, nested
 from dnnlfuse.kernels.native import costs
 from dnnlfuse.kernels.native.depthwise import depthwise_from
+from dnnlfuse.kernels.native.depthwise_int8 import depthwise_int8_from
 from dnnlfuse.kernels.native.direct import direct_from
+from dnnlfuse.kernels.native.direct_int8 import direct_int8_from, lies_in_planes
+from dnnlfuse.kernels.native.encoding import Encoding, encode_from
 from dnnlfuse.kernels.native.images import image_read
 from dnnlfuse.kernels.native.planar import planar
 from dnnlfuse.kernels.native.pooling import pooling_from
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.proposal import NativeProposal, Read, Scratch
+from dnnlfuse.plan.steps import Quantization
 from dnnlfuse.selectors import Chain, Refusal
 from dnnlfuse.sizes import derived, divided_up, example
 
-_KINDS = ("direct", "planar", "depthwise", "pooling")
+_KINDS = ("direct", "planar", "depthwise", "pooling", "encode", "direct_int8", "depthwise_int8")
 _STRIPS_A_THREAD, _LINES_A_STRIP = 4, 16  # Each strip computes the lines at its borders again.
-_CACHE_LINE = 16  # Floats.
+_CACHE_LINE = 64
+
+
+class _Stage(NamedTuple):
+    chain: Chain
+    decoding: Chain | None = None
+    """The dequantize node before it, which only says what the codes that it reads mean."""
+    encoding: Encoding | None = None
+    """Set if it only makes codes."""
+
+    @property
+    def x(self) -> Value:
+        return self.encoding.x if self.encoding else self.chain.head.operands[0]
+
+    @property
+    def codes(self) -> Quantization | None:
+        return Quantization.of(self.decoding.head) if self.decoding else None
 
 
 def bands(free: Chains, last: Chain) -> Group | Refusal | None:
-    if not _is_stage(free, last):
+    if not (stage := _as_stage(free, last)):
         return None
-    chains, objection, most = [last], None, free.target.microkernels["bands"].tile.taps
-    while len(chains) < most and not _is_stem(free, chains[0].head):
-        earlier = free.giving(chains[0].head.operands[0])
-        if (
-            not earlier
-            or not (_is_stage(free, earlier) or _is_stem(free, earlier.head))
-            or earlier.output.dtype != FLOAT32
+    stages, objection, most = [stage], None, free.target.microkernels["bands"].tile.taps
+    while len(stages) < most and not _is_stem(stages[0].chain.head):
+        reader, x = stages[0].chain.head, stages[0].x
+        steps = [(stages[0].decoding, reader)] if stages[0].decoding else []
+        if stages[0].decoding:
+            reader, x = stages[0].decoding.head, stages[0].decoding.head.operands[0]
+        if not ((chain := free.giving(x)) and (earlier := _as_stage(free, chain))):
+            break
+        heads = [each.chain.head for each in (earlier, *stages) if not each.encoding]
+        if not costs.bands_are_faster(free.target, x, heads):
+            break
+        if objection := next(
+            filter(None, starmap(free.objection_to_joining, [*steps, (chain, reader)])), None
         ):
             break
-        if not costs.bands_are_faster(
-            free.target, earlier.output, [chain.head for chain in (earlier, *chains)]
-        ):
-            break
-        if objection := free.objection_to_joining(earlier, chains[0].head):
-            break
-        chains.insert(0, earlier)
+        stages.insert(0, earlier)
     reason = f"it does not run on bands with the layer before it: {objection}"
-    refusal = Refusal(chains[0].head, reason) if objection else None
-    in_planes = free.graph.is_output(last.output) and costs.planes_from_bands_are_faster(
-        free.target, last.head
+    refusal = Refusal(stages[0].chain.head, reason) if objection else None
+    in_planes = (
+        free.graph.is_output(last.output)
+        and last.output.dtype == FLOAT32
+        and not _is_stem(last.head)
+        and costs.planes_from_bands_are_faster(free.target, last.head)
     )
-    if len(chains) == 1 and not in_planes:
+    if len(stages) == 1 and not in_planes:
         return refusal
-    propose = functools.partial(_propose, chains=chains, in_planes=in_planes)
-    return Group(chains[0].head.op, tuple(chains), propose, refusal)
+    inner = (chain for stage in stages[1:] for chain in (stage.decoding, stage.chain) if chain)
+    op = next(stage.chain.head.op for stage in stages if not stage.encoding)
+    return Group(
+        op,
+        (stages[0].chain, *inner),
+        functools.partial(_propose, stages=stages, in_planes=in_planes),
+        refusal,
+    )
 
 
-def _is_stage(free: Chains, chain: Chain) -> bool:
-    node = chain.head
-    if (
-        node.op not in ("conv", "max_pool", "avg_pool")
-        or node.output.rank != 4
-        or chain.output.dtype != FLOAT32
-    ):
-        return False
+def _as_stage(free: Chains, chain: Chain) -> _Stage | None:
+    node, graph = chain.head, free.graph
+    if node.output.rank != 4 or not all(value.type.size for value in (*node.operands, node.output)):
+        return None
+    if node.op not in ("conv", "max_pool", "avg_pool"):
+        encoding = Encoding.ending(graph, chain)
+        is_whole = encoding and encoding.nodes[0] is node and encoding.axis == 1
+        return _Stage(chain, encoding=encoding) if is_whole else None
+    stage = _Stage(chain)
+    if graph.made_by(node.operands[0], "dequantize"):
+        stage = _Stage(chain, free.giving(node.operands[0]))
+        is_unsigned = stage.decoding and stage.decoding.head.operands[0].dtype == UINT8
+        if not (is_unsigned and stage.codes and stage.codes.fixed):
+            return None
     if node.op != "conv":
-        return bool(node.operands[0].type.size and node.output.type.size)
-    return free.is_float_layer(node) and (filters_channels_apart(node) or window_of(node).keeps_pixels)
+        is_right = node.output.dtype == FLOAT32 and (
+            chain.output.dtype == UINT8 or not (stage.codes or chain.links)
+        )
+        return stage if is_right else None
+    if is_int8(node):
+        is_right = bool(stage.codes) and window_of(node).dilations[0] == 1
+    else:
+        is_right = free.is_float_layer(node) and not stage.codes and chain.output.dtype == FLOAT32
+    is_light = filters_channels_apart(node) or window_of(node).keeps_pixels or _is_stem(node)
+    return stage if is_right and is_light else None
 
 
-def _is_stem(free: Chains, node: Node) -> bool:
-    is_dense = node.op == "conv" and node.output.rank == 4 and node.attrs.get("groups", 1) == 1
-    return is_dense and free.is_float_layer(node) and node.operands[0].shape[1] <= costs.IMAGE_CHANNELS
+def _is_stem(node: Node) -> bool:
+    is_dense = node.op == "conv" and node.attrs.get("groups", 1) == 1 and not window_of(node).keeps_pixels
+    return is_dense and node.operands[0].shape[1] <= costs.IMAGE_CHANNELS
 
 
-def _stage(plan: PlanBuilder, chain: Chain, is_first: bool) -> NativeProposal | None:
-    node, x = chain.head, chain.head.operands[0]
-    source = image_read(plan, x) if is_first else Read(x, Layout.channels_last(x.type))
+def _proposal_for(plan: PlanBuilder, stage: _Stage, is_first: bool) -> NativeProposal | None:
+    chain, x, codes = stage.chain, stage.x, stage.codes
+    node, source = chain.head, Read(x, Layout.channels_last(x.type).holding(UINT8 if codes else FLOAT32))
+    if is_first and plan.layout_of(x).dtype != source.layout.dtype:  # Such as bf16.
+        return None
+    if is_first and not codes:
+        source = image_read(plan, x)
+    if stage.encoding:
+        return encode_from(plan, chain, stage.encoding, source)
     if node.op != "conv":
-        return pooling_from(plan, chain, source)
+        return pooling_from(plan, chain, source, codes)
+    if codes and filters_channels_apart(node):
+        return depthwise_int8_from(plan, chain, codes.fixed)
+    if codes:
+        return direct_int8_from(plan, chain, codes.fixed, is_first and lies_in_planes(plan, node))
     if filters_channels_apart(node):
         return depthwise_from(plan, chain, source)
     stem = planar(plan, chain, plan.target.microkernels["planar"]) if is_first else None
     return stem or direct_from(plan, chain, source)
 
 
-def _propose(plan: PlanBuilder, chains: Sequence[Chain], in_planes: bool) -> NativeProposal | None:
-    if plan.layout_of(chains[0].head.operands[0]).dtype != FLOAT32:  # Codes, or bf16.
+def _propose(plan: PlanBuilder, stages: Sequence[_Stage], in_planes: bool) -> NativeProposal | None:
+    parts = [part for stage in stages if (part := _proposal_for(plan, stage, stage is stages[0]))]
+    if len(parts) < len(stages):
         return None
-    stages = [stage for chain in chains if (stage := _stage(plan, chain, chain is chains[0]))]
-    if len(stages) < len(chains):
-        return None
-    output, threads = chains[-1].output, plan.target.threads
-    line_floats = [chain.output.shape[1] * chain.output.shape[3] for chain in chains]
-    windows = tuple(_lines_read(chain.head) for chain in chains)
-    room = plan.target.cache_bytes // FLOAT32.itemsize
-    band_lines, *floats = derived(
-        _bands, room, windows, output.shape[2], *line_floats[:-1], line_floats[-1] * in_planes
+    results, threads = [stage.chain.output for stage in stages], plan.target.threads
+    output, line_bytes = results[-1], [x.shape[1] * x.shape[3] * x.dtype.itemsize for x in results]
+    windows = tuple((1, 1) if stage.encoding else _lines_read(stage.chain.head) for stage in stages)
+    band_lines, *sizes = derived(
+        _bands,
+        plan.target.cache_bytes,
+        windows,
+        output.shape[2],
+        *line_bytes[:-1],
+        line_bytes[-1] * in_planes,
     )
     fields = {
-        "count": len(stages),
+        "count": len(parts),
         "band_lines": band_lines,
         "strips": derived(_strips, output.shape[0], output.shape[2], threads)[0],
-        "scratch_floats": sum(floats),
-        "scratch": Scratch(threads * sum(floats) * FLOAT32.itemsize),
+        "scratch_bytes": sum(sizes),
+        "scratch": Scratch(threads * sum(sizes)),
         "stages": [
             {
                 **dict.fromkeys(_KINDS),
-                "floats": size,
-                stage.microkernel.name: nested(stage) if stage is stages[0] else nested(stage, x=None),
+                "size": part.result.dtype.itemsize,
+                "bytes": size,
+                part.microkernel.name: nested(part) if part is parts[0] else nested(part, x=None),
             }
-            for stage, size in zip(stages, floats, strict=True)
+            for part, size in zip(parts, sizes, strict=True)
         ],
     }
-    names = tuple(name for stage in stages for name in stage.post_ops)
-    detail = (
-        f"{', '.join(stage.microkernel.name for stage in stages)} on bands of {example(band_lines)} lines"
-    )
-    result = Layout.plain(output.type) if in_planes else stages[-1].result
-    return NativeProposal(plan.target.microkernels["bands"], fields, result, names, detail)
+    names = tuple(name for part in parts for name in part.post_ops)
+    detail = f"{', '.join(part.microkernel.name for part in parts)} on bands of {example(band_lines)} lines"
+    result = Layout.plain(output.type) if in_planes else parts[-1].result
+    precision = "int8" if any(is_int8(stage.chain.head) for stage in stages) else "f32"
+    return NativeProposal(plan.target.microkernels["bands"], fields, result, names, detail, precision)
 
 
 def _lines_read(node: Node) -> tuple[int, int]:
@@ -127,13 +185,13 @@ def _lines_read(node: Node) -> tuple[int, int]:
     return (int(window.kernel[0]) - 1) * window.dilations[0] + 1, window.strides[0]
 
 
-def _bands(room: int, windows: Sequence[tuple[int, int]], height: int, *line_floats: int) -> tuple[int, ...]:
-    """The last stage's lines in a band, and then the floats of each stage's band."""
+def _bands(room: int, windows: Sequence[tuple[int, int]], height: int, *line_bytes: int) -> tuple[int, ...]:
+    """The last stage's lines in a band, and then the bytes of each stage's band."""
 
     def sizes(lines: int) -> list[int]:
         found = []
-        for (first, further), floats in zip(windows[::-1], line_floats[::-1], strict=True):
-            found.append(divided_up(lines * floats, _CACHE_LINE) * _CACHE_LINE)
+        for (first, further), size in zip(windows[::-1], line_bytes[::-1], strict=True):
+            found.append(divided_up(lines * size, _CACHE_LINE) * _CACHE_LINE)
             lines = first + (lines - 1) * further
         return found[::-1]
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from dnnlfuse.kernels.groups.finding import Chains, Group, nested
 from dnnlfuse.kernels.native.direct import direct_from, is_plain_pointwise
+from dnnlfuse.kernels.native.encoding import gates_of
 from dnnlfuse.kernels.native.images import image_read
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.proposal import NativeProposal, Read
@@ -50,13 +51,9 @@ def gated_input(free: Chains, last: Chain) -> Group | Refusal | None:
     """Squeeze-and-excite: a factor for each channel of each image, and then a pointwise layer."""
     layer = last.head
     scaling = free.giving(layer.operands[0]) if layer.op == "conv" and free.is_float_layer(layer) else None
-    if not scaling or scaling.links or scaling.head.op != "mul":
+    if not scaling or scaling.links or not (gates := gates_of(scaling.head)):
         return None
-    x, gates = sorted(scaling.head.operands, key=lambda value: not alike(value.shape, scaling.output.shape))
-    if not (
-        x.type == scaling.output.type and gates.type == x.type.with_shape((*x.shape[:2], *[1] * (x.rank - 2)))
-    ):
-        return None
+    x = scaling.head.other_operand(gates)
     objection = (
         free.objection_to_joining(scaling, layer) if is_plain_pointwise(layer) else "it is not pointwise"
     )

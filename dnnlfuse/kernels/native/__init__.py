@@ -16,6 +16,7 @@ from dnnlfuse.kernels.native import (
     direct_int8,
     dots,
     elementwise,
+    encoding,
     indexing,
     lines,
     matmul,
@@ -68,7 +69,7 @@ KERNELS: dict[str, Mapping[str, Kernel]] = {
 }
 # These take other types than float32, and check them themselves.
 KERNELS_OF_ANY_TYPE: dict[str, Mapping[str, Kernel]] = {
-    **{op: {"elementwise": elementwise.elementwise} for op in _ELEMENTWISE},
+    **{op: {"encode": encoding.encode, "elementwise": elementwise.elementwise} for op in _ELEMENTWISE},
     **{op: {"located": indexing.located} for op in _LOCATED},
     **{op: {op: indexing.counting} for op in ("arange", "sizes")},
     "attention": {"attention": attention.attention},

@@ -22,7 +22,6 @@ from dnnlfuse.graph.registry import primitive
 from dnnlfuse.kernels.native.tiling import Tiling, direct_cost
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
-from dnnlfuse.plan.steps import Quantization
 from dnnlfuse.selectors import Chain
 from dnnlfuse.sizes import example, varies
 from dnnlfuse.target import Target
@@ -44,7 +43,9 @@ IMAGE_CHANNELS = 4
 _SHORT_RUN = 8
 FEW_NODES, _FEW_ELEMENTS = 24, 1 << 14
 FEWEST_STRIP_LINES, _FEWEST_BAND_FILTERS, _MOST_BAND_WINDOWS = 7, 8, 3
-BANDED_FROM, _BAND_WEIGHTS = 1.1, 0.5  # Shares of a thread's cache.
+import os
+
+BANDED_FROM, _BAND_WEIGHTS = float(os.environ.get("B", 1.1)), 0.5  # Shares of a thread's cache.
 # In vector multiplications.
 _UNALIGNED_COST, _GATHERING_COST, _LANE_SUM_COST = 1.4, 1.5, 5
 _LARGEST_HEAP = 4096
@@ -59,13 +60,12 @@ def is_a_draw(plan: PlanBuilder, head: Node) -> bool:
     return is_small and not (sums_products(head) or _starts_sooner(plan))
 
 
-def pass_is_faster(plan: PlanBuilder, operands: Sequence[Value], last: Node) -> bool:
+def pass_is_faster(plan: PlanBuilder, operands: Sequence[Value]) -> bool:
     """For one pass over memory. oneDNN keeps what is in its blocks, and codes of a fixed scale."""
     if plan.target.any_size:
         return True
     is_theirs = any(plan.layout_of(value).block or plan.fixed_quantization(value) for value in operands)
-    writes_codes = last.op == "quantize" and Quantization.of(last).fixed
-    return bool(plan.target.microkernels) and not (is_theirs or writes_codes)
+    return bool(plan.target.microkernels) and not is_theirs
 
 
 def copy_is_faster(target: Target, source: Layout, result: Layout) -> bool:
@@ -99,7 +99,9 @@ def bands_are_faster(target: Target, between: Value, stages: Sequence[Node]) -> 
 
     Each thread needs lines enough, since it computes those at its borders again for each window.
     """
-    weights = sum(stage.operands[1].type.nbytes for stage in stages if is_layer(stage))
+    weights = sum(
+        weight.nbytes for stage in stages if is_layer(stage) and (weight := stage.operands[1].constant)
+    )
     windows = sum(example(window_of(stage).kernel[0]) > 1 for stage in stages[1:])
     is_light = weights <= _BAND_WEIGHTS * target.cache_bytes and windows <= _MOST_BAND_WINDOWS
     return (
@@ -221,16 +223,17 @@ def dots_are_faster(plan: PlanBuilder, chain: Chain, lanes: int) -> bool:
 
 
 def direct_int8_is_faster(plan: PlanBuilder, layer: Node, step: int) -> bool:
-    is_first = layer.operands[1].shape[1] % step > 0 and not _onednn_is_near_peak(plan.target)
-    suits = _depth(layer) >= LEAST_INT8_DEPTH or is_first
-    return plan.target.any_size or (
-        onednn_int8_is_slow(plan.target) and suits and _is_large_enough(plan, layer)
-    )
+    import os
+
+    if filters_channels_apart(layer):
+        return False
+    suits = _depth(layer) >= int(os.environ.get("D", 0)) or layer.operands[1].shape[1] % step > 0
+    return plan.target.any_size or (onednn_int8_is_slow(plan.target) and suits)
 
 
 def depthwise_is_faster(plan: PlanBuilder, layer: Node) -> bool:
     if is_int8(layer):
-        is_large = products_in(layer) >= FEWEST_DEPTHWISE_PRODUCTS
+        is_large = products_in(layer) >= FEWEST_DEPTHWISE_PRODUCTS or len(plan.graph.nodes) > FEW_NODES
         return plan.target.any_size or (is_large and not _onednn_is_near_peak(plan.target))
     return plan.target.any_size or _is_large_enough(plan, layer)
 

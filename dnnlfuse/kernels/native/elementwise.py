@@ -46,7 +46,7 @@ def one_pass(plan: PlanBuilder, nodes: Sequence[Node], views: Sequence[Node] = (
     operands = [
         views[0].operands[0] if views and value is views[-1].output else value for value in program.operands
     ]
-    if not costs.pass_is_faster(plan, operands, nodes[-1]):
+    if not costs.pass_is_faster(plan, operands):
         return None
     others = [value for value in program.operands if value in operands]
     result = _result_layout(plan, output, others).holding(stored_type(plan, output))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from dnnlfuse.graph import Shape, Value
 from dnnlfuse.graph.window import Window
 from dnnlfuse.native.structs import Fields
@@ -16,6 +18,15 @@ def image_read(plan: PlanBuilder, x: Value) -> Read:
     current, dense = plan.layout_of(x), Layout.channels_last(x.type)
     spaced = dense.with_pitch(max(current.pitch, x.shape[1], key=example))
     return Read(x, spaced if current.matches(spaced) else dense)
+
+
+def spaced_read(plan: PlanBuilder, x: Value) -> Read | None:
+    """Where it lies, if that is in every n-th channel of an image, as a shuffle leaves it."""
+    current = plan.layout_of(x)
+    spaced = Layout.channels_last(x.type).with_pitch(current.pitch)
+    spaced = replace(spaced, strides=(spaced.strides[0], current.strides[1], *spaced.strides[2:]))
+    is_spaced = 1 < example(current.strides[1]) < example(current.pitch) and current.matches(spaced)
+    return Read(x, spaced) if is_spaced else None
 
 
 def window_fields(source: Layout, result: Layout, window: Window, groups: int = 1) -> Fields:

@@ -67,11 +67,11 @@ def dense_layout(layer: Node, layout: Layout) -> Layout:
 
 def layer_window(layer: Node, source: Layout, result: Layout, groups: int = 1) -> Fields:
     if layer.op == "fc":
-        return window_fields(_image(source), _image(result), _POINT)
+        return window_fields(as_image(source), as_image(result), _POINT)
     return window_fields(source, result, window_of(layer), groups)
 
 
-def _image(matrix: Layout) -> Layout:
+def as_image(matrix: Layout) -> Layout:
     """The rows as one line of pixels."""
     rows, features = math.prod(matrix.shape[:-1]), matrix.shape[-1]
     return Layout.channels_last(matrix.type.with_shape((1, features, 1, rows)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from dnnlfuse.graph import Shape, TensorType
+from dnnlfuse.graph.operators.quantized import UINT8
 from dnnlfuse.graph.queries import window_of
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.graph.window import Window
@@ -27,11 +28,7 @@ _ROWS_A_PART = 256
 
 def pooling(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
     node, x = chain.head, chain.head.operands[0]
-    if (
-        x.rank > 4
-        or plan.layout_of(x).dtype == BFLOAT16
-        or not costs.pass_is_faster(plan, [x], chain.nodes[-1])
-    ):
+    if x.rank > 4 or plan.layout_of(x).dtype == BFLOAT16 or not costs.pass_is_faster(plan, [x]):
         return None
     if plan.fixed_quantization(x):
         return pooling_from(
@@ -95,7 +92,11 @@ def pooling_from(
     )
     window, epilogue = window_of(node), Epilogue.of(chain)
     # The largest code is the code of the largest value, if the window has one.
-    keeps_codes = codes and node.op == "max_pool" and not chain.links and _always_meets_data(window)
+    same = not chain.links or (chain.output.dtype, Quantization.of(chain.links[0]).fixed) == (
+        source.layout.dtype,
+        codes,
+    )
+    keeps_codes = codes and node.op == "max_pool" and same and _always_meets_data(window)
     result = plan.concats.layout_for(chain.output)
     if keeps_codes:
         result = Layout.channels_last(result.type).holding(source.layout.dtype)
@@ -104,10 +105,11 @@ def pooling_from(
         "takes_largest": node.op == "max_pool",
         "divides": node.op == "avg_pool",
         "source": storage_fields(source.layout.dtype, None if keeps_codes else codes),
-        "gain": epilogue.gain,
-        "offset": epilogue.offset,
+        "keeps_codes": bool(keeps_codes) and result.dtype == UINT8,
+        "gain": 1 if keeps_codes else epilogue.gain,
+        "offset": 0 if keeps_codes else epilogue.offset,
     }
-    kept = quantization if keeps_codes else None
+    kept = quantization if keeps_codes and not chain.links else None
     precision = precision_of(source.layout.dtype)
     return NativeProposal(kernel, fields, result, epilogue.names, precision=precision, quantization=kept)
 
@@ -126,6 +128,7 @@ def _fields(source: Read, image: Layout, result: Layout, window: Window, counts_
     return {
         "window": window_fields(image, result, window),
         "takes_largest": False,
+        "keeps_codes": False,
         "counted_top": top,
         "counted_left": left,
         "counted_bottom": bottom,

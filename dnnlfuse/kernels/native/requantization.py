@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dnnlfuse.graph import Array, Value
+from dnnlfuse.graph.affine import Affine
 from dnnlfuse.graph.eltwise import Stage
 from dnnlfuse.graph.operators.quantized import UINT8
 from dnnlfuse.graph.queries import is_int8
 from dnnlfuse.graph.traits import has_constant_parameters
 from dnnlfuse.graph.values import FLOAT32
-from dnnlfuse.kernels.epilogue import Epilogue, PostOp, Sum, fold_scales
-from dnnlfuse.kernels.native.slots import Slots, composed, per_channel, with_sums
+from dnnlfuse.kernels.epilogue import PostOp, between_affines, fold_scales
+from dnnlfuse.kernels.native.slots import Slots, per_channel, with_sums
 from dnnlfuse.native.structs import Fields
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
@@ -28,79 +28,72 @@ from dnnlfuse.target import Target
 class Requantization:
     zero_point: int
     """Of the input."""
-    scales: Array
-    bias: Array
-    epilogue: Epilogue
-    """What the scales and the bias leave to do."""
+    before: Affine
+    """From the sums to what the slots take."""
     slots: Slots
-    adds_codes: bool
+    after: Affine
+    """From what they give to what is stored."""
+    addend_codes: FixedQuantization | None
+    names: tuple[str, ...]
 
     @classmethod
     def of(
-        cls, plan: PlanBuilder, chain: Chain, with_zero_point: bool = False, measures: bool = False
+        cls,
+        plan: PlanBuilder,
+        chain: Chain,
+        source: FixedQuantization | None,
+        with_zero_point: bool = False,
     ) -> Requantization | None:
-        """None unless the layer reads unsigned codes, and every scale is known now. See `fold_scales`.
-
-        A kernel that `measures` applies a scale and a zero point of the input that the call finds.
-        """
+        """None unless the layer reads unsigned codes of that meaning. See `fold_scales`."""
         layer, epilogue = chain.head, with_sums(chain)
-        source = _unsigned(plan, layer.operands[0]) if is_int8(layer) else None
-        source = source or (FixedQuantization(1, 0) if measures else None)
-        if not source or not has_constant_parameters(layer) or epilogue.dtype not in (UINT8, FLOAT32):
+        if not (
+            source
+            and is_int8(layer)
+            and has_constant_parameters(layer)
+            and epilogue.dtype in (UINT8, FLOAT32)
+        ):
             return None
-        leading, middle, trailing = _between_linear_stages(epilogue.post_ops)
+        parts = tuple(part for post_op in epilogue.post_ops for part in _parts_of(post_op))
+        before, rest = fold_scales(layer, source, replace(epilogue, post_ops=parts), with_zero_point)
+        _, middle, trailing = between_affines(rest.post_ops, layer)
         if not (slots := Slots.of(middle, layer, plan.target)):
             return None
-        first = slots.addend_before
-        if first and (addend_codes := _unsigned(plan, first.addend)):
-            middle[0] = Sum(first.addend, *addend_codes)
-        epilogue = replace(epilogue, post_ops=(*leading, *middle))
-        if trailing:
-            _, gain, offset = composed([*trailing, Stage("linear", epilogue.gain, epilogue.offset)])
-            epilogue = replace(epilogue, gain=gain, offset=offset)
-        elif slots.only_clamps:
-            epilogue = epilogue.with_quantization_folded()
-        affine, rest = fold_scales(layer, source, epilogue, with_zero_point)
-        slots = Slots.of(rest.post_ops, layer, plan.target)
-        assert slots is not None, "folding moves no post-op"
-        if trailing and not slots.activation:  # A kernel applies the gain and the offset only after one.
+        after = trailing.then(Affine(epilogue.gain, epilogue.offset))
+        if slots.only_clamps and not np.all(np.greater(after.scale, 0)):  # It cannot move before the clamp.
             slots = slots._replace(activation=Stage("identity"))
-        bias = np.asarray(affine.shift)
-        if slots.addend_before:
-            bias = bias - slots.addend_before.scale * slots.addend_before.zero_point
-        if slots.only_clamps and rest.dtype == UINT8:  # Converting a number that is out of range wraps.
-            slots = slots._replace(clamp=Stage("clip", *np.clip(slots.bounds, 0, 255)))
-        return cls(
-            source.zero_point, np.asarray(affine.scale), bias, rest, slots, bool(first and addend_codes)
-        )
+        addend_codes = unsigned_codes(plan, slots.addend_before.addend) if slots.addend_before else None
+        return cls(source.zero_point, before, slots, after, addend_codes, epilogue.names)
 
     def fields(self, target: Target, result: Layout, panel: int) -> Fields:
-        first = self.slots.addend_before
-        floats = self.slots._replace(addend_before=None) if self.adds_codes else self.slots
+        def vector(numbers: Array | float) -> Read:
+            return per_channel(np.broadcast_to(numbers, np.shape(self.before.scale)), panel)
+
+        first, only_clamps = self.slots.addend_before, self.slots.only_clamps
+        addend_scale, addend_zero = self.addend_codes or (1, 0)
+        # Without an activation between them, the two are one.
+        folded = self.after if only_clamps else Affine()
+        total = self.before.then(Affine(shift=-addend_scale * addend_zero)).then(folded)
+        low, high = (bound * folded.scale + folded.shift for bound in self.slots.bounds)
+        if result.dtype == UINT8:  # Converting a number that is out of range wraps.
+            low, high = np.clip(low, 0, 255), np.clip(high, 0, 255)
+        floats = self.slots._replace(addend_before=None) if self.addend_codes else self.slots
+        # Adding the negative zero keeps the sign of any zero.
+        offsets = np.where(np.equal(self.after.shift, 0), -0.0, self.after.shift)
         return {
             "zero_point": self.zero_point,
             "input_scale": 1,
             "writes_codes": result.dtype == UINT8,
-            "scales": per_channel(self.scales, panel),
-            "addend_codes": Read(first.addend, result.holding(UINT8)) if first and self.adds_codes else None,
-            "addend_scale": first.scale if first else 1,
-            "gain": self.epilogue.gain,
-            "offset": self.epilogue.offset,
-            "epilogue": floats.fields(target, self.bias, result.holding(FLOAT32), panel),
+            "scales": vector(total.scale),
+            "addend_scales": first and vector(addend_scale * folded.scale),
+            "lows": vector(low) if only_clamps else None,
+            "highs": vector(high) if only_clamps else None,
+            "gains": None if only_clamps else vector(self.after.scale),
+            "offsets": None if only_clamps else vector(offsets),
+            "addend_codes": Read(first.addend, result.holding(UINT8))
+            if first and self.addend_codes
+            else None,
+            "epilogue": floats.fields(target, np.asarray(total.shift), result.holding(FLOAT32), panel),
         }
-
-
-def _between_linear_stages(post_ops: Sequence[PostOp]) -> tuple[list[Stage], list[PostOp], list[Stage]]:
-    """Those at either end need no slot: the first goes into the scales, and the last into the gain."""
-    middle = [part for post_op in post_ops for part in _parts_of(post_op)]
-    leading, trailing = list[Stage](), list[Stage]()
-    while middle and isinstance(stage := middle[0], Stage) and stage.algorithm == "linear":
-        leading = [composed([*leading, stage])]
-        del middle[0]
-    while middle and isinstance(stage := middle[-1], Stage) and stage.algorithm == "linear":
-        trailing.insert(0, stage)
-        del middle[-1]
-    return leading, middle, trailing
 
 
 def _parts_of(post_op: PostOp) -> list[PostOp]:
@@ -110,5 +103,5 @@ def _parts_of(post_op: PostOp) -> list[PostOp]:
     return [post_op]
 
 
-def _unsigned(plan: PlanBuilder, value: Value) -> FixedQuantization | None:
+def unsigned_codes(plan: PlanBuilder, value: Value) -> FixedQuantization | None:
     return plan.fixed_quantization(value) if plan.layout_of(value).dtype == UINT8 else None

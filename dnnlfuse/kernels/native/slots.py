@@ -13,7 +13,7 @@ from dnnlfuse.graph.broadcasting import lies_along
 from dnnlfuse.graph.eltwise import Stage
 from dnnlfuse.graph.queries import channel_axis
 from dnnlfuse.graph.values import FLOAT32
-from dnnlfuse.kernels.epilogue import Binary, Epilogue, PostOp, Prelu, Sum, full_size_adds
+from dnnlfuse.kernels.epilogue import Binary, Epilogue, PostOp, Prelu, Sum, bounds_of, full_size_adds
 from dnnlfuse.native.structs import Fields
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.proposal import Read
@@ -70,10 +70,7 @@ class Slots(NamedTuple):
 
     @property
     def bounds(self) -> tuple[float, float]:
-        match self.clamp:
-            case Stage("clip", low, high):
-                return low, high
-        return 0 if self.clamp else -math.inf, math.inf
+        return bounds_of(self.clamp) or (-math.inf, math.inf)
 
     @property
     def overwritable(self) -> Value | None:
@@ -151,7 +148,7 @@ def _is_linear(post_op: PostOp) -> bool:
 
 
 def _is_clamp(post_op: PostOp) -> bool:
-    return isinstance(post_op, Stage) and (post_op.algorithm == "clip" or post_op == Stage("relu"))
+    return bounds_of(post_op) is not None
 
 
 def _is_activation(post_op: PostOp, head: Node, target: Target) -> bool:

@@ -18,7 +18,7 @@ from dnnlfuse.graph.traits import has_constant_parameters
 from dnnlfuse.kernels.native import costs
 from dnnlfuse.kernels.native.images import image_read, window_fields
 from dnnlfuse.kernels.native.panels import in_panels
-from dnnlfuse.kernels.native.requantization import Requantization
+from dnnlfuse.kernels.native.requantization import Requantization, unsigned_codes
 from dnnlfuse.kernels.native.slots import Slots, float_bias, with_sums
 from dnnlfuse.kernels.native.tiling import Tiling
 from dnnlfuse.native.library import Microkernel
@@ -61,7 +61,9 @@ def winograd(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProp
 def winograd_int8(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
     node, x, target = chain.head, chain.head.operands[0], plan.target
     is_right = is_int8(node) and _applies_to(node) and x.shape[1] % _INT8_CHANNELS == 0
-    if not (is_right and costs.onednn_int8_is_slow(target)) or not (how := Requantization.of(plan, chain)):
+    if not (is_right and costs.onednn_int8_is_slow(target)) or not (
+        how := Requantization.of(plan, chain, unsigned_codes(plan, x))
+    ):
         return None
     codes = weight_storage(node).codes
     options = [
@@ -76,9 +78,7 @@ def winograd_int8(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> Nativ
         "weights": _in_16_bits(codes, tiling),
         "requantization": how.fields(target, result, kernel.tile.panel),
     }
-    return NativeProposal(
-        kernel, fields, result, how.epilogue.names, _detail(tiling), "int8", how.slots.overwritable
-    )
+    return NativeProposal(kernel, fields, result, how.names, _detail(tiling), "int8", how.slots.overwritable)
 
 
 def _applies_to(layer: Node) -> bool:

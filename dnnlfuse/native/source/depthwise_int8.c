@@ -8,23 +8,13 @@
  */
 
 #include "jobs.h"
-#include "requantize.h"
+#include "layers_int8.h"
 
 #define MOST_TAPS 512 /* Their sum stays below 2^24. */
 #define PIXELS 8      /* Whose sums are in registers together. */
 #define STRIP (4 * PIXELS)
 #define WAITING (2 * STRIP) /* The most pixels that are requantized together. */
 #define BAND 24
-
-STRUCT(DepthwiseInt8Arguments,
-    Window window;
-    int64_t threads;
-    char *result;
-    float *scratch; /* A ring for each thread. */
-    const uint8_t *x;
-    const float *weights; /* [vector of channels][tap][lane] */
-    Requantization requantization;
-);
 
 typedef DepthwiseInt8Arguments Arguments;
 typedef vec Floats[2]; /* One pixel of the ring. */
@@ -57,6 +47,18 @@ INLINE Patch patch_at(const Arguments *a, int64_t job) {
     };
 }
 
+/* Where each channel has several filters: for a vector of those, their channels' values. */
+static void repeat_channels(const Window *w, const uint8_t *line, int64_t start, int64_t stop, int filter, Floats *to, int half) {
+    const int each = w->filters / w->channels, first = filter / each;
+    integers lanes;
+    for (int lane = 0, channel = 0, used = filter % each; lane < LANES; lane++) lanes[lane] = channel, channel += ++used == each, used %= each;
+    for (int64_t at = start; at < stop; at++) {
+        const uint8_t *from = line + at * w->pitch + first;
+        const int64_t left = (stop - at - 1) * w->pitch + w->channels - first;
+        to[at][half] = permuted(as_floats(left >= LANES ? load_codes(from, LANES) : load_codes(from, left), 0), lanes);
+    }
+}
+
 /* Converts `count` pixels of line `y`, from column `left` on. */
 INLINE void convert_line(int vectors, const Arguments *a, int64_t image, int64_t y, int64_t left, int64_t count, int64_t channel, Floats *to) {
     const Window *w = &a->window;
@@ -68,6 +70,10 @@ INLINE void convert_line(int vectors, const Arguments *a, int64_t image, int64_t
     const int reads_vectors = channels >= whole || (w->batch * w->height - line - 1) * w->width * pitch >= whole;
     int64_t at = 0;
     for (; at < start; at++) to[at][0] = to[at][1] = padding;
+    if (w->filters > w->channels) {
+        for (int half = 0; half < vectors; half++) repeat_channels(w, from - channel, start, stop, channel + half * LANES, to, half);
+        at = larger(start, stop);
+    }
     _Pragma("GCC unroll 4") for (const int64_t until = reads_vectors ? stop : start; at < until; at++) {
         UNROLLED for (int half = 0; half < vectors; half++) to[at][half] = as_floats(load_codes(from + at * pitch + half * LANES, LANES), 0);
     }
@@ -136,16 +142,27 @@ INLINE void run_channels(int vectors, const Arguments *a, Patch patch, int64_t c
     }
 }
 
-static void run_job(const Arguments *a, int64_t job, int thread) {
+static void run_patch(const Arguments *a, Patch patch, int thread) {
     const Window *w = &a->window;
-    const Patch patch = patch_at(a, job);
     Floats *ring[w->kernel_height];
     for (int64_t i = 0; i < w->kernel_height; i++) ring[i] = (Floats *)a->scratch + (thread * w->kernel_height + i) * reach(w, STRIP);
-    for (int64_t channel = 0; channel < w->channels; channel += 2 * LANES) {
-        if (w->channels - channel > LANES) run_channels(2, a, patch, channel, ring);
+    for (int64_t channel = 0; channel < w->filters; channel += 2 * LANES) {
+        if (w->filters - channel > LANES) run_channels(2, a, patch, channel, ring);
         else run_channels(1, a, patch, channel, ring);
     }
 }
+
+/* The lines are of one image, and have no dilation. */
+void depthwise_int8_lines(const Arguments *a, int64_t first, int64_t stop, int thread) {
+    const Window *w = &a->window;
+    const int64_t strips = strips_in(w), groups = divided_up(w->out_width, PIXELS);
+    for (int64_t strip = 0; strip < strips; strip++) {
+        const int64_t column = share(groups, strips, strip) * PIXELS, end = smaller(share(groups, strips, strip + 1) * PIXELS, w->out_width);
+        run_patch(a, (Patch){first / w->out_height, first % w->out_height, stop - first, column, end - column}, thread);
+    }
+}
+
+static void run_job(const Arguments *a, int64_t job, int thread) { run_patch(a, patch_at(a, job), thread); }
 
 static int depthwise_int8(const Arguments *a) {
     const int64_t jobs = a->window.batch * a->window.dilation_y * bands_in(a) * strips_in(&a->window);

@@ -1,21 +1,10 @@
 /* A convolution or fully connected layer on 8-bit codes, without VNNI. runs.h explains its weights. */
 
 #include "jobs.h"
-#include "requantize.h"
-#include "rows.h"
+#include "layers_int8.h"
 #include "runs.h"
 
-STRUCT(DirectInt8Arguments,
-    Window window;
-    Jobs jobs;
-    int64_t threads;
-    int64_t row_bytes; /* In the scratch memory; 0 if the image's own pixels are the rows. */
-    char *result, *scratch;
-    const char *x, *weights;
-    Requantization requantization;
-    const float *measured_scale; /* If it is not null, it and the zero point are the input's. */
-    const int32_t *measured_zero_point;
-);
+#define SPAN (16 * MOST_ROWS) /* Of a line, in a job on planes. */
 
 /* One panel's work on one job. */
 typedef struct {
@@ -111,35 +100,97 @@ __attribute__((noinline)) static void multiply(Part *part, int rows, int vectors
     }
 }
 
-static void run_job(const DirectInt8Arguments *a, int64_t job_index, int thread) {
-    const Window *w = &a->window;
+static void multiply_panels(const DirectInt8Arguments *a, int64_t group, Job job, const char *inputs, int64_t stride, int64_t steps) {
     const Requantization *how = &a->requantization;
-    const Job job = job_at(w, &a->jobs, divided_up(w->filters, PANEL), job_index);
-    char *scratch = a->scratch + thread * a->jobs.scratch_rows * a->row_bytes;
-    const int64_t stride = a->row_bytes ?: w->pitch;
-    const char *inputs = a->row_bytes ? scratch : a->x + job.pixel * stride;
-    if (a->row_bytes) gather(1, w, a->x, (vec)INTRINSIC(set1_epi8)(how->zero_point), job, 0, depth_of(w), scratch, stride);
+    const char *weights = a->weights + group * a->group_bytes;
+    const int64_t filters = a->window.filters;
+    Window whole = a->window;
+    whole.filters *= a->groups;
     Integers totals[2 * job.rows];
     for (int64_t index = job.first_panel; index <= job.last_panel; index++) {
-        const Panel *panel = (const Panel *)a->weights + index, *next = index < job.last_panel ? panel + 1 : panel - index + job.first_panel;
-        const uint8_t *lengths = (const uint8_t *)a->weights + panel->lengths;
+        const Panel *panel = (const Panel *)weights + index, *next = index < job.last_panel ? panel + 1 : panel - index + job.first_panel;
+        const uint8_t *lengths = (const uint8_t *)weights + panel->lengths;
         const Integers shift = INTRINSIC(set1_epi32)((*lengths ? MIDDLE : 0) - how->zero_point); /* Runs count from the middle. */
         Part part = {
-            inputs, stride, divided_up(depth_of(w), STEP), lengths, (const Integers *)(a->weights + panel->weights), a->weights + next->lengths,
+            inputs, stride, steps, lengths, (const Integers *)(weights + panel->weights), weights + next->lengths,
             {INTRINSIC(mullo_epi32)(panel->totals[0], shift), INTRINSIC(mullo_epi32)(panel->totals[1], shift)},
         };
-        const int vectors = vectors_in(index, w->filters);
+        const int vectors = vectors_in(index, filters);
+        const int64_t filter = group * filters + index * PANEL, stop = (group + 1) * filters;
         multiply(&part, job.rows, vectors, totals);
-        if (vectors == 2) requantize(w, how, a->result, (Totals){totals, .vectors = 2, job.pixel, job.rows, index * PANEL});
-        else requantize(w, how, a->result, (Totals){totals, .vectors = 1, job.pixel, job.rows, index * PANEL});
+        if (vectors == 2) requantize(&whole, how, a->result, (Totals){totals, .vectors = 2, job.pixel, job.rows, filter, stop});
+        else requantize(&whole, how, a->result, (Totals){totals, .vectors = 1, job.pixel, job.rows, filter, stop});
     }
+}
+
+static void multiply_job(const DirectInt8Arguments *a, int64_t group, Job job, int thread) {
+    const Window *w = &a->window;
+    const char *x = a->x + group * w->channels;
+    char *scratch = a->scratch + thread * a->jobs.scratch_rows * a->row_bytes;
+    if (a->row_bytes) gather(1, w, x, (vec)INTRINSIC(set1_epi8)(a->requantization.zero_point), job, 0, depth_of(w), scratch, a->row_bytes);
+    multiply_panels(a, group, job, a->row_bytes ? scratch : x + job.pixel * w->pitch, a->row_bytes ?: w->pitch, divided_up(depth_of(w), STEP));
+}
+
+/* Line `y` from column `left` on, with a pixel's channels in one step. Steps are `spacing` apart. */
+static void join_planes(const DirectInt8Arguments *a, int64_t image, int64_t y, int64_t left, int64_t count, uint32_t *to, int64_t spacing) {
+    const Window w = a->window;
+    const int64_t first = smaller(larger(-left, 0), count), stop = y < 0 || y >= w.height ? first : larger(smaller(w.width - left, count), first);
+    const uint32_t padding = 0x01010101u * a->requantization.zero_point;
+    const uint8_t *from = (const uint8_t *)a->x + (image * w.channels * w.height + y) * w.width + left;
+    for (int64_t at = 0; at < first; at++) to[at * spacing] = padding;
+    for (int64_t at = stop; at < count; at++) to[at * spacing] = padding;
+    for (int64_t next = first; next < stop; next += LANES) {
+        const int64_t at = larger(smaller(next, stop - LANES), first); /* The last vector overlaps the one before. */
+        integers steps = {0};
+        for (int64_t channel = w.channels - 1; channel >= 0; channel--) {
+            const uint8_t *plane = from + channel * w.height * w.width + at;
+            steps = steps << 8 | (integers)INTRINSIC(cvtepu8_epi32)(half_of(stop - at >= LANES ? load_codes(plane, LANES) : load_codes(plane, stop - at), 0));
+        }
+        volatile integers stored = steps; /* Loading the lanes is quicker than extracting them. */
+        if (stop - at >= LANES) UNROLLED for (int lane = 0; lane < LANES; lane++) to[(at + lane) * spacing] = ((volatile int32_t *)&stored)[lane];
+        else for (int lane = 0; lane < stop - at; lane++) to[(at + lane) * spacing] = steps[lane];
+    }
+}
+
+/* The lines that a span reads are laid out column by column, so that each pixel's window is one stretch. */
+static void multiply_span(const DirectInt8Arguments *a, int64_t spans, int64_t job, int thread) {
+    const Window *w = &a->window;
+    const int64_t line = job / spans, column = share(w->out_width, spans, job % spans), pixels = share(w->out_width, spans, job % spans + 1) - column;
+    uint32_t *columns = (uint32_t *)(a->scratch + thread * a->row_bytes);
+    for (int64_t row = 0; row < w->kernel_height; row++) {
+        const int64_t y = line % w->out_height * w->stride_y - w->top + row * w->dilation_y;
+        join_planes(a, line / w->out_height, y, column * w->stride_x - w->left, (pixels - 1) * w->stride_x + w->kernel_width, columns + row, w->kernel_height);
+    }
+    const Job whole = {line * w->out_width + column, pixels, 0, divided_up(w->filters, PANEL) - 1};
+    multiply_panels(a, 0, whole, (const char *)columns, w->stride_x * w->kernel_height * STEP, w->kernel_height * w->kernel_width);
+}
+
+INLINE int64_t spans_in(const Window *w) { return divided_up(w->out_width, SPAN); }
+
+void direct_int8_lines(const DirectInt8Arguments *a, int64_t first, int64_t stop, int thread) {
+    const Window *w = &a->window;
+    if (a->in_planes) {
+        for (int64_t job = first * spans_in(w); job < stop * spans_in(w); job++) multiply_span(a, spans_in(w), job, thread);
+        return;
+    }
+    for (int64_t pixel = first * w->out_width, end = stop * w->out_width, rows; pixel < end; pixel += rows) {
+        rows = divided_up(end - pixel, divided_up(end - pixel, a->jobs.scratch_rows));
+        for (int64_t group = 0; group < a->groups; group++) multiply_job(a, group, (Job){pixel, rows, 0, divided_up(w->filters, PANEL) - 1}, thread);
+    }
+}
+
+static void run_job(const DirectInt8Arguments *a, int64_t index, int thread) {
+    multiply_job(a, index % a->groups, job_at(&a->window, &a->jobs, divided_up(a->window.filters, PANEL), index / a->groups), thread);
 }
 
 static int direct_int8(const DirectInt8Arguments *given) {
     DirectInt8Arguments a = *given;
+    const Window *w = &a.window;
+    const int64_t work = a.groups * work_of(w, w->channels);
     if (a.measured_scale) a.requantization.input_scale = *a.measured_scale, a.requantization.zero_point = *a.measured_zero_point;
-    RUN_JOBS(a.jobs.row_blocks * a.jobs.panel_ranges, work_of(&a.window, a.window.channels), a.threads, run_job, &a);
+    if (a.in_planes) RUN_JOBS(w->batch * w->out_height * spans_in(w), work, a.threads, multiply_span, &a, spans_in(w));
+    else RUN_JOBS(a.jobs.row_blocks * a.jobs.panel_ranges * a.groups, work, a.threads, run_job, &a);
     return 0;
 }
 
-MICROKERNEL(direct_int8, DirectInt8Arguments, .rows = MOST_ROWS, .panel = PANEL, .channels = STEP);
+MICROKERNEL(direct_int8, DirectInt8Arguments, .rows = MOST_ROWS, .panel = PANEL, .channels = STEP, .span = SPAN);

@@ -37,6 +37,7 @@ STRUCT(DepthwiseArguments,
 STRUCT(PoolingArguments,
     Window window;
     int64_t takes_largest, divides, threads;
+    int64_t keeps_codes; /* Only the largest of unsigned ones, where each window is dense and meets the data. */
     /* How much of the padding counts towards the divisor. */
     int64_t counted_top, counted_left, counted_bottom, counted_right;
     char *result;

@@ -1,4 +1,5 @@
 /* The largest value, the mean or the sum of each window, with the channels last. */
+#include "codes.h"
 #include "jobs.h"
 #include "layers.h"
 
@@ -55,6 +56,27 @@ INLINE void largest_of_squares(int side, Storage source, Storage target, int64_t
     }
 }
 
+/* Codes that keep their meaning need not become floats. */
+static void largest_codes(const PoolingArguments *a, int64_t line) {
+    const Window w = a->window;
+    const int64_t top = line % w.out_height * w.stride_y - w.top;
+    const uint8_t *image = (const uint8_t *)a->x + line / w.out_height * w.height * w.width * w.pitch;
+    uint8_t *result = (uint8_t *)a->result + line * w.out_width * w.out_pitch;
+    const int64_t first_row = larger(top, 0), rows = smaller(top + w.kernel_height, w.height) - first_row;
+    for (int64_t column = 0, left = -w.left; column < w.out_width; column++, left += w.stride_x, result += w.out_pitch) {
+        const int64_t columns = smaller(left + w.kernel_width, w.width) - larger(left, 0);
+        for (int64_t next = 0; next < w.channels; next += sizeof(Codes)) {
+            const int64_t channel = larger(smaller(next, w.channels - sizeof(Codes)), 0), count = w.channels - channel;
+            const uint8_t *row = image + (first_row * w.width + larger(left, 0)) * w.pitch + channel;
+            Codes most = {0};
+            for (int64_t i = rows; i; i--, row += w.width * w.pitch) {
+                for (int64_t j = 0; j < columns; j++) most = larger_codes(most, load_codes(row + j * w.pitch, count));
+            }
+            store_codes(result + channel, most, count);
+        }
+    }
+}
+
 INLINE void pool_span(int takes_largest, int vectors, const PoolingArguments *given, int64_t line, int64_t first, int64_t channel) {
     const PoolingArguments a = *given; /* A copy, which no store can change. */
     const Window w = a.window;
@@ -82,6 +104,7 @@ INLINE void pool_span(int takes_largest, int vectors, const PoolingArguments *gi
 
 static void run_job(const PoolingArguments *a, int64_t blocks, int64_t spans, int64_t job, int thread) {
     const int64_t line = job / blocks / spans, column = job / blocks % spans * PIXELS_A_JOB, first = job % blocks * VECTORS * LANES;
+    if (a->keeps_codes) return column || first ? (void)0 : largest_codes(a, line);
     if (a->window.channels - first > (VECTORS - 1) * LANES) {
         if (a->takes_largest) pool_span(1, VECTORS, a, line, column, first);
         else pool_span(0, VECTORS, a, line, column, first);

@@ -27,6 +27,8 @@ INLINE void store_codes(uint8_t *to, Codes codes, int64_t count) {
     if (count & 1) *to = _mm_cvtsi128_si32(codes);
 }
 
+INLINE Codes larger_codes(Codes a, Codes b) { return _mm_max_epu8(a, b); }
+
 INLINE __m128i half_of(Codes codes, int half) { return half ? _mm_srli_si128(codes, LANES) : codes; }
 
 /* Packing works within each 128 bits. This puts what it leaves in order. */

@@ -23,6 +23,8 @@ INLINE void store_codes(uint8_t *to, Codes codes, int64_t count) {
     else _mm256_mask_storeu_epi8(to, (1u << count) - 1, codes);
 }
 
+INLINE Codes larger_codes(Codes a, Codes b) { return _mm256_max_epu8(a, b); }
+
 INLINE __m128i half_of(Codes codes, int half) { return half ? _mm256_extracti128_si256(codes, 1) : _mm256_castsi256_si128(codes); }
 
 /* Packing works within each 128 bits. This puts what it leaves in order. */
