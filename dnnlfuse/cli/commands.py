@@ -56,10 +56,10 @@ def explain(options: Namespace) -> None:
 
 
 def quantize(options: Namespace) -> None:
-    """write an int8 model, and report its error"""
+    """write a quantized model, and report its error"""
     target = _model_path(options.output)
     page = options.html is not None and output_path(options.html)
-    if not options.calib and options.calib_mode != "none":
+    if not options.calib and options.calib_mode != "none" and options.quantize_mode != "weights":
         raise InputError("give --calib, or --calib-mode none to measure the ranges at each call")
     model = _load(options, options.model, options.params)
     calibration = Calibration(model, options)
@@ -68,6 +68,7 @@ def quantize(options: Namespace) -> None:
         model,
         quantized_dtype=options.quantized_dtype,
         quantize_mode=options.quantize_mode,
+        weight_bits=options.weight_bits,
         exclude_layers=options.exclude,
         calib_data=calibration if options.calib else None,
         data_shapes=shapes,

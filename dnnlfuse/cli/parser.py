@@ -134,7 +134,13 @@ def _quantize(parser: _Parser) -> None:
         choices=("mse", "naive", "entropy", "none"),
         help="how ranges are chosen (default: mse); none measures them at each call, and needs no --calib",
     )
-    add("--quantize-mode", choices=("full", "smart"), default="full", help="every layer, or those that gain")
+    add(
+        "--quantize-mode",
+        choices=("full", "smart", "weights"),
+        default="full",
+        help="every layer, those that gain, or the weights alone",
+    )
+    add("--weight-bits", type=int, choices=(8, 4), default=8, help="for the weights alone")
     add("--quantized-dtype", choices=("auto", "uint8", "int8"), default="auto", help="of the activations")
     _repeatable(parser, "--exclude", "NODE", "keep this layer in float")
     add(

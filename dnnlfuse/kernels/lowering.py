@@ -76,7 +76,11 @@ def _add_native(plan: PlanBuilder, chain: Chain) -> bool:
 
 
 def _add_primitive(plan: PlanBuilder, chain: Chain) -> bool:
-    if proposal := onednn.propose(plan, chain):
+    proposal = onednn.propose(plan, chain)
+    falls_back = proposal and is_int8(chain.head) and proposal.precision != "int8"
+    if falls_back and (own := native.propose_in_int8(plan, chain)):
+        plan.accept_native(own, chain.nodes)
+    elif proposal:
         plan.accept(proposal, chain.nodes)
     return proposal is not None
 

@@ -16,9 +16,10 @@ from dnnlfuse.formats.onnx.attributes import Attributes
 from dnnlfuse.formats.onnx.control import CONTROL
 from dnnlfuse.formats.onnx.model_file import ModelFile
 from dnnlfuse.formats.onnx.operators import TRANSLATORS
+from dnnlfuse.formats.onnx.operators.blocks import dequantize_four_bits
 from dnnlfuse.formats.onnx.operators.legacy import translator_for
 from dnnlfuse.formats.onnx.ordering import in_running_order, name_of
-from dnnlfuse.formats.onnx.tensors import array_of
+from dnnlfuse.formats.onnx.tensors import FOUR_BIT_TYPES, array_of, four_bit_codes
 from dnnlfuse.formats.translation import faults_in, placeholder, registered_call
 from dnnlfuse.graph import Builder, Graph, Input, Origin, Output, Value
 from dnnlfuse.graph.builder import COMPLAINTS
@@ -51,6 +52,8 @@ class Scope:
     """Of the node whose body this is."""
     depth: int = 0
     node_count: Iterator[int] = field(default_factory=itertools.count)
+    four_bit: dict[Value, Value] = field(default_factory=dict)
+    """The codes for each placeholder of a 4-bit initializer. Only DequantizeLinear may read them."""
 
     def load_initializers(self) -> None:
         tensors: dict[str, TensorProto | SparseTensorProto] = {
@@ -60,11 +63,18 @@ class Scope:
         for name, tensor in tensors.items():
             self.build.origins = (Origin(name, "initializer"),)
             try:
-                self.values[name] = self.build.constant(array_of(tensor, self.file))
-            except NotImplementedError as refusal:
-                [self.values[name]] = placeholder(self.build, [], 1, str(refusal))
+                self.values[name] = self._initial_value(tensor)
             except (*COMPLAINTS, MemoryError) as error:
                 raise FormatError(f"{self.file.label}: initializer {name!r}: {error}") from error
+
+    def _initial_value(self, tensor: TensorProto | SparseTensorProto) -> Value:
+        try:
+            return self.build.constant(array_of(tensor, self.file))
+        except NotImplementedError as refusal:
+            [value] = placeholder(self.build, [], 1, str(refusal))
+        if isinstance(tensor, TensorProto) and tensor.data_type in FOUR_BIT_TYPES:
+            self.four_bit[value] = self.build.constant(four_bit_codes(tensor, self.file))
+        return value
 
     def translate_nodes(self) -> None:
         if self.depth > MAX_DEPTH:
@@ -119,6 +129,15 @@ class Scope:
             results = CONTROL[op](
                 self.build, attrs, inputs, lambda *keys: self._bodies(map(attrs.graph, keys))
             )
+        elif (
+            op.endswith("DequantizeLinear")
+            and op in TRANSLATORS
+            and len(inputs) > 1
+            and inputs[0] in self.four_bit
+        ):
+            results = [
+                dequantize_four_bits(self.build, attrs, *(x and self.four_bit.get(x, x) for x in inputs))
+            ]
         elif op in TRANSLATORS:
             results = translator_for(op, attrs)(self.build, attrs, inputs)
         elif function := functions.standard_function(node, attrs.opset, lambda: self._types_of(node)):
@@ -150,7 +169,7 @@ class Scope:
 
         def capture(name: str) -> Value:
             value = self.value(name)
-            return value if value.constant else captured.setdefault(value, Value())
+            return value if value.constant or value in self.four_bit else captured.setdefault(value, Value())
 
         branches = [self._branch(graph, capture) for graph in graphs]
         if faults := "; ".join(filter(None, map(faults_in, branches))):

@@ -11,10 +11,17 @@ from onnx import TensorProto, numpy_helper
 
 from dnnlfuse.capacity import require_memory
 from dnnlfuse.formats.onnx.model_file import ModelFile
-from dnnlfuse.graph import Array, Input, Value
+from dnnlfuse.graph import Array, Input, Value, blocks
 
 _DTYPES: dict[int, np.dtype[Any]] = {
     onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)): np.dtype(code) for code in "?bBhHiIlLefd"
+}
+
+
+# These are read into a byte each.
+FOUR_BIT_TYPES: dict[int, np.dtype[Any]] = {
+    TensorProto.INT4: np.dtype(np.int8),
+    TensorProto.UINT4: np.dtype(np.uint8),
 }
 
 
@@ -42,6 +49,14 @@ def array_of(tensor: TensorProto | onnx.SparseTensorProto, file: ModelFile) -> A
         raise ValueError(f"its external data has {place['length']} bytes, where its shape needs {size}")
     content = file.read_external(place.get("location", ""), int(place.get("offset", 0)), size)
     return np.frombuffer(content, dtype).reshape(tuple(tensor.dims))
+
+
+def four_bit_codes(tensor: TensorProto, file: ModelFile) -> Array:
+    count, content = math.prod(tensor.dims), TensorProto()
+    content.CopyFrom(tensor)
+    content.data_type, content.dims[:] = TensorProto.UINT8, [(count + 1) // 2]
+    codes = blocks.unpacked(array_of(content, file), 4)[:count].reshape(tuple(tensor.dims))
+    return codes if tensor.data_type == TensorProto.UINT4 else (codes << 4).view(np.int8) >> 4
 
 
 def _dense(shape: tuple[int, ...], values: Array, indices: Array) -> Array:

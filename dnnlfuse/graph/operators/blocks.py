@@ -11,7 +11,7 @@ from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.quantized import UINT8
 from dnnlfuse.graph.operators.shapes import reshaped
-from dnnlfuse.graph.registry import composite, expect_shape, operator
+from dnnlfuse.graph.registry import composite, expect_rank, expect_shape, operator
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 
 
@@ -94,4 +94,58 @@ def dequantize_along(
         result
         if axis == codes.rank - 1
         else build("transpose", result, axes=tuple(np.argsort(order).tolist()))
+    )
+
+
+@composite
+def dequantize_lines(
+    build: Builder, codes: Value, scales: Value, zero_points: Value | None, *, axis: int, bits: int
+) -> Value:
+    """As `dequantize_along`, with one scale for all, or one for each index of `axis`."""
+    if not codes.rank:
+        line = dequantize_lines(build, reshaped(build, codes, (1,)), scales, zero_points, axis=0, bits=bits)
+        return reshaped(build, line, ())
+    is_single = scales.type.size == 1
+    axis = 0 if is_single else positive_axis(axis, codes.rank)
+    if codes.rank == 1 and not is_single:
+        return build("dequantize_along", codes, scales, zero_points, axis=0, block=1, bits=bits)
+    shape = [-1 if at == axis else 1 for at in range(codes.rank)]
+    meaning = (part and reshaped(build, part, shape) for part in (scales, zero_points))
+    return build(
+        "dequantize_along", codes, *meaning, axis=int(axis == 0 and codes.rank > 1), block=0, bits=bits
+    )
+
+
+@composite
+def matrix_in_blocks(
+    build: Builder,
+    codes: Value,
+    scales: Value,
+    zero_points: Value | None,
+    *,
+    shape: Shape,
+    block: int,
+    bits: int,
+) -> Value:
+    """The operands may be flat. Zero points are packed like codes, or are floats, or are the middle code."""
+    if block < 1 or block * bits % 8:
+        raise ValueError(f"blocks of {block} codes do not fill whole bytes")
+    (rows, width), count = shape, math.ceil(shape[1] / block)
+    if not zero_points:
+        zero_points = build("broadcast_to", build.constant(1 << bits - 1, UINT8), shape=(rows, count))
+    elif bits == 4 and zero_points.dtype == UINT8:
+        nibbles = build("unpack_nibbles", reshaped(build, zero_points, (rows, (count + 1) // 2)))
+        zero_points = build("slice_within", nibbles, axis=1, start=0, stop=count)
+    codes = reshaped(build, codes, (rows, count, block * bits // 8))
+    meaning = (reshaped(build, part, (rows, count)) for part in (scales, zero_points))
+    return build("dequantize_blocks", codes, *meaning, bits=bits, row_shape=(width,))
+
+
+@composite
+def gate_rows(build: Builder, codes: Value, scales: Value, zero_points: Value) -> Value:
+    """A recurrent weight from codes of (directions, inputs, gates). A direction or a gate has a scale."""
+    expect_rank(3, codes)
+    meaning = (reshaped(build, part, (codes.shape[0], -1, 1)) for part in (scales, zero_points))
+    return build(
+        "dequantize_along", build("transpose", codes, axes=(0, 2, 1)), *meaning, axis=2, block=0, bits=8
     )

@@ -93,9 +93,8 @@ def _as_stage(free: Chains, chain: Chain) -> _Stage | None:
     if node.output.rank != 4 or not all(value.type.size for value in (*node.operands, node.output)):
         return None
     if node.op not in ("conv", "max_pool", "avg_pool"):
-        encoding = Encoding.ending(graph, chain)
-        is_whole = encoding and encoding.nodes[0] is node and encoding.axis == 1
-        return _Stage(chain, encoding=encoding) if is_whole else None
+        encoding = Encoding.of(graph, chain)
+        return _Stage(chain, encoding=encoding) if encoding and encoding.axis == 1 else None
     stage = _Stage(chain)
     if graph.made_by(node.operands[0], "dequantize"):
         stage = _Stage(chain, free.giving(node.operands[0]))

@@ -18,6 +18,7 @@ from dnnlfuse.kernels.native import (
     elementwise,
     encoding,
     indexing,
+    jobs,
     lines,
     matmul,
     norms,
@@ -29,6 +30,7 @@ from dnnlfuse.kernels.native import (
     resampling,
     winograd,
 )
+from dnnlfuse.kernels.native.requantization import unsigned_codes
 from dnnlfuse.native.library import Microkernel
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.proposal import NativeProposal
@@ -90,3 +92,13 @@ def propose(plan: PlanBuilder, chain: Chain) -> NativeProposal | None:
         if (kernel := plan.target.microkernels.get(name)) and (proposal := lower(plan, chain, kernel)):
             return proposal
     return None
+
+
+def propose_in_int8(plan: PlanBuilder, chain: Chain) -> NativeProposal | None:
+    """Whatever the costs, for an int8 layer that oneDNN would compute in float."""
+    if "direct_int8" not in plan.target.microkernels or not jobs.has_rows(chain.head):
+        return None
+    codes = unsigned_codes(plan, chain.head.operands[0])
+    return depthwise_int8.depthwise_int8_from(plan, chain, codes) or direct_int8.direct_int8_from(
+        plan, chain, codes
+    )

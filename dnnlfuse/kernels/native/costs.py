@@ -42,10 +42,9 @@ _FEWEST_PLANAR_PIXELS, _LONGEST_PLANAR_STRIDE = 32, 2
 IMAGE_CHANNELS = 4
 _SHORT_RUN = 8
 FEW_NODES, _FEW_ELEMENTS = 24, 1 << 14
+_MANY_INT8_NODES = 3 * FEW_NODES  # Each layer brings a quantize and a dequantize node.
 FEWEST_STRIP_LINES, _FEWEST_BAND_FILTERS, _MOST_BAND_WINDOWS = 7, 8, 3
-import os
-
-BANDED_FROM, _BAND_WEIGHTS = float(os.environ.get("B", 1.1)), 0.5  # Shares of a thread's cache.
+BANDED_FROM, _BAND_WEIGHTS = 1.1, 0.5  # Shares of a thread's cache.
 # In vector multiplications.
 _UNALIGNED_COST, _GATHERING_COST, _LANE_SUM_COST = 1.4, 1.5, 5
 _LARGEST_HEAP = 4096
@@ -137,9 +136,15 @@ def heap_is_faster(count: int) -> bool:
 
 
 def recurrent_is_faster(node: Node) -> bool:
-    """One thread takes all steps of a sequence, so one direction's hidden weights must stay in its cache."""
+    """One thread takes all steps of a sequence, so one direction's hidden weights must stay in its cache.
+
+    oneDNN would expand weights that are in blocks.
+    """
     hidden_weight = node.operands[2]
-    return hidden_weight.type.nbytes // hidden_weight.shape[0] <= _CACHED_CELL_BYTES
+    return (
+        bool(hidden_weight.blocks)
+        or hidden_weight.type.nbytes // hidden_weight.shape[0] <= _CACHED_CELL_BYTES
+    )
 
 
 def is_faster_at_one_size(graph: Graph, target: Target) -> bool:
@@ -166,7 +171,7 @@ def onednn_int8_is_slow(target: Target) -> bool:
 
 def is_faster_in_bf16(target: Target, node: Node) -> bool:
     """Only oneDNN multiplies in bf16."""
-    return target.bf16 and is_layer(node) and not is_int8(node)
+    return target.bf16 and is_layer(node) and not (is_int8(node) or node.operands[1].blocks)
 
 
 def channel_block(graph: Graph, target: Target) -> int:
@@ -223,19 +228,34 @@ def dots_are_faster(plan: PlanBuilder, chain: Chain, lanes: int) -> bool:
 
 
 def direct_int8_is_faster(plan: PlanBuilder, layer: Node, step: int) -> bool:
-    import os
+    target, is_first = plan.target, layer.operands[1].shape[1] % step > 0
+    suits = _depth(layer) >= LEAST_INT8_DEPTH or (is_first and not _onednn_is_near_peak(target))
+    is_faster = _is_among_many(plan) or (suits and _is_large_enough(plan, layer))
+    return target.any_size or (onednn_int8_is_slow(target) and is_faster)
 
-    if filters_channels_apart(layer):
-        return False
-    suits = _depth(layer) >= int(os.environ.get("D", 0)) or layer.operands[1].shape[1] % step > 0
-    return plan.target.any_size or (onednn_int8_is_slow(plan.target) and suits)
+
+def planes_of_codes_are_faster(plan: PlanBuilder, layer: Node) -> bool:
+    """For a first layer: than moving the image's channels last as it is quantized."""
+    is_wide = example(layer.output.shape[3]) >= _FEWEST_PLANAR_PIXELS
+    return is_wide and direct_int8_is_faster(
+        plan, layer, plan.target.microkernels["direct_int8"].tile.channels
+    )
 
 
 def depthwise_is_faster(plan: PlanBuilder, layer: Node) -> bool:
     if is_int8(layer):
-        is_large = products_in(layer) >= FEWEST_DEPTHWISE_PRODUCTS or len(plan.graph.nodes) > FEW_NODES
-        return plan.target.any_size or (is_large and not _onednn_is_near_peak(plan.target))
+        is_large = products_in(layer) >= FEWEST_DEPTHWISE_PRODUCTS
+        return (
+            plan.target.any_size
+            or _is_among_many(plan)
+            or (is_large and not _onednn_is_near_peak(plan.target))
+        )
     return plan.target.any_size or _is_large_enough(plan, layer)
+
+
+def _is_among_many(plan: PlanBuilder) -> bool:
+    """On AVX2, our shallow int8 layers are as fast as oneDNN's, and start sooner."""
+    return len(plan.graph.nodes) > _MANY_INT8_NODES and not _onednn_is_near_peak(plan.target)
 
 
 def batch_norm_is_faster(target: Target, source: Layout) -> bool:
@@ -254,6 +274,8 @@ def matmul_is_faster(target: Target, node: Node) -> bool:
 def fastest_tiling(plan: PlanBuilder, layer: Node, options: Sequence[Tiling]) -> Tiling | None:
     """None if Winograd's method would gain too little. A large weight keeps the form that it got first."""
     best, weight = _cheapest_tiling(layer, options), layer.operands[1].constant
+    if weight and weight.blocks:  # Transformed, it would not stay small.
+        return None
     if not weight or weight.type.nbytes < LEAST_SHARED_BYTES:
         return best
     tile = plan.first_choice(("tile", weight.key), lambda: best and best.tile)
@@ -269,7 +291,12 @@ def _cheapest_tiling(layer: Node, options: Sequence[Tiling]) -> Tiling | None:
 
 def _packs_much(layer: Node) -> bool:
     """oneDNN packs a weight anew for other sizes, and keeps megabytes for a long line. We pack it once."""
-    return layer.operands[1].type.nbytes >= LEAST_SHARED_BYTES or layer.output.shape[2:][-1:] > (_LONG_LINE,)
+    weight = layer.operands[1]
+    return (
+        bool(weight.blocks)
+        or weight.type.nbytes >= LEAST_SHARED_BYTES
+        or layer.output.shape[2:][-1:] > (_LONG_LINE,)
+    )
 
 
 def _is_large_enough(plan: PlanBuilder, layer: Node) -> bool:

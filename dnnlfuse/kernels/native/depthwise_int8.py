@@ -40,13 +40,13 @@ def depthwise_int8_from(
     if not (is_right and (how := Requantization.of(plan, chain, codes, with_zero_point=True))):
         return None
     lanes = kernel.tile.channels
-    source, result = Layout.channels_last(x.type).holding(UINT8), Layout.channels_last(chain.output.type)
+    source, result = Layout.channels_last(x.type).holding(UINT8), plan.concats.layout_for(chain.output)
     fields = {
         "window": window_fields(source, result, window_of(node)),
         "scratch": Scratch(plan.target.threads * _ring_bytes(window_of(node), kernel)),
         "x": Read(x, source),
         "weights": in_vectors(weight_storage(node).codes.array().reshape(weight.shape[0], -1), lanes),
-        "requantization": how.fields(plan.target, result, kernel.tile.panel),
+        "requantization": how.fields(plan.target, Layout.channels_last(result.type), kernel.tile.panel),
     }
     return NativeProposal(
         kernel, fields, result, how.names, precision="int8", may_overwrite=how.slots.overwritable

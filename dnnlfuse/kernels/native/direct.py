@@ -8,6 +8,7 @@ from dnnlfuse.graph import Constant, Node, TensorType, Value
 from dnnlfuse.graph.queries import is_int8, window_of
 from dnnlfuse.graph.traits import has_constant_parameters
 from dnnlfuse.kernels.native import costs, grouping, jobs
+from dnnlfuse.kernels.native.coded import packed_weights
 from dnnlfuse.kernels.native.images import image_read, spaced_read
 from dnnlfuse.kernels.native.panels import in_panels
 from dnnlfuse.kernels.native.slots import Slots, float_bias, with_sums
@@ -51,16 +52,22 @@ def direct_from(
         return None
     result = plan.concats.layout_for(chain.output) if node.op == "conv" else Layout.plain(chain.output.type)
     divided = jobs.Jobs.of(node, panel, target.threads, groups=groups)
-    merged = grouping.merged(weight, stated_groups, stated_groups // groups)
+    merged = grouping.in_whole_panels(
+        grouping.merged(weight, stated_groups, stated_groups // groups), groups, panel
+    )
+    weights, coding = packed_weights(merged, target) if groups == 1 else (in_panels(merged, target), None)
     fields = {
         "window": jobs.layer_window(node, source.layout, result, groups),
         "jobs": divided._asdict(),
         "groups": groups,
         "scratch": Scratch(target.threads * divided.scratch_rows * kernel.tile.row_bytes),
         "x": source,
-        "weights": in_panels(grouping.in_whole_panels(merged, groups, panel), target),
+        "weights": weights,
+        "coding": coding,
         "gates": gates,
-        "may_skip_zeros": costs.skipping_zeros_is_faster(plan.graph, node) and _is_finite(plan, weight),
+        "may_skip_zeros": not coding
+        and costs.skipping_zeros_is_faster(plan.graph, node)
+        and _is_finite(plan, weight),
         "channel_step": source.layout.strides[1] if node.op == "conv" and source.value.shape[1] > 1 else 1,
         "epilogue": slots.fields(target, float_bias(node), jobs.dense_layout(node, result), panel),
     }

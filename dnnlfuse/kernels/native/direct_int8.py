@@ -59,7 +59,7 @@ def direct_int8_from(
     codes = grouping.merged(Value.holding(weight_storage(node).codes), stated_groups, stated_groups // groups)
     source = Layout.plain(x.type).holding(UINT8)
     source = source if in_planes else jobs.dense_layout(node, source)
-    result = jobs.dense_layout(node, Layout.plain(chain.output.type))
+    result = plan.concats.layout_for(chain.output) if node.op == "conv" else Layout.plain(chain.output.type)
     # An odd number of lines, so that rows fall into different sets of the cache.
     row_bytes = (math.prod(codes.shape[1:]) // _CACHE_LINE + 2 | 1) * _CACHE_LINE
     most_rows = min(max(target.cache_bytes // row_bytes, tile.rows), jobs.MOST_JOB_ROWS)
@@ -82,7 +82,7 @@ def direct_int8_from(
         "weights": weights,
         "measured_scale": measured and Read.plain(measured.scale),
         "measured_zero_point": measured and Read.plain(measured.zero_point),
-        "requantization": how.fields(target, result, tile.panel),
+        "requantization": how.fields(target, jobs.dense_layout(node, result), tile.panel),
     }
     return NativeProposal(
         kernel, fields, result, how.names, precision="int8", may_overwrite=how.slots.overwritable
@@ -101,7 +101,7 @@ def _measured(plan: PlanBuilder, x: Value) -> Quantization | None:
 
 def _is_right(layer: Node, target: Target) -> bool:
     """It adds pairs of products in 16 bits. Only without VNNI has the selector made sure that those fit."""
-    if not is_int8(layer) or filters_channels_apart(layer):
+    if not is_int8(layer) or layer.op == "deconv" or filters_channels_apart(layer):
         return False
     return not (target.platform.has_vnni and extent_of(weight_storage(layer).codes).saturates)
 

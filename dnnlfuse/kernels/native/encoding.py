@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -37,9 +37,8 @@ class Encoding(NamedTuple):
     """Of the channels."""
 
     @classmethod
-    def ending(cls, graph: Graph, chain: Chain) -> Encoding | None:
-        """As much of the chain's end as the kernel takes. oneDNN's rounding moves ties, and so does this."""
-        *earlier, last = chain.nodes
+    def ending(cls, graph: Graph, last: Node, among: Container[Node]) -> Encoding | None:
+        """As many of these nodes as the kernel takes. It may move ties, as oneDNN does."""
         if (
             last.op != "quantize"
             or last.output.dtype != UINT8
@@ -52,15 +51,21 @@ class Encoding(NamedTuple):
         if not codes or x.dtype != FLOAT32 or not x.rank or not x.type.size or varies(x.shape[axis]):
             return None
         found = cls([last], x, None, Affine(1 / codes.scale, codes.zero_point), axis)
-        for node in reversed(earlier):
-            x = next((value for value in node.operands if not value.constant and value.type == x.type), x)
-            if x in node.operands and (step := as_affine(node, x, axis)):
-                found = cls([node, *found.nodes], x, None, step.then(found.affine), axis)
-            elif node is chain.head and axis == 1 and (gates := gates_of(node)):
-                return cls([node, *found.nodes], node.other_operand(gates), gates, found.affine, axis)
+        while graph.sole_reader(found.x) and (node := graph.producer(found.x)) and node in among:
+            nodes, x = [node, *found.nodes], next((x for x in node.operands if not x.constant), found.x)
+            if x is not found.x and (step := as_affine(node, x, axis)):
+                found = cls(nodes, x, None, step.then(found.affine), axis)
+            elif axis == 1 and (gates := gates_of(node)):
+                return cls(nodes, node.other_operand(gates), gates, found.affine, axis)
             else:
                 break
         return found
+
+    @classmethod
+    def of(cls, graph: Graph, chain: Chain) -> Encoding | None:
+        """If the chain does nothing else."""
+        found = cls.ending(graph, chain.nodes[-1], chain.nodes)
+        return found if found and found.nodes[0] is chain.head else None
 
 
 def gates_of(node: Node) -> Value | None:
@@ -76,20 +81,26 @@ def gates_of(node: Node) -> Value | None:
 
 def with_encodings_apart(graph: Graph, chains: Sequence[Chain]) -> list[Chain]:
     """No float layer writes codes, so what makes them is a chain of its own."""
+    chain_of = {node: chain for chain in chains for node in chain.nodes}
+    free = {node for node, chain in chain_of.items() if not is_int8(chain.head)}
+    apart: dict[Node, Chain] = {}
+    for last in (chain.nodes[-1] for chain in chains if chain.head in free):
+        if encoding := Encoding.ending(graph, last, free):
+            first, *rest = encoding.nodes
+            # Any other chain makes its codes in the pass that it takes anyway.
+            if is_layer(head := chain_of[first].head) or head is first:
+                apart |= dict.fromkeys(encoding.nodes, Chain(first, tuple(rest)))
     found = []
     for chain in chains:
-        is_float = is_layer(chain.head) and not is_int8(chain.head)
-        if is_float and (encoding := Encoding.ending(graph, chain)):
-            first, *rest = encoding.nodes
-            found += [Chain(chain.head, chain.links[: -len(encoding.nodes)]), Chain(first, tuple(rest))]
-        else:
-            found.append(chain)
+        if chain.head not in apart:
+            found.append(Chain(chain.head, tuple(node for node in chain.links if node not in apart)))
+        if chain.nodes[-1] in apart and chain.nodes[-1].op == "quantize":
+            found.append(apart[chain.nodes[-1]])
     return found
 
 
 def encode(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
-    encoding = Encoding.ending(plan.graph, chain)
-    if not encoding or encoding.nodes[0] is not chain.head:
+    if not (encoding := Encoding.of(plan.graph, chain)):
         return None
     x, held = encoding.x, plan.layout_of(encoding.x)
     if held.dtype != FLOAT32 or held.block:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from dnnlfuse.graph import Array, Constant, TensorType, Value
+from dnnlfuse.graph import Array, Constant, Value
 from dnnlfuse.graph.operators.recurrent import GATES
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.kernels.native import costs
-from dnnlfuse.kernels.native.panels import in_panels
+from dnnlfuse.kernels.native.coded import packed_weights
 from dnnlfuse.native.library import Microkernel
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
@@ -32,6 +34,9 @@ def recurrent(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativePro
     last_hidden, last_memory = (*states.values(), None, None)[:2]
     hidden, memory = (value and Read.plain(value) for value in (node.optional(5), node.optional(6)))
     scratch_floats = 2 * tile.rows * (padded + width)
+    (input_panels, input_coding), (hidden_panels, hidden_coding) = (
+        packed_weights(each, plan.target) for each in (input_weight, hidden_weight)
+    )
     fields = {
         "steps": steps,
         "batch": batch,
@@ -48,8 +53,10 @@ def recurrent(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativePro
         "x": Read.plain(x),
         "hidden": hidden,
         "memory": memory,
-        "input_weights": in_panels(input_weight, plan.target),
-        "hidden_weights": in_panels(hidden_weight, plan.target),
+        "input_weights": input_panels,
+        "input_coding": input_coding,
+        "hidden_weights": hidden_panels,
+        "hidden_coding": hidden_coding,
         "input_bias": Read.plain(input_bias),
         "hidden_bias": Read.plain(hidden_bias),
     }
@@ -59,12 +66,21 @@ def recurrent(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativePro
 def _by_vector(parameter: Value, gates: int, padded: int, width: int) -> Value:
     """Each gate's rows fill `padded`, and each direction's `width`."""
     assert parameter.constant
-    directions, rows, *inputs = parameter.shape
-    type = TensorType((directions * width, *inputs))
 
-    def spread(array: Array) -> Array:
-        wide = np.zeros((directions, width, *inputs), FLOAT32)
-        wide[:, np.add.outer(np.arange(gates) * padded, np.arange(rows // gates)).ravel()] = array
-        return wide.reshape(type.shape)
+    def spread(constant: Constant) -> Constant:
+        directions, rows, *inputs = constant.type.shape
+        type = constant.type.with_shape((directions * width, *inputs))
 
-    return Value.holding(Constant.derived(type, ("gates", gates, padded), spread, parameter.constant))
+        def compute(array: Array) -> Array:
+            wide = np.zeros((directions, width, *inputs), type.dtype)
+            wide[:, np.add.outer(np.arange(gates) * padded, np.arange(rows // gates)).ravel()] = array
+            return wide.reshape(type.shape)
+
+        return Constant.derived(type, ("gates", gates, padded), compute, constant)
+
+    if (kept := parameter.blocks) and len(kept.row_shape) == 1:
+        codes, scales, zero_points = map(spread, kept.parts)
+        return Value.holding(
+            Constant.in_blocks(replace(kept, codes=codes, scales=scales, zero_points=zero_points))
+        )
+    return Value.holding(spread(parameter.constant))

@@ -9,8 +9,7 @@ INLINE vec as_floats(Codes codes, int half) { return INTRINSIC(cvtepi32_ps)(INTR
 
 /* It saturates, unless a value is too large for 32 bits. */
 INLINE Codes as_codes(vec first, vec second) {
-    const Integers words = INTRINSIC(packs_epi32)(INTRINSIC(cvtps_epi32)(first), INTRINSIC(cvtps_epi32)(second));
-    return in_order(INTRINSIC(packus_epi16)(words, words));
+    return words_as_codes(INTRINSIC(packs_epi32)(INTRINSIC(cvtps_epi32)(first), INTRINSIC(cvtps_epi32)(second)));
 }
 
 /* The loops around the following take every register there is. Given intrinsics, the compiler spills some. */

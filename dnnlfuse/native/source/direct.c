@@ -44,6 +44,42 @@ static void gather_spaced(const DirectArguments *a, Job job, int64_t start, int6
     copy_block((Place){(char *)to, ROW, 1, FLOATS}, from, job.rows, stop - start);
 }
 
+/* One row of a layer whose weights are coded. Each of them is read once, from first to last. */
+static void stream_coded(const DirectArguments *a, Job job, int64_t pixel) {
+    const Window *w = &a->window;
+    const Epilogue *epilogue = &a->epilogue;
+    const int64_t first = job.first_panel * PANEL, end = smaller(w->filters, (job.last_panel + 1) * PANEL);
+    float *result = a->result + pixel * w->out_pitch;
+    Streamed row;
+    for (int64_t start = 0; start < w->channels; start += STREAMED_DEPTH) {
+        stream_row(&a->coding, a->x + pixel * w->pitch + start, start, smaller(start + STREAMED_DEPTH, w->channels), &row);
+        const Bounds bounds = row.stop == w->channels ? *own_bounds(epilogue) : UNBOUNDED;
+        const float *earlier = start ? result : epilogue->addend_before ? epilogue->addend_before + pixel * w->filters : NULL;
+        for (int64_t filter = first; filter < end; filter += PANEL) {
+            vec sums[2];
+            UNROLLED for (int half = 0, at = filter; half < 2; half++, at += LANES) {
+                sums[half] = start ? splat(0) : load(epilogue->bias + at);
+                if (earlier) sums[half] += load_some(earlier + at, larger(end - at, 0));
+            }
+            multiply_coded(&a->coding, &row, (const char *)a->weights + filter / PANEL * a->coding.panel_bytes, sums);
+            UNROLLED for (int half = 0, at = filter; half < 2; half++, at += LANES) {
+                store_some(result + at, clamped(sums[half], splat(bounds.low), splat(bounds.high)), larger(end - at, 0));
+            }
+        }
+    }
+    if (epilogue->activation) epilogue->activation(epilogue, &(Block){result + first, w->out_pitch, pixel, 1, first, end - first, w->filters});
+}
+
+/* Kept apart, so that only such a layer has the room for it on its stack. */
+__attribute__((noinline)) static void multiply_expanded(const DirectArguments *a, Part *part, int64_t panel, int64_t start) {
+    float weights[MOST_PANELS_AT_ONCE][MOST_DEPTH * PANEL] __attribute__((aligned(64)));
+    for (int64_t at = 0; at * PANEL < part->filters; at++) {
+        expand_panel(&a->coding, (const char *)a->weights + (panel + at) * a->coding.panel_bytes, start, start + part->depth, weights[at]);
+    }
+    part->weights = weights[0], part->second = MOST_DEPTH * PANEL;
+    multiply_part(part, NULL);
+}
+
 static void multiply(const DirectArguments *a, int64_t group, Job job, int thread) {
     const Window *w = &a->window;
     float *inputs = a->scratch + thread * a->jobs.scratch_rows * ROW;
@@ -51,6 +87,10 @@ static void multiply(const DirectArguments *a, int64_t group, Job job, int threa
     const int64_t depth = depth_of(w), all_filters = a->groups * w->filters, panels = divided_up(w->filters, PANEL);
     const float *x = a->x + group * w->channels, *weights = a->weights + group * panels * PANEL * depth;
     const int lies_in_rows = is_pointwise(w) && !a->gates && a->channel_step == 1;
+    if (a->coding.bits && job.rows <= MOST_STREAMED_ROWS && lies_in_rows) {
+        for (int64_t row = 0; row < job.rows; row++) stream_coded(a, job, job.pixel + row);
+        return;
+    }
     const int streams = job.rows <= 2 && lies_in_rows; /* Each weight is read once, from first to last. */
     const int has_few_rows = job.rows < 4 * MOST_ROWS && depth * all_filters > CACHED_WEIGHTS / 4;
     const int fetches = !streams && (depth * all_filters > CACHED_WEIGHTS || has_few_rows);
@@ -81,7 +121,8 @@ static void multiply(const DirectArguments *a, int64_t group, Job job, int threa
             if (start) part.earlier = part.result, part.earlier_pitch = part.pitch;
             else if (epilogue->addend_before) part.earlier = epilogue->addend_before + job.pixel * all_filters + filter, part.earlier_pitch = all_filters;
             const int64_t next = panel + count <= job.last_panel ? (panel + count) * depth + start : job.first_panel * depth + stop % depth;
-            multiply_part(&part, fetches ? weights + next * PANEL : NULL);
+            if (a->coding.bits) multiply_expanded(a, &part, panel, start);
+            else multiply_part(&part, fetches ? weights + next * PANEL : NULL);
             if (stop == depth && epilogue->activation && !is_whole) {
                 epilogue->activation(epilogue, &(Block){part.result, part.pitch, job.pixel, job.rows, filter, part.filters, all_filters});
             }

@@ -1,7 +1,7 @@
 /* The float kernels that bands.c can run on a few lines at a time. */
 #pragma once
 
-#include "epilogue.h"
+#include "coded.h"
 #include "rows.h"
 #include "storage.h"
 
@@ -13,6 +13,7 @@ STRUCT(DirectArguments,
     float *result, *scratch;
     const float *x, *weights;
     const float *gates; /* [image][channel]. Unless it is null, they multiply a pointwise layer's input. */
+    Coding coding;
     int64_t may_skip_zeros; /* Only if all weights are finite. */
     Epilogue epilogue;
 );

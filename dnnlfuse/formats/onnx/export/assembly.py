@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -24,11 +25,8 @@ def assemble(
     out: Writer, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]
 ) -> tuple[onnx.ModelProto, dict[str, Value]]:
     """The model without its large weights, and those by name."""
-    needed, nodes = {output.name for output in outputs}, []
-    for node in reversed(out.written):
-        if not needed.isdisjoint(node.output):
-            nodes.append(node)
-            needed.update(node.input)
+    needed = {output.name for output in outputs}
+    nodes = _live(out.written, needed, domains := set[str]())
     stored = {name: value for name, value in out.stored.items() if name in needed}
     large = {name: value for name, value in stored.items() if value.type.nbytes > _SMALL_BYTES}
     small = [numpy_helper.from_array(x.array(), name) for name, x in stored.items() if name not in large]
@@ -36,14 +34,33 @@ def assemble(
         helper.make_tensor_value_info(name, element_type(x.dtype), x.shape) for name, x in large.items()
     ]
     model = helper.make_model(
-        helper.make_graph(nodes[::-1], "dnnlfuse", [*inputs, *stand_ins], outputs, small),
-        opset_imports=[helper.make_opsetid("", OPSET)],
+        helper.make_graph(nodes, "dnnlfuse", [*inputs, *stand_ins], outputs, small),
+        opset_imports=[
+            helper.make_opsetid("", OPSET),
+            *(helper.make_opsetid(name, 1) for name in domains - {""}),
+        ],
         ir_version=IR_VERSION,
         producer_name="dnnlfuse",
     )
     model = _with_inferred_outputs(model)
     del model.graph.input[len(inputs) :]
     return model, large
+
+
+def _live(written: Sequence[onnx.NodeProto], needed: set[str], domains: set[str]) -> list[onnx.NodeProto]:
+    """Those that the `needed` tensors depend on. Adds to that what they read, and to `domains` theirs."""
+    nodes = []
+    for node in reversed(written):
+        if not needed.isdisjoint(node.output):
+            nodes.append(node)
+            needed.update(node.input)
+            domains.add(node.domain)
+            for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+                needed.update(output.name for output in body.output)
+                kept = list(map(copy.deepcopy, _live(body.node, needed, domains)))
+                del body.node[:]
+                body.node.extend(kept)
+    return nodes[::-1]
 
 
 def _with_inferred_outputs(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -27,7 +28,9 @@ def save(graph: Graph, path: Path, given: Mapping[str, Shape], seen: Mapping[str
     types = [TensorType(proposals[item.name].shape, item.dtype) for item in graph.inputs]
     typed = specialize_as_declared(graph, types)
     if len(declared) == len(graph.inputs):
-        return _write(typed, proposals, path, fixed=True)
+        # Where a loop or a branch leaves sizes open, the rest must be written for any.
+        with contextlib.suppress(*[UnsupportedError] if typed.awaited else []):
+            return _write(typed, proposals, path, fixed=True)
     try:
         return _write(graph, proposals, path, fixed=False)
     except SizesNeeded as need:

@@ -16,7 +16,7 @@ import onnx
 from numpy.typing import DTypeLike
 
 from dnnlfuse.formats.onnx.export.free_sizes import SizesNeeded, with_free_sizes
-from dnnlfuse.graph import Builder, Node, TensorType, Value
+from dnnlfuse.graph import Builder, Graph, Node, TensorType, Value
 from dnnlfuse.graph.registry import OPERATORS, Composite, ContentsNeeded
 
 Operand = Value | str
@@ -26,6 +26,7 @@ Size = int | str
 
 _Function = TypeVar("_Function", bound=Callable[..., Operand | Sequence[Operand]])
 _WRITERS: dict[str, Callable[..., Operand | Sequence[Operand]]] = {}
+_CONTROL_WRITERS: dict[str, Callable[..., Any]] = {}
 
 
 def writes(*ops: str) -> Callable[[_Function], _Function]:
@@ -36,6 +37,20 @@ def writes(*ops: str) -> Callable[[_Function], _Function]:
         return function
 
     return declare
+
+
+def writes_body(op: str) -> Callable[[_Function], _Function]:
+    """As `writes`, for an operator with a body, where the data decide what runs."""
+
+    def declare(function: _Function) -> _Function:
+        _CONTROL_WRITERS[op] = function
+        return function
+
+    return declare
+
+
+class DependsOnData(NotImplementedError):
+    pass
 
 
 def element_type(dtype: DTypeLike) -> int:
@@ -68,6 +83,8 @@ class Writer(Builder):
         self._samples: dict[Value, Value] = {}
         self._names: dict[Value, str] = {}
         self._producers: dict[Value, Node] = {}
+        self._from_stored: set[Value] = set()
+        """Such as dequantized weights, whose sizes no feed changes."""
 
     def input(self, name: str, sample: TensorType) -> Value:
         return self._standing_for(name, Value(sample))
@@ -76,6 +93,8 @@ class Writer(Builder):
         self, op: str, inputs: Sequence[Value | None], attrs: Mapping[str, Any], outputs: int = 1
     ) -> tuple[Value, ...]:
         operator, write = OPERATORS[op], _WRITERS.get(op)
+        if op in _CONTROL_WRITERS:
+            return self._control(op, inputs, attrs)[:outputs]
         if isinstance(operator, Composite) and (self._fixed or not write or _are_constants(inputs)):
             return self.spelled_out(op, *inputs, **attrs)[:outputs]
         self._sampler.origins = self.origins
@@ -92,8 +111,9 @@ class Writer(Builder):
             raise NotImplementedError(f"there is no ONNX form of this {op} ({error})") from error
         written = write(self, *inputs, **attrs)
         parts = [written] if isinstance(written, Value | str) else written
+        is_stored = all(x is None or x.constant or x in self._from_stored for x in inputs)
         results = tuple(
-            part if isinstance(part, Value) else self._standing_for(part, sample)
+            part if isinstance(part, Value) else self._standing_for(part, sample, is_stored=is_stored)
             for part, sample in zip(parts, samples, strict=False)
         )
         node = Node(op, tuple(inputs), results, attrs)
@@ -108,8 +128,48 @@ class Writer(Builder):
         except ContentsNeeded as need:
             if all(self._samples[value].constant for value in need.values):
                 raise SizesNeeded from need
-            raise NotImplementedError("its form depends on values that a call computes") from need
+            raise DependsOnData("its form depends on values that a call computes") from need
         return (results,) if isinstance(results, Value) else tuple(results)
+
+    def _control(
+        self, op: str, inputs: Sequence[Value | None], attrs: Mapping[str, Any]
+    ) -> tuple[Value, ...]:
+        origins = self.origins
+        try:
+            return self.spelled_out(op, *inputs, **attrs)
+        except DependsOnData:
+            self.origins = origins
+            return tuple(_CONTROL_WRITERS[op](self, *inputs, **attrs))
+
+    def body(
+        self, graph: Graph, own: Sequence[TensorType], captured: Sequence[Value]
+    ) -> tuple[onnx.GraphProto, list[TensorType]]:
+        """`own` are samples of the inputs that it declares. Also gives samples of its outputs."""
+        outer, origins, self.written = self.written, self.origins, []
+        inputs = [self.input(self._tensor_names.claim(f"{self._stem}/input"), type) for type in own]
+        new = self.replay(graph, [*inputs, *captured])
+        results, self.origins = [new.get(value, value) for _, value in graph.outputs], origins
+        names = [self.emit("Identity", value) for value in results]
+        nodes, self.written = self.written, outer
+        declared = (
+            [
+                onnx.helper.make_tensor_value_info(name, element_type(x.dtype), (None,) * x.rank)
+                for name, x in zip(*pair, strict=True)
+            ]
+            for pair in ((list(map(self.name_of, inputs)), inputs), (names, results))
+        )
+        return onnx.helper.make_graph(nodes, self._stem or "body", *declared), list(
+            map(self.sample_type, results)
+        )
+
+    def sample_type(self, x: Value) -> TensorType:
+        return self._samples.get(x, x).type
+
+    def varying(self, name: str, sample: TensorType, is_always_so: bool) -> Value:
+        """A result whose sizes may differ from the sample's, even if the file's inputs are fixed."""
+        if self._fixed and not is_always_so:
+            raise DependsOnData("the size of its result depends on its data")
+        return self.input(name, sample)
 
     def made_by(self, value: Value, *ops: str) -> Node | None:
         node = self._producers.get(value)
@@ -166,8 +226,11 @@ class Writer(Builder):
     def _stem(self) -> str:
         return self.origins[0].name if self.origins else ""
 
-    def _standing_for(self, name: str, sample: Value, kept_axis: int | None = None) -> Value:
-        value = Value(sample.type if self._fixed else with_free_sizes(sample.type, kept_axis))
+    def _standing_for(
+        self, name: str, sample: Value, kept_axis: int | None = None, is_stored: bool = False
+    ) -> Value:
+        value = Value(sample.type if self._fixed or is_stored else with_free_sizes(sample.type, kept_axis))
+        self._from_stored.update([value] if is_stored else [])
         self._names[value], self._samples[value] = name, sample
         return value
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from dnnlfuse.formats.onnx.attributes import Attributes
+from dnnlfuse.formats.onnx.operators.contrib_attention import attention
 from dnnlfuse.formats.onnx.operators.pooling import pooling_window
 from dnnlfuse.formats.onnx.operators.products import conv, gemm, matmul
 from dnnlfuse.formats.onnx.operators.registry import TRANSLATORS, Translate, translates
@@ -33,7 +34,7 @@ def _widened(build: Builder, zero_point: Value | None) -> Value:
 
 def _axis(attrs: Attributes) -> int:
     if attrs.integer("block_size", 0):
-        raise NotImplementedError("a scale for each block is not supported")
+        raise NotImplementedError("a scale for each block is supported for stored weights only")
     return attrs.integer("axis", 1)
 
 
@@ -53,6 +54,10 @@ def dequantize_linear(
 ) -> Value:
     if attrs.integer("output_dtype", 0):
         scale = build("cast", scale, dtype=attrs.dtype("output_dtype"))
+    if block := attrs.integer("block_size", 0):
+        return build(
+            "dequantize_along", x, scale, zero_point, axis=attrs.integer("axis", 1), block=block, bits=8
+        )
     return _real(build, x, scale, zero_point, _axis(attrs))
 
 
@@ -251,3 +256,24 @@ def dynamic_quantize_matmul(
 ) -> Value:
     codes, scale, zero_point = dynamic_quantize_linear(build, attrs, a)
     return matmul_integer_to_float(build, attrs, codes, b, scale, b_scale, zero_point, b_zero_point, bias)
+
+
+@translates("com.microsoft:QAttention")
+def quantized_attention(
+    build: Builder,
+    attrs: Attributes,
+    x: Value,
+    weights: Value,
+    bias: Value,
+    x_scale: Value,
+    weight_scale: Value,
+    mask_index: Value | None = None,
+    x_zero_point: Value | None = None,
+    weight_zero_point: Value | None = None,
+    past: Value | None = None,
+) -> list[Value]:
+    x, weights = (
+        _real(build, x, x_scale, x_zero_point),
+        _real(build, weights, weight_scale, weight_zero_point, _COLUMNS),
+    )
+    return attention(build, attrs, x, weights, bias, mask_index, past)

@@ -4,8 +4,8 @@
 #include "vector.h"
 
 #define SPARE_OPERAND "m" /* A product leaves no register for one more operand. */
-/* Zen multiplies on fewer ports than it adds on, so it always takes runs. */
-#define LEAST_MEAN_RUN 1
+/* Zen multiplies on fewer ports than it adds on, so even short runs spare it time. */
+#define LEAST_MEAN_RUN 2
 
 typedef __m256i Integers; /* Of any size. */
 typedef __m128i Codes;    /* As many as two vectors have lanes. */
@@ -31,7 +31,7 @@ INLINE Codes larger_codes(Codes a, Codes b) { return _mm_max_epu8(a, b); }
 
 INLINE __m128i half_of(Codes codes, int half) { return half ? _mm_srli_si128(codes, LANES) : codes; }
 
-/* Packing works within each 128 bits. This puts what it leaves in order. */
-INLINE Codes in_order(Integers packed) {
-    return _mm256_castsi256_si128(_mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 0, 0, 0, 0)));
+/* With saturation. Packing them into words has worked within each 128 bits, and this puts them in order. */
+INLINE Codes words_as_codes(Integers words) {
+    return _mm_shuffle_epi32(_mm_packus_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)), 0xD8);
 }

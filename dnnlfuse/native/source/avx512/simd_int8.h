@@ -27,7 +27,8 @@ INLINE Codes larger_codes(Codes a, Codes b) { return _mm256_max_epu8(a, b); }
 
 INLINE __m128i half_of(Codes codes, int half) { return half ? _mm256_extracti128_si256(codes, 1) : _mm256_castsi256_si128(codes); }
 
-/* Packing works within each 128 bits. This puts what it leaves in order. */
-INLINE Codes in_order(Integers packed) {
-    return _mm512_castsi512_si256(_mm512_permutexvar_epi32(_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 0, 0, 0, 0, 0, 0, 0, 0), packed));
+/* With saturation. Packing them into words has worked within each 128 bits, and this puts them in order. */
+INLINE Codes words_as_codes(Integers words) {
+    const Integers order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 0, 0, 0, 0, 0, 0, 0, 0);
+    return _mm512_castsi512_si256(_mm512_permutexvar_epi32(order, _mm512_packus_epi16(words, words)));
 }

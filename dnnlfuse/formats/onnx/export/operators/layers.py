@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dnnlfuse.formats.onnx.export.operators.blocks import product_with_blocks
 from dnnlfuse.formats.onnx.export.operators.quantized import bias_as_codes, transposed_weight
 from dnnlfuse.formats.onnx.export.writer import Operand, Writer, writes
 from dnnlfuse.graph import Shape, Value
@@ -75,9 +76,10 @@ def deconv(
 @writes("fc")
 def fc(out: Writer, x: Value, weight: Value, bias: Value | None = None) -> Operand:
     weight, bias = out.cast(weight, x.dtype), bias and out.cast(bias, x.dtype)
-    if x.rank == 2:
+    product = product_with_blocks(out, x, weight) if x.rank > 1 else None
+    if x.rank == 2 and not product:
         return out.emit("Gemm", x, weight, bias and bias_as_codes(out, x, weight, bias), transB=1)
-    product = out.emit("MatMul", x, transposed_weight(out, weight))
+    product = product or out.emit("MatMul", x, transposed_weight(out, weight))
     return out.emit("Add", product, bias) if bias else product
 
 
