@@ -10,6 +10,8 @@ import numpy as np
 
 from dnnlfuse.diagnostics.workload import Workload
 from dnnlfuse.graph import Array, Graph, Input, Node, Origin, Value
+from dnnlfuse.graph.affine import Affine
+from dnnlfuse.graph.graph import ADDED_PREFIX
 from dnnlfuse.graph.operators.quantized import dequantize
 from dnnlfuse.graph.queries import sums_products
 from dnnlfuse.graph.registry import OPERATORS
@@ -50,11 +52,19 @@ def _is_layer(node: Node) -> bool:
     return sums_products(node) and not (weight and weight.size == node.attrs.get("groups", 1))
 
 
+def _without_added_names(graph: Graph) -> Graph:
+    """In an exported file, the nodes that the quantizer added have had to take names."""
+    nodes = (
+        replace(node, origins=()) if node.name.startswith(ADDED_PREFIX) else node for node in graph.nodes
+    )
+    return replace(graph, nodes=tuple(nodes))
+
+
 class Probes:
     """The results with which the steps of a model's own plan end."""
 
     def __init__(self, workload: Workload) -> None:
-        self.workload, self.graph = workload, folded(workload.program.graph)
+        self.workload, self.graph = workload, _without_added_names(folded(workload.program.graph))
         self._steps: dict[Origin, set[int]] = defaultdict(set)
         for position, step in enumerate(workload.program.plan_for(*workload.shapes.values()).steps):
             only_moves = step.engine == "view" or (
@@ -68,8 +78,8 @@ class Probes:
             for origin in node.origins if node.output.known_type is None else ():
                 self._steps[origin].add(-position)
         self._order = {node: position for position, node in enumerate(self.graph.nodes)}
-        self.gains: Mapping[Value, Array] = {}
-        """Factors that some results carry in this model alone, and that `watch` takes out."""
+        self.gains: Mapping[Value, Affine] = {}
+        """Factors and shifts that some results carry in this model alone, and that `watch` takes out."""
         self.results = {
             name: value
             for name, value in named_results(self.graph).items()
@@ -107,11 +117,15 @@ class Probes:
                 taps[value] = nodes[-1].output if value in fed else rounder.output
         inputs = (*self.graph.inputs, *(Input("", fed[value], array.dtype) for value, array in given.items()))
         graph = replace(self.graph, inputs=inputs, nodes=tuple(nodes)).returning(taps.values())
-        scaled = (array * self.gains[v] if v in self.gains else array for v, array in given.items())
+        gains = self.gains
+        scaled = (
+            (x * gains[v].scale + gains[v].shift).astype(x.dtype) if v in gains else x
+            for v, x in given.items()
+        )
         feeds = [*self.workload.arrays, *(np.require(array, None, ["C", "A"]) for array in scaled)]
         arrays = Program(graph, self.workload.program.settings).run(feeds) if taps else []
         found = {value: _real(array, rounders[value]) for value, array in zip(taps, arrays, strict=True)}
-        return {v: array / self.gains[v] if v in self.gains else array for v, array in found.items()}
+        return {v: (x - gains[v].shift) / gains[v].scale if v in gains else x for v, x in found.items()}
 
     def covered(self, value: Value, watched: Collection[Value]) -> list[Node]:
         """The nodes that lie between `value` and the watched values before it, in order."""

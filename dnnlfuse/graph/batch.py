@@ -53,12 +53,12 @@ def takes_any_batch(graph: Graph) -> bool:
     """Whether it is separable but for its quantization, which has no batch size built in."""
     editor = Editor(graph)
     for node in editor.walk():
-        if node.op != "dequantize":
+        if node.op not in ("dequantize", "dequantize_blocks"):
             continue
         if all(value.constant for value in node.operands):
             [weight] = fold(primitive(node.op), node.inputs, node.attrs, [node.output.type])
             editor.replace(node.output, weight)
-        elif rounding := graph.made_by(node.operands[0], "quantize"):
+        elif node.op == "dequantize" and (rounding := graph.made_by(node.operands[0], "quantize")):
             editor.replace(node.output, rounding.operands[0])
     return is_separable(specialize(editor.finish(), [item.value.type for item in graph.inputs]))
 

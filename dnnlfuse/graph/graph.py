@@ -12,6 +12,9 @@ import numpy as np
 
 from dnnlfuse.graph.values import FLOAT32, Value
 
+ADDED_PREFIX = "dnnlfuse/"
+"""Starts the name that a node without an origin gets in an exported file."""
+
 
 class Origin(NamedTuple):
     """A node of the source file, by which reports and errors speak to the user."""

@@ -109,32 +109,6 @@ def _as_affine(post_op: PostOp, layer: Node) -> Affine | None:
     return None
 
 
-def with_channel_gains_first(epilogue: Epilogue, layer: Node) -> Epilogue:
-    """A gain for each channel moves before a clamp that saturation repeats, where `fold_scales` takes it."""
-    leading, middle, trailing = between_affines(epilogue.post_ops, layer)
-    last = trailing.then(Affine(epilogue.gain, epilogue.offset))
-    if epilogue.dtype.kind == "f" or np.size(last.scale) == np.size(last.shift) == 1:
-        return epilogue
-    post_ops = [*_spelled_out(leading, layer), *middle, *_spelled_out(last, layer)]
-    if len(middle) == 1 and (bounds := bounds_of(middle[0])) and np.all(np.greater(last.scale, 0)):
-        low, high = (np.asarray(bound * last.scale + last.shift) for bound in bounds)
-        limits = np.iinfo(epilogue.dtype)
-        floors = np.unique(np.maximum(np.rint(low), limits.min))
-        if len(floors) == 1 and high.min() > limits.max - 0.5:
-            clamp = [Stage("clip", float(floors[0]), math.inf)] if floors[0] > limits.min else []
-            post_ops = [*_spelled_out(leading.then(last), layer), *clamp]
-    return Epilogue(tuple(post_ops), epilogue.names, epilogue.dtype)
-
-
-def _spelled_out(affine: Affine, layer: Node) -> Iterator[PostOp]:
-    shape = (-1,) + (1,) * (layer.output.rank - 1 - channel_axis(layer))
-    for op, numbers, neutral in (("mul", affine.scale, 1), ("add", affine.shift, 0)):
-        if np.size(numbers) > 1:
-            yield Binary(op, Read.numbers(np.reshape(numbers, shape)).value)
-        elif (number := np.asarray(numbers).item()) != neutral:
-            yield Stage("linear", number) if op == "mul" else Stage("linear", 1, number)
-
-
 def bounds_of(post_op: PostOp | None) -> tuple[float, float] | None:
     """If it only clamps."""
     match post_op:

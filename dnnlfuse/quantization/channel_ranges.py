@@ -22,6 +22,7 @@ _STEPS = 255
 _FACTORS = 2 ** (np.arange(-80, 33) / 16)
 # Every channel may add this share of a typical channel's rounding noise, by its root mean square.
 _HEADROOM = 0.5
+_NOISE_LEFT = 0.95  # Shifts must leave less than this share of the noise.
 _LEAST_SPAN = 1e-5  # Of a channel's own magnitude: float32 resolves no less.
 # About so many codes serve the largest weight of a filter, once rounding has cancelled what it can.
 _WEIGHT_CODES = 200
@@ -58,16 +59,18 @@ class ChannelRanges:
 
     def encodings(self, dtype: str) -> dict[Value, Encoding]:
         low, high = self._best_bounds()
-        may_shift = (
-            dtype == "uint8" and self._channels.count > 1 and all(map(self._takes_shifts, self._group.layers))
-        )
-        if may_shift:
+        zero_point, steps = self._about_zero(np.minimum(low, 0), np.maximum(high, 0), dtype)
+        may_shift = dtype == "uint8" and len(steps) > 1 and all(map(self._takes_shifts, self._group.layers))
+        if (
+            may_shift
+            and np.square((high - low) / _STEPS) @ self._importance
+            < _NOISE_LEFT * steps**2 @ self._importance
+        ):
             steps = self._balanced((high - low) / _STEPS)
             first_codes = np.rint(self._widened(low, high, steps * _STEPS)[0] / steps)  # Zero keeps its code.
             zero_point = int(np.clip(-first_codes.max(), 0, _STEPS))
             shifts = -first_codes - zero_point
         else:
-            zero_point, steps = self._about_zero(np.minimum(low, 0), np.maximum(high, 0), dtype)
             steps, shifts = self._balanced(steps), np.zeros(len(steps))
         scale = float(FLOAT32.type(steps.max()))
         gains, numbers = (scale / steps).astype(FLOAT32), self._channels.numbers

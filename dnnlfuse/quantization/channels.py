@@ -95,26 +95,23 @@ class Tracer:
                 for type in given
             ]
             with contextlib.suppress(Error):
-                typings.append(_typing(self._graph, types))
+                typings.append(typing_for(self._graph, types))
         return typings
 
 
-def _typing(graph: Graph, types: Sequence[TensorType]) -> Typing:
+def typing_for(graph: Graph, types: Sequence[TensorType]) -> Typing:
     return Builder(unrolls=False).replay(graph, [Value(type) for type in types])
 
 
 def _carried(group: Group, first: Mapping[Value, Array], typing: Typing) -> dict[Value, Array]:
     """The numbers of all the group's tensors. Empty if they cannot be followed."""
-    numbers, build = dict(first), Builder()
+    numbers = dict(first)
 
     def run(node: Node, sign: int) -> list[Array]:
-        data = {
-            x: build.constant(np.broadcast_to((sign * numbers[x]).astype(FLOAT32), typing.get(x, x).shape))
-            for x in data_of(node)
-        }
-        inputs = [x and data.get(x, typing.get(x, x)) for x in node.inputs]
-        results = build.add(node.op, inputs, node.attrs, len(node.outputs))
-        return [sign * _compact(result.array()) for result in results if result.constant]
+        return [
+            sign * result
+            for result in carried_by(node, {x: sign * numbers[x] for x in data_of(node)}, typing)
+        ]
 
     def fits(x: Value) -> bool:
         type = typing.get(x, x).known_type
@@ -132,6 +129,19 @@ def _carried(group: Group, first: Mapping[Value, Array], typing: Typing) -> dict
             return {}  # A window holds several channels, or only padding.
         numbers.update(zip(node.outputs, (result.astype(np.intp) for result in results), strict=True))
     return numbers
+
+
+def carried_by(node: Node, numbers: Mapping[Value, Array], typing: Typing) -> list[Array]:
+    """Its compact results, for data that these broadcast to. There are none if it reads any other data."""
+    build = Builder()
+    data = {
+        x: build.constant(np.broadcast_to(own.astype(FLOAT32), typing.get(x, x).shape))
+        for x, own in numbers.items()
+    }
+    inputs = [x and data.get(x, typing.get(x, x)) for x in node.inputs]
+    return [
+        _compact(x.array()) for x in build.add(node.op, inputs, node.attrs, len(node.outputs)) if x.constant
+    ]
 
 
 def _compact(numbers: Array) -> Array:

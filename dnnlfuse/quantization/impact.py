@@ -116,4 +116,5 @@ def _with_switches(recipe: Recipe, numbers: Mapping[Node, int]) -> Graph:
 
 def _taking(graph: Graph, switches: Value) -> Graph:
     name = "".join(item.name for item in graph.inputs) + " switches"  # Unlike any other.
-    return replace(graph, inputs=(*graph.inputs, Input(name, switches, np.dtype(bool))))
+    undeclared = (replace(item, shape=None) for item in graph.inputs)  # No batch axis is common to all now.
+    return replace(graph, inputs=(*undeclared, Input(name, switches, np.dtype(bool))))

@@ -108,7 +108,7 @@ class Placer:
             has_codes = head in chosen or (self._passes_codes(chain) and not stored.isdisjoint(data))
             if has_codes and wanted.issuperset(results := self._results(chain)):
                 stored.update(results)
-                if _use_of_codes(head) == "kept":
+                if use_of_codes(head) == "kept":
                     stored.update(wanted.intersection(data))
                     carriers[head] = None
                     _merge(sharing, [*results, *data])
@@ -168,7 +168,7 @@ class Placer:
         if head in self._reasons or any(value.constant for value in data_of(head)):
             return False
         looks_up = traits_of(head).parameters == "indices" and not _is_one_index(head.operands[1])
-        return _use_of_codes(head) is not None and not looks_up
+        return use_of_codes(head) is not None and not looks_up
 
 
 def objection_to_weights(weights: Iterable[Value]) -> str | None:
@@ -190,7 +190,7 @@ def _is_one_index(indices: Value) -> bool:
     return indices.scalar() is not None
 
 
-def _use_of_codes(node: Node) -> str | None:
+def use_of_codes(node: Node) -> str | None:
     return OPERATORS[node.attrs["operator"] if node.op == "with_contents" else node.op].traits.codes
 
 

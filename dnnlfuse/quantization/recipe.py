@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dnnlfuse.graph import Array, Builder, Graph, Node, Origin, Output, Value
+from dnnlfuse.graph import Builder, Graph, Node, Origin, Output, Value
 from dnnlfuse.graph.operators.quantized import INT32
 from dnnlfuse.quantization.block_rounding import BlockWeight
 from dnnlfuse.quantization.encoding import Encoding
+from dnnlfuse.quantization.gain_folding import with_gains_in_writers
 from dnnlfuse.quantization.observer import Observer
 from dnnlfuse.quantization.placement import Placement, data_of
-from dnnlfuse.quantization.rounding import Int8Weight
+from dnnlfuse.quantization.rounding import Int8Weight, in_whole_steps
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Recipe:
                 if value in placement.stored:
                     new[value] = rounded[value] = self._rounded(build, value, new[value])
         outputs = tuple(Output(name, new.get(value, value)) for name, value in graph.outputs)
-        return replace(graph, nodes=tuple(build.nodes), outputs=outputs).pruned()
+        return with_gains_in_writers(replace(graph, nodes=tuple(build.nodes), outputs=outputs).pruned())
 
     def twin(self, build: Builder, node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
         """A candidate in its quantized form, on float inputs."""
@@ -117,7 +118,7 @@ class Recipe:
     def _int8_layer(self, build: Builder, layer: Node, x: Value) -> Value:
         codes, scales, bias = self.weights[layer]
         if self.encodings:
-            bias = _in_whole_steps(bias, self.encodings[layer.operands[0]].scale * scales)
+            bias = in_whole_steps(bias, self.encodings[layer.operands[0]].scale * scales)
         build.origins = ()
         parts = map(build.constant, (codes, scales, np.zeros((), INT32)))
         weight, build.origins = build("dequantize", *parts, axis=0), layer.origins
@@ -128,13 +129,6 @@ def copied(build: Builder, node: Node, inputs: Sequence[Value | None]) -> Sequen
     """A composite stays one, and so still takes any sizes."""
     build.origins = node.origins
     return build.record(node.op, inputs, node.attrs, [value.known_type for value in node.outputs])
-
-
-def _in_whole_steps(bias: Array, steps: Array) -> Array:
-    """Other runtimes hold the bias as an int32. With ours rounded alike, an export gives our answers."""
-    with np.errstate(all="ignore"):
-        rounded = np.rint(bias / steps) * steps
-    return np.where(np.isfinite(rounded), rounded, bias)
 
 
 def _with_fixed_rank(build: Builder, graph: Graph, name: str, x: Value) -> Value:

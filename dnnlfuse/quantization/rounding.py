@@ -80,3 +80,10 @@ def _partners(layer: Node, block: slice) -> Array | int:
     taps = math.prod(kernel)
     channel, tap = np.divmod(np.arange(block.stop - block.start), taps)
     return np.asarray((channel ^ 1) * taps + tap)
+
+
+def in_whole_steps(bias: Array, steps: Array) -> Array:
+    """Other runtimes hold the bias as an int32. With ours rounded alike, an export gives our answers."""
+    with np.errstate(all="ignore"):
+        rounded = np.rint(bias / steps) * steps
+    return np.where(np.isfinite(rounded), rounded, bias)

@@ -14,7 +14,6 @@ from dnnlfuse.kernels.copies import CopyingBuilder
 from dnnlfuse.kernels.groups import grouped
 from dnnlfuse.kernels.lowering import lower, lower_group
 from dnnlfuse.kernels.native.costs import channel_block
-from dnnlfuse.kernels.native.encoding import with_encodings_apart
 from dnnlfuse.plan.arena import Arena, plan_arena
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
@@ -51,10 +50,7 @@ def schedule(
     for item, feed in zip(graph.inputs, feeds, strict=True):
         plan.place(item.value, feed)
     divided = partition(support)
-    chains = (
-        with_encodings_apart(graph, divided.chains) if "encode" in target.microkernels else divided.chains
-    )
-    units, refusals = grouped(support, target, chains)
+    units, refusals = grouped(support, target, divided.chains)
     joined: set[Node] = set()
     for unit in units:
         refusals += (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from dnnlfuse.kernels.groups import bands, gates, runs, sums
+from dnnlfuse.kernels.groups import bands, encodings, gates, runs, sums
 from dnnlfuse.kernels.groups.finding import Chains, Group
 from dnnlfuse.selectors import Chain, Refusal, Support
 from dnnlfuse.target import Target
@@ -15,6 +15,7 @@ _FINDERS: Sequence[Callable[[Chains, Chain], Group | Refusal | None]] = (
     gates.gated_layers,
     gates.gated_input,
     bands.bands,
+    encodings.encoded,
     runs.run,
 )
 
@@ -23,6 +24,7 @@ def grouped(
     support: Support, target: Target, chains: Sequence[Chain]
 ) -> tuple[list[Chain | Group], list[Refusal]]:
     """A group runs where its last chain stood."""
+    chains = encodings.with_encodings_apart(support.graph, chains) if target.microkernels else chains
     free, groups, refusals = Chains(support, target, chains), dict[Chain, Group](), list[Refusal]()
     for find in _FINDERS if target.microkernels else ():
         for chain in reversed(chains):

@@ -11,6 +11,7 @@ from dnnlfuse.graph import Node, Value
 from dnnlfuse.graph.operators.quantized import UINT8
 from dnnlfuse.graph.queries import filters_channels_apart, is_int8, window_of
 from dnnlfuse.graph.values import FLOAT32
+from dnnlfuse.kernels.groups.encodings import encoding_at
 from dnnlfuse.kernels.groups.finding import Chains, Group, nested
 from dnnlfuse.kernels.native import costs
 from dnnlfuse.kernels.native.depthwise import depthwise_from
@@ -34,11 +35,16 @@ _CACHE_LINE = 64
 
 
 class _Stage(NamedTuple):
-    chain: Chain
+    chains: tuple[Chain, ...]
+    """Only an encoding has several."""
     decoding: Chain | None = None
     """The dequantize node before it, which only says what the codes that it reads mean."""
     encoding: Encoding | None = None
     """Set if it only makes codes."""
+
+    @property
+    def chain(self) -> Chain:
+        return self.chains[-1]
 
     @property
     def x(self) -> Value:
@@ -54,7 +60,7 @@ def bands(free: Chains, last: Chain) -> Group | Refusal | None:
         return None
     stages, objection, most = [stage], None, free.target.microkernels["bands"].tile.taps
     while len(stages) < most and not _is_stem(stages[0].chain.head):
-        reader, x = stages[0].chain.head, stages[0].x
+        reader, x = stages[0].chains[0].head, stages[0].x
         steps = [(stages[0].decoding, reader)] if stages[0].decoding else []
         if stages[0].decoding:
             reader, x = stages[0].decoding.head, stages[0].decoding.head.operands[0]
@@ -78,11 +84,11 @@ def bands(free: Chains, last: Chain) -> Group | Refusal | None:
     )
     if len(stages) == 1 and not in_planes:
         return refusal
-    inner = (chain for stage in stages[1:] for chain in (stage.decoding, stage.chain) if chain)
+    inner = (chain for stage in stages[1:] for chain in (stage.decoding, *stage.chains) if chain)
     op = next(stage.chain.head.op for stage in stages if not stage.encoding)
     return Group(
         op,
-        (stages[0].chain, *inner),
+        (*stages[0].chains, *inner),
         functools.partial(_propose, stages=stages, in_planes=in_planes),
         refusal,
     )
@@ -93,11 +99,11 @@ def _as_stage(free: Chains, chain: Chain) -> _Stage | None:
     if node.output.rank != 4 or not all(value.type.size for value in (*node.operands, node.output)):
         return None
     if node.op not in ("conv", "max_pool", "avg_pool"):
-        encoding = Encoding.of(graph, chain)
-        return _Stage(chain, encoding=encoding) if encoding and encoding.axis == 1 else None
-    stage = _Stage(chain)
+        found = encoding_at(free, chain)
+        return _Stage(found[1], encoding=found[0]) if found and found[0].axis == 1 else None
+    stage = _Stage((chain,))
     if graph.made_by(node.operands[0], "dequantize"):
-        stage = _Stage(chain, free.giving(node.operands[0]))
+        stage = _Stage((chain,), free.giving(node.operands[0]))
         is_unsigned = stage.decoding and stage.decoding.head.operands[0].dtype == UINT8
         if not (is_unsigned and stage.codes and stage.codes.fixed):
             return None
@@ -127,7 +133,7 @@ def _proposal_for(plan: PlanBuilder, stage: _Stage, is_first: bool) -> NativePro
     if is_first and not codes:
         source = image_read(plan, x)
     if stage.encoding:
-        return encode_from(plan, chain, stage.encoding, source)
+        return encode_from(plan, stage.encoding, source)
     if node.op != "conv":
         return pooling_from(plan, chain, source, codes)
     if codes and filters_channels_apart(node):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +10,11 @@ import numpy as np
 from dnnlfuse.graph import Graph, Node, Value
 from dnnlfuse.graph.affine import Affine, as_affine
 from dnnlfuse.graph.operators.quantized import UINT8, is_per_tensor
-from dnnlfuse.graph.queries import is_int8, is_layer
+from dnnlfuse.graph.queries import is_layer
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.graph.window import Window
 from dnnlfuse.kernels.codes import reads_planes
-from dnnlfuse.kernels.native import jobs
+from dnnlfuse.kernels.native import costs, jobs
 from dnnlfuse.kernels.native.images import image_read, spaced_read, window_fields
 from dnnlfuse.kernels.native.slots import per_channel
 from dnnlfuse.native.library import Microkernel
@@ -37,8 +37,8 @@ class Encoding(NamedTuple):
     """Of the channels."""
 
     @classmethod
-    def ending(cls, graph: Graph, last: Node, among: Container[Node]) -> Encoding | None:
-        """As many of these nodes as the kernel takes. It may move ties, as oneDNN does."""
+    def ending(cls, graph: Graph, last: Node, may_take: Callable[[Node], bool]) -> Encoding | None:
+        """As many nodes as the kernel takes. It may move ties, as oneDNN does."""
         if (
             last.op != "quantize"
             or last.output.dtype != UINT8
@@ -51,7 +51,7 @@ class Encoding(NamedTuple):
         if not codes or x.dtype != FLOAT32 or not x.rank or not x.type.size or varies(x.shape[axis]):
             return None
         found = cls([last], x, None, Affine(1 / codes.scale, codes.zero_point), axis)
-        while graph.sole_reader(found.x) and (node := graph.producer(found.x)) and node in among:
+        while graph.sole_reader(found.x) and (node := graph.producer(found.x)) and may_take(node):
             nodes, x = [node, *found.nodes], next((x for x in node.operands if not x.constant), found.x)
             if x is not found.x and (step := as_affine(node, x, axis)):
                 found = cls(nodes, x, None, step.then(found.affine), axis)
@@ -60,12 +60,6 @@ class Encoding(NamedTuple):
             else:
                 break
         return found
-
-    @classmethod
-    def of(cls, graph: Graph, chain: Chain) -> Encoding | None:
-        """If the chain does nothing else."""
-        found = cls.ending(graph, chain.nodes[-1], chain.nodes)
-        return found if found and found.nodes[0] is chain.head else None
 
 
 def gates_of(node: Node) -> Value | None:
@@ -79,52 +73,35 @@ def gates_of(node: Node) -> Value | None:
     return gates if is_gated else None
 
 
-def with_encodings_apart(graph: Graph, chains: Sequence[Chain]) -> list[Chain]:
-    """No float layer writes codes, so what makes them is a chain of its own."""
-    chain_of = {node: chain for chain in chains for node in chain.nodes}
-    free = {node for node, chain in chain_of.items() if not is_int8(chain.head)}
-    apart: dict[Node, Chain] = {}
-    for last in (chain.nodes[-1] for chain in chains if chain.head in free):
-        if encoding := Encoding.ending(graph, last, free):
-            first, *rest = encoding.nodes
-            # Any other chain makes its codes in the pass that it takes anyway.
-            if is_layer(head := chain_of[first].head) or head is first:
-                apart |= dict.fromkeys(encoding.nodes, Chain(first, tuple(rest)))
-    found = []
-    for chain in chains:
-        if chain.head not in apart:
-            found.append(Chain(chain.head, tuple(node for node in chain.links if node not in apart)))
-        if chain.nodes[-1] in apart and chain.nodes[-1].op == "quantize":
-            found.append(apart[chain.nodes[-1]])
-    return found
-
-
 def encode(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
-    if not (encoding := Encoding.of(plan.graph, chain)):
-        return None
+    encoding = Encoding.ending(plan.graph, chain.nodes[-1], chain.nodes.__contains__)
+    return encode_where_it_lies(plan, encoding) if encoding and encoding.nodes[0] is chain.head else None
+
+
+def encode_where_it_lies(plan: PlanBuilder, encoding: Encoding) -> NativeProposal | None:
     x, held = encoding.x, plan.layout_of(encoding.x)
     if held.dtype != FLOAT32 or held.block:
         return None
     if encoding.axis == x.rank - 1:
-        return encode_from(plan, chain, encoding, Read.plain(x))
-    readers = _layers_reading(plan.graph, chain.output)
+        return encode_from(plan, encoding, Read.plain(x))
+    readers = _layers_reading(plan.graph, encoding.nodes[-1].output)
     if (
         readers
-        and all(map(reads_planes, readers))
+        and all(reads_planes(layer) and costs.planes_of_codes_are_faster(plan, layer) for layer in readers)
         and held.matches(Layout.plain(x.type))
         and not encoding.gates
     ):
-        return encode_from(plan, chain, encoding, Read.plain(x), in_planes=True)
+        return encode_from(plan, encoding, Read.plain(x), in_planes=True)
     spaced = spaced_read(plan, x)
     source = spaced if spaced and spaced.layout.strides[1] == 2 else image_read(plan, x)
-    return encode_from(plan, chain, encoding, source) if held.matches(source.layout) else None
+    return encode_from(plan, encoding, source) if held.matches(source.layout) else None
 
 
 def encode_from(
-    plan: PlanBuilder, chain: Chain, encoding: Encoding, source: Read, in_planes: bool = False
+    plan: PlanBuilder, encoding: Encoding, source: Read, in_planes: bool = False
 ) -> NativeProposal:
     kernel, x, is_rows = plan.target.microkernels["encode"], encoding.x, encoding.axis == encoding.x.rank - 1
-    result = (Layout.plain if is_rows or in_planes else Layout.channels_last)(chain.output.type)
+    result = (Layout.plain if is_rows or in_planes else Layout.channels_last)(encoding.nodes[-1].output.type)
     image, codes = map(jobs.as_image, (source.layout, result)) if is_rows else (source.layout, result)
     channels, sides = x.shape[encoding.axis], image.shape[2:]
     fields = {
@@ -135,7 +112,9 @@ def encode_from(
         "offsets": per_channel(np.broadcast_to(encoding.affine.shift, channels), kernel.tile.panel),
         "gates": encoding.gates and Read.plain(encoding.gates),
     }
-    return NativeProposal(kernel, fields, result, tuple(node.op for node in chain.links), precision="int8")
+    return NativeProposal(
+        kernel, fields, result, tuple(node.op for node in encoding.nodes[1:]), precision="int8"
+    )
 
 
 def _layers_reading(graph: Graph, codes: Value) -> list[Node]:

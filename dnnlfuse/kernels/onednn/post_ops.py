@@ -8,9 +8,8 @@ from dnnlfuse.graph import Node, Value
 from dnnlfuse.graph.broadcasting import aligned, lies_along
 from dnnlfuse.graph.eltwise import Stage
 from dnnlfuse.graph.operators.arithmetic import BINARY
-from dnnlfuse.graph.queries import is_int8
 from dnnlfuse.graph.values import FLOAT32
-from dnnlfuse.kernels.epilogue import Binary, Epilogue, Prelu, Sum, full_size_adds, with_channel_gains_first
+from dnnlfuse.kernels.epilogue import Binary, Epilogue, Prelu, Sum, full_size_adds
 from dnnlfuse.onednn.abi import Arg, post_op_argument
 from dnnlfuse.onednn.attributes import Attributes, BinaryPostOp, EltwisePostOp, PostOp, PreluPostOp, SumPostOp
 from dnnlfuse.onednn.operations import Found
@@ -52,10 +51,7 @@ def epilogues_to_try(plan: PlanBuilder, chain: Chain) -> Iterator[Epilogue]:
         elif fixed and stored == chain.output.dtype:
             free.append({link: Sum(addend, *fixed)})
     for sums in [*free[:1], {}, *costly[:1]]:
-        epilogue = Epilogue.of(chain, sums)
-        if is_int8(chain.head):
-            epilogue = with_channel_gains_first(epilogue, chain.head)
-        yield epilogue.with_quantization_folded()
+        yield Epilogue.of(chain, sums).with_quantization_folded()
 
 
 def with_post_ops(

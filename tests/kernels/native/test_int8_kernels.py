@@ -83,7 +83,7 @@ def check(build, y, kernel, writes_codes=False, threads=2):
     (step,) = (each for each in compute_steps(model, build.feeds) if each["op"] in ("conv", "fc"))
     if step["precision"] != "int8":
         pytest.skip("a fault of oneDNN keeps this layer in float")
-    assert step["impl"] == f"{kernel}:{native().isa}"
+    assert step["impl"] == f"{kernel}:{native().isa}" or f"{kernel} on bands" in step["detail"]
     (found,), (expected,) = model.run(build.feeds), model.optimize_for("REFERENCE").run(build.feeds)
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=0.032 if writes_codes else 2e-5)
     assert np.mean(np.abs(found - expected) > 1e-3) < 0.01

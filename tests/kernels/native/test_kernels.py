@@ -43,7 +43,8 @@ def _eager():
 
 
 def kernels(model, feeds):
-    return [step["impl"].split(":")[0] for step in compute_steps(model, feeds) if step["engine"] == "native"]
+    steps = (step for step in compute_steps(model, feeds) if step["op"] != "quantize")
+    return [step["impl"].split(":")[0] for step in steps if step["engine"] == "native"]
 
 
 def random_conv(seed, channels, filters, epilogues=EPILOGUES, size=None, **fixed):

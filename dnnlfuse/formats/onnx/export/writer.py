@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 
 from dnnlfuse.formats.onnx.export.free_sizes import SizesNeeded, with_free_sizes
 from dnnlfuse.graph import Builder, Graph, Node, TensorType, Value
+from dnnlfuse.graph.graph import ADDED_PREFIX
 from dnnlfuse.graph.registry import OPERATORS, Composite, ContentsNeeded
 
 Operand = Value | str
@@ -189,7 +190,7 @@ class Writer(Builder):
             operands.pop()
         results = [self._tensor_names.claim(f"{self._stem}/{op}") for _ in range(outputs)]
         given = {key: value for key, value in attrs.items() if value not in (None, (), [])}
-        name = self._node_names.claim(self._stem or op)
+        name = self._node_names.claim(self._stem or ADDED_PREFIX + op)
         self.written.append(onnx.helper.make_node(op, operands, results, name, **given))
         return results
 
