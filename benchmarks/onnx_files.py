@@ -13,6 +13,10 @@ DEPLOYED = (
     *("ppocr-v4-det", "ppocr-v4-rec", "ppocr-cls", "yunet-s-320", "ultraface-rfb-320", "fastestdet"),
     *("openseeface-landmarks", "silero-vad", "faster-whisper-vad", "gtcrn", "basic-pitch"),
 )
+JUDGED_IN_INT8 = (
+    *("ppocr-v4-det", "ppocr-v4-rec", "yunet-n-dynamic", "yunet-s-320", "fastestdet", "ultraface-rfb-320"),
+    *("openseeface-landmarks", "faster-whisper-vad", "basic-pitch"),
+)
 _FIRST_WITH_UNLISTED_WEIGHTS = 4
 DYNAMIC_INT8 = "distilbert-ort-int8"
 HUB = (
@@ -58,9 +62,22 @@ def with_constant_weights(file: Path) -> Path:
 
 
 def sample_workload(file: Path, precision: Precision, threads: int) -> Workload:
-    return Workload(sample_feeds(file), threads, onnx_file=with_constant_weights(file), precision=precision)
+    """int8 is calibrated on the calls beside the file, or else on the sample itself."""
+    feeds, has_calls = sample_feeds(file), file.with_name("calibration.npz").exists()
+    calibration = recorded_calls(file, "calibration") if has_calls else [feeds]
+    return Workload(feeds, threads, None, with_constant_weights(file), precision, calibration)
+
+
+def recorded_calls(model_file: Path, part: str) -> list[Feeds]:
+    with np.load(model_file.with_name(f"{part}.npz")) as arrays:
+        return [dict(zip(arrays, call, strict=True)) for call in zip(*arrays.values(), strict=True)]
 
 
 def sample_feeds(model_file: Path) -> Feeds:
     with np.load(model_file.with_name("io.npz")) as arrays:
         return {key.removeprefix("in:"): arrays[key] for key in arrays if key.startswith("in:")}
+
+
+def empty_cache(decoder_file: Path) -> Feeds:
+    feeds = sample_feeds(decoder_file)
+    return {key: feed[:, :, :0].copy() for key, feed in feeds.items() if key.startswith("past")}

@@ -102,8 +102,8 @@ def _parse_options() -> argparse.Namespace:
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     onnx_files.add_zoo_option(parser)
     options = parser.parse_args()
-    if options.set != "standard" and (options.batches or options.precision == "int8"):
-        parser.error("--batches and --precision int8 are for the standard set")
+    if options.set != "standard" and options.batches:
+        parser.error("--batches is for the standard set")
     if options.precision == "bf16":
         if not machine.has_bf16():
             parser.error("this CPU has no bf16 instructions")

@@ -1,1 +1,1 @@
-"""How closely each quantizer's int8 ResNets follow the float ones: `python -m benchmarks.accuracy`."""
+"""How closely quantized models follow the float ones: `python -m benchmarks.accuracy`."""

@@ -1,13 +1,14 @@
-"""Quantize trained ResNets with dnnlfuse and with its peers, and compare each with the float model."""
+"""Quantize trained models with dnnlfuse and with its peers, and compare each with the float model."""
 
 import argparse
+import json
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import machine
-from benchmarks.accuracy import fidelity
+from benchmarks import machine, onnx_files
+from benchmarks.accuracy import deployed, fidelity
 from benchmarks.accuracy.quantizers import quantizers
 from benchmarks.accuracy.report import Comparison, Report, Score
 from benchmarks.accuracy.trial import run_trial
@@ -22,13 +23,34 @@ from testkit.models.zoo import INPUT_NAME
 def main() -> None:
     options = _parse_options()
     engines = quantizers(options.engines)
-    comparisons = [_compare(model, engines) for model in options.models]
+    if options.set != "resnets":
+        return _other_set(options, engines)
+    comparisons = [_compare(model, engines) for model in options.models or trained.MODELS]
     report = Report(machine.cpu_name(), machine.has_vnni(), machine.usable_cpus(), comparisons)
     for comparison in comparisons:
         print()
         print_table(comparison.to_table(report.cpu))
     if options.json:
         options.json.write_text(report.to_json() + "\n")
+
+
+def _other_set(options: argparse.Namespace, engines: Mapping[str, type[Engine]]) -> None:
+    try:
+        if options.set == "deployed":
+            results = {
+                name: deployed.measure(name, engines) for name in options.models or onnx_files.JUDGED_IN_INT8
+            }
+            print_table(deployed.table_of(results, machine.cpu_name()))
+        else:
+            from benchmarks.accuracy import (
+                decoder,
+            )  # It imports dnnlfuse, which the peers' processes must not.
+
+            print_table(decoder.table_of(results := decoder.measure(options.zoo), machine.cpu_name()))
+    except onnx_files.MissingModelError as error:
+        raise SystemExit(f"error: {error}") from error
+    if options.json:
+        options.json.write_text(json.dumps(results, indent=2) + "\n")
 
 
 def _compare(model: str, engines: Mapping[str, type[Engine]]) -> Comparison:
@@ -66,7 +88,9 @@ def _parse_options() -> argparse.Namespace:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add = parser.add_argument
-    add("--models", nargs="+", choices=trained.MODELS, default=list(trained.MODELS), help="what to quantize")
+    add("--set", choices=("resnets", "deployed", "decoder"), default="resnets", help="which models")
+    add("--models", nargs="+", help=f"some of {', '.join(trained.MODELS)}; or folders of the deployed set")
+    onnx_files.add_zoo_option(parser)
     add("--engines", nargs="+", choices=ENGINES, default=list(ENGINES), help="whose quantizers to run")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     return parser.parse_args()

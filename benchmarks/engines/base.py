@@ -1,5 +1,7 @@
 """What the runner needs from an engine."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -8,7 +10,18 @@ from benchmarks.workload import Feeds, Workload
 
 
 class UnreadableModelError(Exception):
-    """A peer cannot load the model, and so does not race on it."""
+    """A peer cannot load or quantize the model, and so does not race on it."""
+
+
+@contextmanager
+def failing_as_unreadable(is_expected: bool = True) -> Iterator[None]:
+    """A peer's quantizer may fail in any way."""
+    try:
+        yield
+    except Exception as error:
+        if not is_expected:
+            raise
+        raise UnreadableModelError((str(error).strip() or repr(error)).splitlines()[-1][:200]) from None
 
 
 class Engine(Protocol):

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.engines.base import failing_as_unreadable
 from benchmarks.workload import Feeds, Workload
 
 _ERRORS_ONLY = 3
+_FIRST_WITH_CHANNEL_SCALES = 13
 
 
 class OnnxRuntimeEngine:
@@ -27,8 +29,10 @@ class OnnxRuntimeEngine:
         options.intra_op_num_threads, options.log_severity_level = workload.threads, _ERRORS_ONLY
         if self.exact_products:
             options.add_session_config_entry("session.x64quantprecision", "1")
-        model = _quantize(workload, self.reduce_range) if workload.precision == "int8" else workload.onnx_file
-        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        is_int8 = workload.precision == "int8"
+        with failing_as_unreadable(is_int8):
+            model = _quantize(workload, self.reduce_range) if is_int8 else workload.onnx_file
+            self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
     def run(self, feeds: Feeds) -> list[np.ndarray]:
         return self._session.run(None, feeds)
@@ -53,7 +57,9 @@ def _quantize(workload: Workload, reduce_range: bool) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         folded, quantized = Path(folder, "folded.onnx"), Path(folder, "quantized.onnx")
         # Unless BatchNorm is folded first, it stays in float between the int8 convolutions.
-        quantization.quant_pre_process(workload.onnx_file, folded, skip_symbolic_shape=True)
+        quantization.quant_pre_process(
+            _with_channel_scales(workload.onnx_file, Path(folder)), folded, skip_symbolic_shape=True
+        )
         quantization.quantize_static(
             folded,
             quantized,
@@ -64,6 +70,17 @@ def _quantize(workload: Workload, reduce_range: bool) -> bytes:
             weight_type=quantization.QuantType.QInt8,
         )
         return quantized.read_bytes()
+
+
+def _with_channel_scales(file: Path, folder: Path) -> Path:
+    """The file, in an opset that has a scale for each channel."""
+    import onnx
+
+    model = onnx.load(file)
+    if next(entry.version for entry in model.opset_import if not entry.domain) >= _FIRST_WITH_CHANNEL_SCALES:
+        return file
+    onnx.save(onnx.version_converter.convert_version(model, _FIRST_WITH_CHANNEL_SCALES), folder / file.name)
+    return folder / file.name
 
 
 class _CalibrationReader:

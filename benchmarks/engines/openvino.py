@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.engines.base import UnreadableModelError
+from benchmarks.engines.base import failing_as_unreadable
 from benchmarks.workload import Feeds, Workload
 
 
@@ -21,14 +21,13 @@ class OpenVinoEngine:
         import openvino
 
         core = openvino.Core()
-        try:
+        with failing_as_unreadable():
             model = core.read_model(workload.onnx_file)
-        except RuntimeError as error:
-            raise UnreadableModelError(str(error).strip().splitlines()[-1]) from None
         if workload.feeds:
             model.reshape({name: list(feed.shape) for name, feed in workload.feeds.items()})
         if workload.precision == "int8":
-            model = _quantize(model, workload, self.fixes_overflow)
+            with failing_as_unreadable():
+                model = _quantize(model, workload, self.fixes_overflow)
         settings = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": workload.threads,

@@ -53,7 +53,9 @@ def _race(row: Row, options: argparse.Namespace) -> tuple[dict[str, list[Record]
     with tempfile.TemporaryDirectory() as folder:
         entrants = _entrants(row, options, Path(folder))
         records: dict[str, list[Record]] = {name: [] for name in entrants}
-        checked = entrants.keys() - {_ORACLE, OURS_IN_INT8} if _ORACLE in entrants else set()
+        checked = (
+            entrants.keys() - {_ORACLE, OURS_IN_INT8} if _ORACLE in entrants and row.is_checked else set()
+        )
         differences = []
         for _ in range(options.rounds if entrants else 0):
             served = serve(entrants, row.warm_up, row.stream)

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from benchmarks.onnx_files import deployed, exported, sample_feeds
+from benchmarks.onnx_files import deployed, empty_cache, exported, sample_feeds
 from benchmarks.streams.traffic import Generation, Pictures, Sentences, Traffic
 from benchmarks.workload import Feeds
 from testkit.models.sentences import minilm_file
@@ -21,6 +21,7 @@ _LENGTHS = range(8, 129)
 _SIDES = range(160, 641, 32)
 _WARM_UP_SHAPES = 4
 _PROMPT_LENGTH = 32
+_QUANTIZED_DECODERS = ("smollm2-ort-q4", "smollm2-ort-int8")
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Row:
     stream: Traffic
     unseen: Traffic
     calibration: Sequence[Feeds] = ()  # Without any, the row has no int8.
+    is_checked: bool = True  # Not where each engine may round in its own way.
 
 
 def _minilm(_: Path, counts: Counts) -> Row:
@@ -72,12 +74,13 @@ def _independent_calls(
 
 def _decoder(name: str, zoo: Path, counts: Counts) -> Row:
     file = exported(zoo, name)
-    cache = {key: feed[:, :, :0].copy() for key, feed in sample_feeds(file).items() if key.startswith("past")}
+    cache = empty_cache(file)
     return Row(
         file,
         warm_up=Generation(5, _WARM_UP_SHAPES, cache),
         stream=Generation(_PROMPT_LENGTH, counts.tokens, cache),
         unseen=Generation(_PROMPT_LENGTH + counts.tokens + 1, counts.first_sights - 1, cache),
+        is_checked=name not in _QUANTIZED_DECODERS,
     )
 
 
@@ -86,4 +89,6 @@ SENTENCES_AND_PICTURES: dict[str, Callable[[Path, Counts], Row]] = {
     "distilbert": _distilbert,
     **{name: partial(_detector, name) for name in ("ppocr-v4-det", "yunet-n-dynamic")},
 }
-ROWS = SENTENCES_AND_PICTURES | {name: partial(_decoder, name) for name in ("distilgpt2", "smollm2")}
+ROWS = SENTENCES_AND_PICTURES | {
+    name: partial(_decoder, name) for name in ("distilgpt2", "smollm2", *_QUANTIZED_DECODERS)
+}

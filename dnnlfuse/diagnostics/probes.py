@@ -11,7 +11,6 @@ import numpy as np
 from dnnlfuse.diagnostics.workload import Workload
 from dnnlfuse.graph import Array, Graph, Input, Node, Origin, Value
 from dnnlfuse.graph.affine import Affine
-from dnnlfuse.graph.graph import ADDED_PREFIX
 from dnnlfuse.graph.operators.quantized import dequantize
 from dnnlfuse.graph.queries import sums_products
 from dnnlfuse.graph.registry import OPERATORS
@@ -52,19 +51,11 @@ def _is_layer(node: Node) -> bool:
     return sums_products(node) and not (weight and weight.size == node.attrs.get("groups", 1))
 
 
-def _without_added_names(graph: Graph) -> Graph:
-    """In an exported file, the nodes that the quantizer added have had to take names."""
-    nodes = (
-        replace(node, origins=()) if node.name.startswith(ADDED_PREFIX) else node for node in graph.nodes
-    )
-    return replace(graph, nodes=tuple(nodes))
-
-
 class Probes:
     """The results with which the steps of a model's own plan end."""
 
     def __init__(self, workload: Workload) -> None:
-        self.workload, self.graph = workload, _without_added_names(folded(workload.program.graph))
+        self.workload, self.graph = workload, folded(workload.program.graph)
         self._steps: dict[Origin, set[int]] = defaultdict(set)
         for position, step in enumerate(workload.program.plan_for(*workload.shapes.values()).steps):
             only_moves = step.engine == "view" or (

@@ -26,11 +26,15 @@ def sentences() -> list[str]:
     return [found[index] for index in np.random.default_rng(0).permutation(len(found))]
 
 
+def tokenizer_of(repository: str) -> Tokenizer:
+    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
+    # Version 1 needs compiling, and Python 3.10 has no version 1.
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+
 def tokenized(texts: Sequence[str]) -> dict[str, np.ndarray]:
     """Padded to the longest."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(_REPOSITORY, "tokenizer.json"))
-    if hasattr(tokenizer, "compile"):  # Version 1 needs this, and Python 3.10 has no version 1.
-        tokenizer = tokenizer.compile()
+    tokenizer = tokenizer_of(_REPOSITORY)
     rows = [np.trim_zeros(list(tokenizer.encode(text).ids)) for text in texts]
     ids = np.array([row + [0] * (max(map(len, rows)) - len(row)) for row in rows], np.int64)
     return {

@@ -33,11 +33,31 @@ def is_marked_int8(folder):
 
 
 @pytest.mark.int8
-@pytest.mark.parametrize("folder", shared_folders("cases", "*-*", is_marked_int8))
+@pytest.mark.parametrize(
+    "folder",
+    [
+        *shared_folders("cases", "*-*", is_marked_int8),
+        *shared_folders("faults/int8"),
+        *shared_folders("faults/slow", "onnx-int8-*"),
+    ],
+)
 def test_int8(folder):
     path, feeds, expected = read_case(folder)
     model = dnnlfuse.quantize_net(dnnlfuse.load(path), calib_data=feeds)
     layers = [step for step in compute_steps(model, feeds) if step["op"] in ("conv", "fc")]
-    assert "int8" in {step["precision"] for step in layers}
+    in_branches = any(step["op"] == "if" for step in compute_steps(model, feeds))
+    assert "int8" in {step["precision"] for step in layers} or in_branches
+    assert "int8" in {layer.precision for layer in model.quantization_report.layers}
     for outputs in (model.run(feeds), model.run(feeds)):
         assert max(map(relative_error, outputs, expected)) <= 0.05
+
+
+@pytest.mark.parametrize("backend", ["ONEDNN", "REFERENCE"])
+@pytest.mark.parametrize(
+    "folder",
+    [*shared_folders("faults/refused", "onnx-int4"), *shared_folders("faults/refused", "onnx-dynamic-lstm")],
+)
+def test_weights_that_another_tool_quantized(folder, backend):
+    path, feeds, (expected,) = read_case(folder)
+    tolerance = json.loads((folder / "case.json").read_text()).get("tol", 1e-4)
+    assert relative_error(*dnnlfuse.load(path, backend=backend).run(feeds), expected) < tolerance

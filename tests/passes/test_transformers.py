@@ -5,6 +5,7 @@ import pytest
 
 import dnnlfuse
 from dnnlfuse import sym
+from dnnlfuse.model import program_of
 from testkit.checks import assert_close, assert_matches_reference, compute_steps, groups, relative_error
 from testkit.onnx.nets import OnnxNet
 
@@ -235,30 +236,35 @@ def test_mxnet_power_and_scale_are_one_step(net):
     assert len(ops(model, net.feeds)) == 1
 
 
-def quantized_readers(gain, also_returned=False):
+def quantized_readers(gain, also_returned=False, mode="naive"):
     """Two layers read tokens in which one channel is `gain` times the rest, and carries no more meaning."""
     net = OnnxNet()
     gains = np.where(np.arange(64) == 5, gain, 1).astype(np.float32)
     x = net("LayerNormalization", net.input(16, 64, 64), gains)
     weights = [(net.rng.standard_normal((64, 32)) / gains[:, None]).astype(np.float32) for _ in range(2)]
     model = dnnlfuse.load(net.proto(*(net("MatMul", x, w) for w in weights), *[x][:also_returned]))
-    return model, dnnlfuse.quantize_net(model, calib_data=net.feeds), net.rng.standard_normal((3, 7, 64))
+    return (
+        model,
+        dnnlfuse.quantize_net(model, calib_data=net.feeds, calib_mode=mode),
+        net.rng.standard_normal((3, 7, 64)),
+    )
 
 
 @pytest.mark.int8
+@pytest.mark.parametrize("mode", ["naive", "mse"])
 @pytest.mark.parametrize("also_returned", [False, True])
-def test_an_outlier_channel_is_smoothed_for_the_layers_alone(also_returned):
-    model, small, x = quantized_readers(30, also_returned)
+def test_an_outlier_channel_is_smoothed_for_the_layers_alone(also_returned, mode):
+    model, small, x = quantized_readers(30, also_returned, mode)
     found, expected = small(x), model(x)
     assert max(map(relative_error, found[:2], expected[:2])) < 0.02
     assert_close(found[2:], expected[2:])
     steps = compute_steps(small, {"x0": x})
     assert [step["precision"] for step in steps if step["op"] == "fc"] == ["int8"] * 2
-    assert "mul" in str([(step["op"], step["post_ops"]) for step in steps])
+    assert "mul" in {node.op for node in program_of(small).graph.nodes}
 
 
 @pytest.mark.int8
 def test_even_channels_are_not_smoothed():
     model, small, x = quantized_readers(1)
     assert max(map(relative_error, small(x), model(x))) < 0.02
-    assert "mul" not in str([(step["op"], step["post_ops"]) for step in compute_steps(small, {"x0": x})])
+    assert "mul" not in {node.op for node in program_of(small).graph.nodes}

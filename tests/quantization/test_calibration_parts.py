@@ -9,6 +9,7 @@ import pytest
 
 from dnnlfuse.graph import Node, TensorType, Value
 from dnnlfuse.quantization.feedback import layers_to_float
+from dnnlfuse.quantization.impact import apportioned
 from dnnlfuse.quantization.moments import InputMoments
 from dnnlfuse.quantization.observer import Observer
 
@@ -44,15 +45,21 @@ def test_the_rows_that_are_sampled_do_not_depend_on_the_shares(net):
     np.testing.assert_allclose(several.covariance(0), one.covariance(0), atol=1e-5)
 
 
-def test_no_layer_stays_in_float_that_could_go_back():
-    a, b, c = layers = [fc(32), fc(16), fc(8)]
-
-    def loss(int8):
-        """The errors of a and b cancel, but that of a alone is too much."""
-        return float(c in int8 or (a in int8 and b not in int8))
-
-    def quick_loss(int8):
-        return sum({a: 9, b: 3, c: 1}[layer] for layer in int8)
-
+def test_a_layer_that_was_not_needed_in_float_goes_back():
+    a, b, c = fc(32), fc(16), fc(8)
     observer = Observer(None, None, logging.getLogger("dnnlfuse"))
-    assert layers_to_float(observer, layers, loss, quick_loss, target=0.5) == [c]
+    harms = {a: 0.4, b: 0.3, c: 0.1}
+    assert layers_to_float(observer, harms, lambda int8: float(c in int8), target=0.5) == [c]
+
+
+def test_a_few_trials_find_the_layers_that_matter():
+    layers, counted = [fc(4) for _ in range(60)], []
+    true = dict.fromkeys(layers, 0.001) | {layers[7]: 0.2, layers[41]: 0.1}
+
+    def trials(sets):
+        counted.extend(sets)
+        return [np.linalg.norm([true[layer] for layer in chosen]) for chosen in sets]
+
+    found = apportioned(layers, trials, most=24, own={})
+    assert len(counted) <= 24
+    assert found == pytest.approx(true)

@@ -9,7 +9,7 @@ import pytest
 
 import dnnlfuse
 from dnnlfuse import quantize_net, sym
-from dnnlfuse.quantization import calibration, quantizer
+from dnnlfuse.quantization import calibration
 from testkit.checks import assert_close, compute_steps, relative_error
 
 
@@ -163,10 +163,11 @@ def test_progress_shows_on_a_terminal_only(model, images, capsys, monkeypatch):
 @pytest.fixture
 def fragile(net):
     """The second layer takes the small difference of large numbers, which 8 bits cannot hold."""
-    y = net.fc(net.input(64, 32), 32, 32, name="a") + 300
+    x = net.input(64, 32)
+    y = sym.broadcast_add(net.fc(x, 32, 32, name="a"), 100 * sym.slice_axis(x, axis=1, begin=0, end=1))
     weight = net.rng.standard_normal((32, 32)) / 6
     y = sym.FullyConnected(
-        sym.clip(y, a_min=-1, a_max=1e9),
+        y,
         net.constant(weight - weight.mean(1, keepdims=True)),
         num_hidden=32,
         no_bias=True,
@@ -175,9 +176,34 @@ def fragile(net):
     return net.load(net.fc(sym.tanh(y), 32, 8, name="c"))
 
 
+def test_a_large_error_is_announced_with_its_cause(net, fragile):
+    x = net.feeds["data"]
+    with pytest.warns(
+        UserWarning, match=r"'c_output' is [\d.]+% off.* are 'b' \([\d.]+%\)\. Pass max_error="
+    ):
+        small = quantize_net(fragile, calib_data=x)
+    assert relative_error(small(x), fragile(x)) > 0.1
+    assert str(small.quantization_report).splitlines()[2].startswith("b ")
+
+
+def test_layers_are_ranked_by_what_they_do_to_the_output(net):
+    """The one with the larger error of its own hardly counts."""
+    x, weight = net.input(256, 32), net.rng.standard_normal((8, 32))
+    offset = sym.broadcast_add(x, 30 * sym.slice_axis(x, axis=1, begin=0, end=1))
+    weight = net.constant(weight - weight.mean(1, keepdims=True))
+    faint = sym.FullyConnected(offset, weight, num_hidden=8, no_bias=True, name="faint")
+    model = net.load(sym.tanh(faint) * 1e-3 + sym.tanh(net.fc(x, 32, 8, name="loud")))
+    loud, faint = quantize_net(model, calib_data=net.feeds).quantization_report.ranked()
+    assert (loud.name, faint.name) == ("loud", "faint")
+    assert faint.error > 5 * loud.error
+    alone = quantize_net(model, calib_data=net.feeds, exclude_layers="faint")
+    assert loud.output_error == pytest.approx(
+        relative_error(alone(**net.feeds), model(**net.feeds)), rel=0.01
+    )
+
+
 def test_max_error_returns_only_the_layer_at_fault(net, fragile):
     x = net.feeds["data"]
-    assert relative_error(quantize_net(fragile, calib_data=x)(x), fragile(x)) > 0.1
     small = quantize_net(fragile, calib_data=x, max_error=0.04)
     assert small.quantization_report.returned_to_float == ["b"]
     assert int8_layers(small, x) == ["a", "c"]
@@ -205,9 +231,9 @@ def test_equalization_rescues_uneven_channels(net, monkeypatch):
     model = net.load(
         sym.FullyConnected(sym.relu(y), net.constant(second / sizes), num_hidden=32, no_bias=True)
     )
-    with_it = quantize_net(model, calib_data=net.feeds).quantization_report.output_errors
-    monkeypatch.setattr(calibration, "equalized", lambda observer, graph, placement: graph)
-    without = quantize_net(model, calib_data=net.feeds).quantization_report.output_errors
+    with_it = quantize_net(model, calib_data=net.feeds, calib_mode="naive").quantization_report.output_errors
+    monkeypatch.setattr(calibration, "equalized", lambda observer, graph, *_: graph)
+    without = quantize_net(model, calib_data=net.feeds, calib_mode="naive").quantization_report.output_errors
     assert 3 * max(with_it.values()) < max(without.values())
 
 
@@ -216,7 +242,7 @@ def test_compensated_rounding_helps_on_data_that_it_has_not_seen(net, monkeypatc
     seen, unseen = 3 + net.rng.standard_normal((2, 512, 4)) @ mixing
     model = net.load(net.fc(net.input(1, 256), 256, 32))
     with_it = relative_error(quantize_net(model, calib_data=seen)(unseen), model(unseen))
-    monkeypatch.setattr(quantizer.calibration, "measure_inputs", lambda *_: {})
+    monkeypatch.setattr(calibration, "measure_inputs", lambda *_: {})
     assert with_it < 0.9 * relative_error(quantize_net(model, calib_data=seen)(unseen), model(unseen))
 
 
@@ -258,6 +284,9 @@ def test_quantize_model_returns_a_triple_that_loads(net, symbol, model, images):
         (lambda x: {"calib_data": x, "exclude_layers_match": ["zz"]}, "'zz' matches nothing"),
         (lambda x: {"calib_data": x, "exclude_operators": ["Concat"]}, "'Concat' matches nothing"),
         (lambda x: {"calib_data": x, "num_calib_batches": 0}, "num_calib_batches"),
+        (lambda x: {"calib_data": x, "weight_bits": 4}, "needs quantize_mode='weights'"),
+        (lambda x: {"quantize_mode": "weights", "weight_bits": 3}, "must be 4 or 8"),
+        (lambda x: {"calib_data": x, "quantize_mode": "weights", "calib_mode": "naive"}, "no activation"),
         (lambda x: {"calib_data": x, "ctx": "gpu(0)"}, "CPU only"),
     ],
 )

@@ -110,10 +110,11 @@ def check_calibration_is_the_local_one(ray, model, images):
 def check_calibration_of_tokens_meets_a_target(ray):
     """One channel is an outlier, and the second layer takes a small difference of large numbers."""
     net = Net()
-    y = net.fc(net.input(40, 8, 32), 32, 32, flatten=False, name="a") + 300
+    x = net.input(40, 8, 32)
+    y = net.fc(x, 32, 32, flatten=False, name="a")
     weight = net.rng.standard_normal((32, 32)) / 6
     weight = net.constant(weight - weight.mean(1, keepdims=True))
-    y = sym.clip(y, a_min=-1, a_max=1e9)
+    y = sym.broadcast_add(y, 100 * sym.slice_axis(x, axis=2, begin=0, end=1))
     model = net.load(sym.FullyConnected(y, weight, num_hidden=32, no_bias=True, flatten=False, name="b"))
     net.feeds["data"][-1, :, 3] *= 10
     merged, _ = quantized_both_ways(ray, model, net.feeds["data"], max_error=0.04)

@@ -23,6 +23,7 @@ from dnnlfuse.formats.onnx.tensors import FOUR_BIT_TYPES, array_of, four_bit_cod
 from dnnlfuse.formats.translation import faults_in, placeholder, registered_call
 from dnnlfuse.graph import Builder, Graph, Input, Origin, Output, Value
 from dnnlfuse.graph.builder import COMPLAINTS
+from dnnlfuse.graph.graph import ADDED_PREFIX
 
 MAX_DEPTH = 32
 MAX_NODES = 1_000_000
@@ -110,7 +111,8 @@ class Scope:
         while inputs and inputs[-1] is None:
             inputs.pop()
         attrs = Attributes(node, self.opsets.get(domain, 1), self.file)
-        self.build.origins = origins = self.origins or (Origin(name_of(node), op),)
+        is_added = node.name.startswith(ADDED_PREFIX) and op in ("Mul", "Add")  # By our quantizer.
+        self.build.origins = origins = self.origins or (() if is_added else (Origin(name_of(node), op),))
         try:
             results = self._operator(op, node, attrs, inputs)
             reason = f"only its first {len(results)} output(s) are supported"

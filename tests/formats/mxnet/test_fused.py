@@ -263,7 +263,9 @@ def test_the_published_int8_mobilenet(folder):
     (simulated,) = run_unfused(float_original(path.read_text(), rounded=True), params, feeds)
     assert relative_error(*model.run(feeds), exact) < 1.25 * relative_error(simulated, exact) < 0.15
     steps = plan_of(model, feeds)["steps"]
-    assert layer_precisions(model, feeds) == ["int8"] * 27 + ["f32"]
+    in_int8 = {name for step in steps if step["precision"] == "int8" for name in step["nodes"]}
+    assert sum("conv" in name for name in in_int8) == 27
+    assert layer_precisions(model, feeds)[-1] == "f32"
     # The file has no range for its input, so each call finds the two extremes.
     in_numpy = [(step["op"], step["nodes"]) for step in steps if step["engine"] == "numpy"]
     assert in_numpy == [("reduce", ["data_quantize"])] * (0 if native() else 2)

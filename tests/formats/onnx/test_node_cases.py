@@ -14,7 +14,7 @@ REFUSED = re.compile(
     r"""test_(
         # Element types.
         .*(BFLOAT16|bfloat16|_bf16|FLOAT8|FLOAT4|INT4|INT2).* | dequantizepacked_.*
-      | (de)?quantizelinear_(blocked|e4m3|e5m2|float4|u?int[24]).*
+      | quantizelinear_blocked.* | (de)?quantizelinear_(e4m3|e5m2|float4|u?int[24]).*
         # Strings, sequences and optionals.
       | (ai_onnx_ml|string|strnormalizer|tfidfvectorizer|regex|image_decoder|sequence|optional)_.*
       | equal_string.* | split_to_sequence_.* | (identity|if)_(opt|seq|sequence) | loop1[36]_seq.*

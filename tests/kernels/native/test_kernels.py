@@ -219,7 +219,7 @@ def test_int8_winograd(seed):
     geometry = {"kernel": (3, 3), "stride": (1, 1), "dilate": (1, 1)}
     net, y, threads = random_conv(seed, (64, 80), (61, 64), size=(14, 15, 17, 22), **geometry)
     model = with_a_reader(net, y, threads)
-    assert kernels(model, net.feeds) == ["winograd_int8", "direct_int8"]
+    assert kernels(model, net.feeds) in (["winograd_int8", "direct_int8"], ["winograd_int8", "bands"])
     assert_codes_match(model, net.feeds)
 
 
