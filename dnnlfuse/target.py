@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dnnlfuse.native.library import Microkernel, native
-from dnnlfuse.onednn.platform import Platform, loaded_platform
+from dnnlfuse.onednn.platform import Isa, Platform, loaded_platform
+
+_VNNI = {"avx2": Isa.AVX2_VNNI, "avx512": Isa.AVX512_CORE_VNNI}
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,11 @@ class Target:
     """Whether the plan is to hold for a family of shapes. oneDNN compiles for one."""
     cache_bytes: int = 256 << 10
     """How much of one job's data stays in the second-level cache."""
+
+    @property
+    def kernels_use_vnni(self) -> bool:
+        kernel = self.microkernels.get("direct_int8")
+        return bool(kernel and kernel.tile.vnni and self.platform.has(_VNNI[kernel.isa]))
 
     @classmethod
     def of_this_machine(cls, threads: int, with_c_kernels: bool, wants_bf16: bool) -> Target:

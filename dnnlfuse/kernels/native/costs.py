@@ -166,7 +166,7 @@ def _onednn_is_near_peak(target: Target) -> bool:
 
 def onednn_int8_is_slow(target: Target) -> bool:
     """For want of VNNI, one of its products takes three instructions."""
-    return target.any_size or not target.platform.has_vnni
+    return target.any_size or target.kernels_use_vnni or not target.platform.has_vnni
 
 
 def is_faster_in_bf16(target: Target, node: Node) -> bool:
@@ -230,7 +230,7 @@ def dots_are_faster(plan: PlanBuilder, chain: Chain, lanes: int) -> bool:
 def direct_int8_is_faster(plan: PlanBuilder, layer: Node, step: int) -> bool:
     target, is_first = plan.target, layer.operands[1].shape[1] % step > 0
     suits = _depth(layer) >= LEAST_INT8_DEPTH or (is_first and not _onednn_is_near_peak(target))
-    is_faster = _is_among_many(plan) or (suits and _is_large_enough(plan, layer))
+    is_faster = target.kernels_use_vnni or _is_among_many(plan) or (suits and _is_large_enough(plan, layer))
     return target.any_size or (onednn_int8_is_slow(target) and is_faster)
 
 
@@ -247,6 +247,7 @@ def depthwise_is_faster(plan: PlanBuilder, layer: Node) -> bool:
         is_large = products_in(layer) >= FEWEST_DEPTHWISE_PRODUCTS
         return (
             plan.target.any_size
+            or plan.target.kernels_use_vnni
             or _is_among_many(plan)
             or (is_large and not _onednn_is_near_peak(plan.target))
         )

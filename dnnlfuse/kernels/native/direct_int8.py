@@ -69,11 +69,12 @@ def direct_int8_from(
     elif codes.shape[1] % tile.channels == 0 and (node.op == "fc" or window_of(node).keeps_pixels):
         row_bytes = 0
     scratch = target.threads * row_bytes * (1 if in_planes else divided.scratch_rows)
-    weights = _in_runs(codes, groups, target.microkernels["pack_runs"])
+    weights = _in_runs(codes, groups, target)
     fields = {
         "window": jobs.layer_window(node, source, result, groups),
         "jobs": divided._asdict(),
         "groups": groups,
+        "has_vnni": target.kernels_use_vnni,
         "row_bytes": row_bytes,
         "group_bytes": weights.value.type.nbytes // groups,
         "in_planes": in_planes,
@@ -100,10 +101,11 @@ def _measured(plan: PlanBuilder, x: Value) -> Quantization | None:
 
 
 def _is_right(layer: Node, target: Target) -> bool:
-    """It adds pairs of products in 16 bits. Only without VNNI has the selector made sure that those fit."""
+    """Without VNNI it adds pairs of products in 16 bits. On such a CPU, the selector has made them fit."""
     if not is_int8(layer) or layer.op == "deconv" or filters_channels_apart(layer):
         return False
-    return not (target.platform.has_vnni and extent_of(weight_storage(layer).codes).saturates)
+    is_unchecked = target.platform.has_vnni and not target.kernels_use_vnni
+    return not (is_unchecked and extent_of(weight_storage(layer).codes).saturates)
 
 
 def _by_columns(codes: Value, step: int) -> Value:
@@ -119,13 +121,14 @@ def _span_bytes(window: Window, kernel: Microkernel) -> int:
     return int(math.ceil(columns * height * tile.channels / _CACHE_LINE) * _CACHE_LINE)
 
 
-def _in_runs(codes: Value, groups: int, packer: Microkernel) -> Read:
+def _in_runs(codes: Value, groups: int, target: Target) -> Read:
     """As runs.h describes them, for each group. The size is a bound, and the rest is never touched."""
     assert codes.constant
+    packer, has_vnni = target.microkernels["pack_runs"], target.kernels_use_vnni
     filters, panel, step = codes.shape[0] // groups, packer.tile.panel, packer.tile.channels
     depth, step_bytes = math.prod(codes.shape[1:]), panel * step
     panels, steps = math.ceil(filters / panel), math.ceil(depth / step)
-    type = TensorType((groups, panels * step_bytes * (2 * steps + steps // step_bytes + 3)), UINT8)
+    type = TensorType((groups, panels * step_bytes * ((1 if has_vnni else 2) * steps + steps // step_bytes + 3)), UINT8)
 
     def pack(array: Array) -> Array:
         packed = aligned_bytes(type.nbytes).reshape(type.shape)
@@ -134,7 +137,7 @@ def _in_runs(codes: Value, groups: int, packer: Microkernel) -> Read:
         ):
             whole = np.ascontiguousarray(np.pad(rows, [(0, -filters % panel), (0, -depth % step)]))
             by_step = whole.view(f"i{step}").reshape(panels, panel, steps).swapaxes(1, 2).copy()
-            packer.run(filters=filters, steps=steps, codes=by_step, packed=place)
+            packer.run(filters=filters, steps=steps, has_vnni=has_vnni, codes=by_step, packed=place)
         return packed
 
-    return Read.plain(Value.holding(Constant.derived(type, "runs", pack, codes.constant)))
+    return Read.plain(Value.holding(Constant.derived(type, ("runs", has_vnni), pack, codes.constant)))

@@ -75,6 +75,7 @@ def winograd_int8(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> Nativ
     source, result = Layout.channels_last(plan.layout_of(x).type), Layout.channels_last(chain.output.type)
     fields = {
         **_shared_fields(node, tiling, Read(x, source), result),
+        "has_vnni": target.kernels_use_vnni,
         "weights": _in_16_bits(codes, tiling),
         "requantization": how.fields(target, result, kernel.tile.panel),
     }

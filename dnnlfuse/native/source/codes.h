@@ -1,4 +1,4 @@
-/* Arithmetic on 8-bit codes, without VNNI. Each build has a simd_int8.h in its own folder. */
+/* Arithmetic on 8-bit codes. Each build has a simd_int8.h in its own folder. */
 #pragma once
 
 #include "simd_int8.h"
@@ -34,3 +34,7 @@ INLINE Integers spread(const void *inputs) {
 
 #define MULTIPLY_BYTES "vpmaddubsw %[weights], %[x], %[products]"
 #define MULTIPLY_WORDS "vpmaddwd %[weights], %[x], %[products]"
+
+/* With VNNI, one instruction does both. It is "vpdpbusd" for bytes, and "vpdpwssd" for words. */
+#define ACCUMULATE(instruction, sum, inputs, factors) \
+    __asm__ volatile(VNNI(instruction) " %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(factors))

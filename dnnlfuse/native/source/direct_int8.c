@@ -1,4 +1,4 @@
-/* A convolution or fully connected layer on 8-bit codes, without VNNI. runs.h explains its weights. */
+/* A convolution or fully connected layer on 8-bit codes. runs.h explains its weights. */
 
 #include "jobs.h"
 #include "layers_int8.h"
@@ -14,6 +14,7 @@ typedef struct {
     const Integers *weights;
     const char *ahead; /* Fetched meanwhile. */
     Pair start;        /* Of each row's totals. */
+    int has_vnni;
 } Part;
 
 /* Volatile, so that it holds no register where it is not needed. */
@@ -66,7 +67,7 @@ INLINE void multiply_in_runs(int rows, Part *part, int64_t first, Integers *tota
     part->ahead = ahead;
 }
 
-INLINE void multiply_in_steps(int rows, int vectors, Part *part, int64_t first, Integers *totals) {
+INLINE void multiply_in_steps(int rows, int vectors, int has_vnni, Part *part, int64_t first, Integers *totals) {
     const int64_t stride = part->stride;
     const char *ahead = part->ahead;
     const Integers *weights = part->weights, ones = ONES.all;
@@ -80,7 +81,8 @@ INLINE void multiply_in_steps(int rows, int vectors, Part *part, int64_t first, 
         UNROLLED for (int row = 0; row < rows; row++) {
             const Integers x = inputs_of(row, at, stride);
             UNROLLED for (int half = 0; half < vectors; half++) {
-                ADD_PRODUCTS(MULTIPLY_BYTES "; vpmaddwd %[ones], %[products], %[products]", "vpaddd", sums[row][half], x, step[half], [ones] SPARE_OPERAND(ones));
+                if (has_vnni) ACCUMULATE("vpdpbusd", sums[row][half], x, step[half]);
+                else ADD_PRODUCTS(MULTIPLY_BYTES "; vpmaddwd %[ones], %[products], %[products]", "vpaddd", sums[row][half], x, step[half], [ones] SPARE_OPERAND(ones));
             }
         }
     }
@@ -95,8 +97,10 @@ __attribute__((noinline)) static void multiply(Part *part, int rows, int vectors
     for (int pass = 0, first = 0, count; pass < passes; pass++, first += count) {
         count = fewest + (pass < longer);
         if (*part->lengths) WITH_ROWS(count, multiply_in_runs, part, first, totals + 2 * first)
-        else if (vectors == 2) WITH_ROWS(count, multiply_in_steps, 2, part, first, totals + 2 * first)
-        else WITH_ROWS(count, multiply_in_steps, 1, part, first, totals + first)
+        else if (part->has_vnni && vectors == 2) WITH_ROWS(count, multiply_in_steps, 2, 1, part, first, totals + 2 * first)
+        else if (part->has_vnni) WITH_ROWS(count, multiply_in_steps, 1, 1, part, first, totals + first)
+        else if (vectors == 2) WITH_ROWS(count, multiply_in_steps, 2, 0, part, first, totals + 2 * first)
+        else WITH_ROWS(count, multiply_in_steps, 1, 0, part, first, totals + first)
     }
 }
 
@@ -113,7 +117,7 @@ static void multiply_panels(const DirectInt8Arguments *a, int64_t group, Job job
         const Integers shift = INTRINSIC(set1_epi32)((*lengths ? MIDDLE : 0) - how->zero_point); /* Runs count from the middle. */
         Part part = {
             inputs, stride, steps, lengths, (const Integers *)(weights + panel->weights), weights + next->lengths,
-            {INTRINSIC(mullo_epi32)(panel->totals[0], shift), INTRINSIC(mullo_epi32)(panel->totals[1], shift)},
+            {INTRINSIC(mullo_epi32)(panel->totals[0], shift), INTRINSIC(mullo_epi32)(panel->totals[1], shift)}, a->has_vnni,
         };
         const int vectors = vectors_in(index, filters);
         const int64_t filter = group * filters + index * PANEL, stop = (group + 1) * filters;
@@ -193,4 +197,4 @@ static int direct_int8(const DirectInt8Arguments *given) {
     return 0;
 }
 
-MICROKERNEL(direct_int8, DirectInt8Arguments, .rows = MOST_ROWS, .panel = PANEL, .channels = STEP, .span = SPAN);
+MICROKERNEL(direct_int8, DirectInt8Arguments, .rows = MOST_ROWS, .panel = PANEL, .channels = STEP, .span = SPAN, .vnni = HAS_VNNI);

@@ -18,6 +18,7 @@ STRUCT(Tile,
     int64_t channels;    /* How many inputs one step takes. */
     int64_t row_bytes;   /* Of a row in scratch memory. */
     int64_t taps, span;  /* The most taps that it takes, and the most pixels that it computes at a time. */
+    int64_t vnni;        /* Whether it has a form for such CPUs. */
     float near_point, far_point; /* Winograd's largest tile is evaluated at 0, at plus and minus these, and at infinity. */
 );
 

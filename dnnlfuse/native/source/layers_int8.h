@@ -17,7 +17,7 @@ STRUCT(EncodeArguments,
 STRUCT(DirectInt8Arguments,
     Window window; /* Its channels and filters are one group's. */
     Jobs jobs;
-    int64_t groups, threads;
+    int64_t groups, threads, has_vnni;
     int64_t row_bytes;   /* In the scratch memory; 0 if the image's own pixels are the rows. */
     int64_t group_bytes; /* Of one group's weights. */
     int64_t in_planes;   /* Then the image has a plane for each of its few channels, and a job is part of a line. */

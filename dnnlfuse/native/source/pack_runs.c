@@ -5,7 +5,7 @@
 #define MOST_SIZE 255
 
 STRUCT(PackRunsArguments,
-    int64_t filters, steps;
+    int64_t filters, steps, has_vnni;
     const int8_t *codes; /* [panel][step][filter][input] */
     char *packed;
 );
@@ -69,7 +69,7 @@ static int pack_runs(const PackRunsArguments *a) {
         Integers *to = next + 2 * divided_up(steps + 1, sizeof(Pair));
         Panel *panel = (Panel *)a->packed + index;
         *panel = (Panel){.lengths = (char *)lengths - a->packed, .weights = (char *)to - a->packed};
-        if (vectors == 2 && find_runs(codes, steps, lengths)) next = pack_in_runs(codes, lengths, to, panel->totals);
+        if (vectors == 2 && !a->has_vnni && find_runs(codes, steps, lengths)) next = pack_in_runs(codes, lengths, to, panel->totals);
         else *lengths = 0, next = pack_in_steps(codes, steps, vectors, to, panel->totals);
     }
     return 0;

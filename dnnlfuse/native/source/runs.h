@@ -4,7 +4,8 @@
  * we widen only after a *run* of steps. Counted from the middle code, inputs are at most 128 in size, so a run
  * cannot overflow, whatever the input, while the sizes of its weights add up to 255 at most.
  *
- * Where runs would be too short to repay their cost, a panel has none, and widens at each step.
+ * Where runs would be too short to repay their cost, a panel has none, and widens at each step. With VNNI, no panel
+ * has any.
  */
 #pragma once
 

@@ -20,13 +20,14 @@ typedef vec Inputs, Products;
 #define A 0.625f
 #define B 1.5f
 #define LAST_GAIN 1
-#define PANELS_AT_ONCE MOST_PANELS_AT_ONCE
 
 #include "winograd.h"
 
 INLINE Inputs load_inputs(const Arguments *a, int64_t at, int64_t count) { return load_some(a->x + at, count); }
 
-INLINE void add_products(int rows, int panels, Sums sums, const float *inputs, const float *weights, int64_t second) {
+INLINE int is_fused(const Arguments *a) { return 1; }
+
+INLINE void add_products(int rows, int panels, int fuses, Sums sums, const float *inputs, const float *weights, int64_t second) {
     if (panels > 1) accumulate_twice(rows, sums, inputs, LANES, weights, weights + second);
     else accumulate(rows, sums, inputs, LANES, weights);
 }

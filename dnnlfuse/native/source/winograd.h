@@ -4,7 +4,7 @@
  * that is written, and no thread waits for another.
  *
  * Whoever includes this chooses the arithmetic. It defines the vectors `Inputs` and `Products`, `Arguments`,
- * the largest tile's points A and B and its LAST_GAIN, PANELS_AT_ONCE, and the three functions
+ * the largest tile's points A and B and its LAST_GAIN, and the four functions
  * that are declared below.
  * Memory is counted in floats, each of which may stand for any 32 bits.
  */
@@ -14,14 +14,15 @@
 
 #define CHANNELS ((int)(sizeof(Inputs) / sizeof((Inputs){0}[0])))
 
-#define WINOGRAD_TILE .rows = MOST_ROWS, .panel = PANEL, .span = PANELS_AT_ONCE * PANEL, .channels = CHANNELS, .near_point = A, .far_point = B
+#define WINOGRAD_TILE .rows = MOST_ROWS, .panel = PANEL, .span = MOST_PANELS_AT_ONCE * PANEL, .channels = CHANNELS, .near_point = A, .far_point = B
 
 typedef struct {
     int64_t image, y, x;
 } Corner;
 
 INLINE Inputs load_inputs(const Arguments *a, int64_t at, int64_t count);
-INLINE void add_products(int rows, int panels, Sums sums, const float *inputs, const float *weights, int64_t second);
+INLINE int is_fused(const Arguments *a); /* Whether one instruction multiplies and adds. */
+INLINE void add_products(int rows, int panels, int fuses, Sums sums, const float *inputs, const float *weights, int64_t second);
 INLINE void store_tile(int tile, const Arguments *a, Corner at, int64_t filter, const float *products);
 
 INLINE void transform_line(int tile, Inputs *d) {
@@ -105,7 +106,7 @@ typedef struct {
 } Point;
 
 /* Meanwhile it fetches `ahead` on, so that the next weights arrive from memory at an even pace. */
-INLINE void multiply_rows(int rows, int panels, Point p, int64_t first, const char *ahead, int64_t pace) {
+INLINE void multiply_rows(int rows, int panels, int fuses, Point p, int64_t first, const char *ahead, int64_t pace) {
     if (rows * panels > MOST_ROWS) return;
     const float *inputs = p.inputs + first * LANES, *weights = p.weights;
     Sums sums;
@@ -113,7 +114,7 @@ INLINE void multiply_rows(int rows, int panels, Point p, int64_t first, const ch
     for (int64_t vector = 0; vector < p.vectors; vector++, inputs += p.tiles * LANES) {
         _Pragma("GCC unroll 2") for (int lane = 0; lane < LANES; lane++, weights += PANEL, ahead += pace) {
             UNROLLED for (int panel = 0; panel < panels; panel++) fetch_weights(ahead + panel * p.second * sizeof(float));
-            add_products(rows, panels, sums, inputs + lane, weights, p.second);
+            add_products(rows, panels, fuses, sums, inputs + lane, weights, p.second);
         }
     }
     UNROLLED for (int panel = 0; panel < panels; panel++) {
@@ -125,19 +126,20 @@ INLINE void multiply_rows(int rows, int panels, Point p, int64_t first, const ch
     }
 }
 
-INLINE void multiply_panels(int panels, Point p, const float *next_weights) {
+INLINE void multiply_panels(int panels, int fuses, Point p, const float *next_weights) {
     const int64_t passes = divided_up(p.tiles, MOST_ROWS / panels), pace = divided_up(sizeof(float) * PANEL, passes);
     const char *ahead = (const char *)next_weights;
     for (int64_t pass = 0, first = 0; pass < passes; pass++, ahead += pace * p.vectors * LANES) {
         int rows = (int)(p.tiles - first) / (int)(passes - pass);
-        WITH_ROWS(rows, multiply_rows, panels, p, first, ahead, pace)
+        WITH_ROWS(rows, multiply_rows, panels, fuses, p, first, ahead, pace)
         first += rows;
     }
 }
 
-static void multiply(int panels, Point p, const float *next_weights) {
-    if (panels > 1) multiply_panels(PANELS_AT_ONCE, p, next_weights);
-    else multiply_panels(1, p, next_weights);
+static void multiply(const Arguments *a, int panels, Point p, const float *next_weights) {
+    if (panels > 1) multiply_panels(MOST_PANELS_AT_ONCE, 1, p, next_weights);
+    else if (is_fused(a)) multiply_panels(1, 1, p, next_weights);
+    else multiply_panels(1, 0, p, next_weights);
 }
 
 /* From one vector at each point to the tile's results, line by line. */
@@ -170,14 +172,14 @@ INLINE void run_job(int tile, const Arguments *a, int64_t job, int thread) {
     }
     const int64_t stop = share(panels, a->tiling.panel_ranges, range + 1), point_floats = vectors * LANES * PANEL, panel_floats = points * point_floats;
     for (int64_t panel = share(panels, a->tiling.panel_ranges, range), count; panel < stop; panel += count) {
-        count = smaller(panels_at_once(tiles, (stop - panel) * PANEL), PANELS_AT_ONCE);
+        count = is_fused(a) ? panels_at_once(tiles, (stop - panel) * PANEL) : 1;
         const float *weights = (const float *)a->weights + panel * panel_floats;
         for (int point = 0; point < points; point++) {
             const Point factors = {
                 inputs + point * a->tiling.input_plane, weights + point * point_floats, products + point * a->tiling.product_plane,
                 tiles, vectors, panel_floats,
             };
-            multiply(count, factors, point + 1 < points ? factors.weights + point_floats : weights + count * panel_floats);
+            multiply(a, count, factors, point + 1 < points ? factors.weights + point_floats : weights + count * panel_floats);
         }
         for (int64_t t = 0; t < tiles; t++) {
             for (int64_t own = 0; own < count; own++) store_tile(tile, a, corners[t], (panel + own) * PANEL, products + (own * tiles + t) * PANEL);

@@ -1,4 +1,4 @@
-/* Winograd's method on 8-bit codes, without VNNI. It is exact.
+/* Winograd's method on 8-bit codes. It is exact.
  *
  * Transformed inputs and weights are whole numbers that fit 16 bits. Their sums may wrap around in 32, and
  * each result comes out times a gain. Multiplying by an inverse removes the gain's odd factor, and a shift
@@ -11,7 +11,7 @@
 STRUCT(WinogradInt8Arguments,
     Window window;
     Tiling tiling;
-    int64_t threads;
+    int64_t threads, has_vnni;
     char *result, *scratch;
     const char *x, *weights;
     Requantization requantization;
@@ -24,7 +24,6 @@ typedef uint32_t Products __attribute__((vector_size(VECTOR_BYTES)));
 #define A 1
 #define B 2
 #define LAST_GAIN 4 /* The weights for infinity have no room for this part of their gain. */
-#define PANELS_AT_ONCE 1
 #define ONE_NINTH 0x38E38E39u /* Modulo 2^32. */
 
 #include "winograd.h"
@@ -33,11 +32,17 @@ INLINE Inputs load_inputs(const Arguments *a, int64_t at, int64_t count) {
     return (Inputs)INTRINSIC(cvtepu8_epi16)(load_codes((const uint8_t *)a->x + at, count)) - (int16_t)a->requantization.zero_point;
 }
 
-INLINE void add_products(int rows, int panels, Sums sums, const float *inputs, const float *weights, int64_t second) {
-    const vec step[2] = {load(weights), load(weights + LANES)};
+INLINE int is_fused(const Arguments *a) { return a->has_vnni; }
+
+INLINE void add_products(int rows, int panels, int fuses, Sums sums, const float *inputs, const float *weights, int64_t second) {
+    vec step[4];
+    UNROLLED for (int at = 0; at < 2 * panels; at++) step[at] = load(weights + at / 2 * second + at % 2 * LANES);
     UNROLLED for (int row = 0; row < rows; row++) {
         const Integers x = spread(inputs + row * LANES);
-        UNROLLED for (int half = 0; half < 2; half++) ADD_PRODUCTS(MULTIPLY_WORDS, "vpaddd", sums[row][half], x, step[half]);
+        UNROLLED for (int at = 0; at < 2 * panels; at++) {
+            if (fuses) ACCUMULATE("vpdpwssd", sums[row + at / 2 * WIDE_ROWS][at % 2], x, step[at]);
+            else ADD_PRODUCTS(MULTIPLY_WORDS, "vpaddd", sums[row][at], x, step[at]);
+        }
     }
 }
 

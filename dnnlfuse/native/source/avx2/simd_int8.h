@@ -6,6 +6,14 @@
 #define SPARE_OPERAND "m" /* A product leaves no register for one more operand. */
 /* Zen multiplies on fewer ports than it adds on, so even short runs spare it time. */
 #define LEAST_MEAN_RUN 2
+/* Older compilers come with assemblers that lack this encoding. */
+#if __GNUC__ >= 11 || __clang_major__ >= 12
+#define HAS_VNNI 1
+#define VNNI(instruction) "%{vex%} " instruction
+#else
+#define HAS_VNNI 0
+#define VNNI(instruction) "ud2 #"
+#endif
 
 typedef __m256i Integers; /* Of any size. */
 typedef __m128i Codes;    /* As many as two vectors have lanes. */

@@ -6,6 +6,8 @@
 #define SPARE_OPERAND "v" /* A product leaves a register for one more operand. */
 /* Skylake multiplies and adds on the same two ports, so only long runs spare it time. */
 #define LEAST_MEAN_RUN 4
+#define HAS_VNNI 1
+#define VNNI(instruction) instruction
 
 typedef __m512i Integers; /* Of any size. */
 typedef __m256i Codes;    /* As many as two vectors have lanes. */
