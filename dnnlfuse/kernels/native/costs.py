@@ -50,7 +50,7 @@ _UNALIGNED_COST, _GATHERING_COST, _LANE_SUM_COST = 1.4, 1.5, 5
 _LARGEST_HEAP = 4096
 _CACHED_CELL_BYTES = 512 << 10
 # Winograd's method may cost this share of the direct sum. In int8 the direct products are the denser.
-_WINOGRAD_SHARE, _INT8_WINOGRAD_SHARE = 0.9, 0.7
+_WINOGRAD_SHARE, _INT8_WINOGRAD_SHARE, _VNNI_WINOGRAD_SHARE = 0.9, 0.7, 0.5
 
 
 def is_a_draw(plan: PlanBuilder, head: Node) -> bool:
@@ -286,7 +286,8 @@ def fastest_tiling(plan: PlanBuilder, layer: Node, options: Sequence[Tiling]) ->
 def _cheapest_tiling(layer: Node, options: Sequence[Tiling]) -> Tiling | None:
     if not (best := min(options, key=lambda tiling: tiling.cost, default=None)):
         return None
-    direct, share = direct_cost(best), _INT8_WINOGRAD_SHARE if is_int8(layer) else _WINOGRAD_SHARE
+    int8_share = _VNNI_WINOGRAD_SHARE if best.target.platform.has_vnni else _INT8_WINOGRAD_SHARE
+    direct, share = direct_cost(best), int8_share if is_int8(layer) else _WINOGRAD_SHARE
     return best if direct >= LEAST_COST_FOR_WINOGRAD and best.cost <= share * direct else None
 
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
+from dnnlfuse.graph import Array
 from dnnlfuse.graph.operators.quantized import UINT8
 from dnnlfuse.graph.queries import filters_channels_apart, weight_storage, window_of
 from dnnlfuse.graph.values import FLOAT32
@@ -18,6 +21,8 @@ from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.proposal import NativeProposal, Read, Scratch
 from dnnlfuse.plan.steps import FixedQuantization
 from dnnlfuse.selectors import Chain
+
+_STACKED = 4
 
 
 def depthwise_int8(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
@@ -39,18 +44,27 @@ def depthwise_int8_from(
     )
     if not (is_right and (how := Requantization.of(plan, chain, codes, with_zero_point=True))):
         return None
-    lanes = kernel.tile.channels
+    lanes, has_vnni = kernel.tile.channels, plan.target.kernels_use_vnni
+    taps = weight_storage(node).codes.array()[:, 0]
     source, result = Layout.channels_last(x.type).holding(UINT8), plan.concats.layout_for(chain.output)
     fields = {
         "window": window_fields(source, result, window_of(node)),
         "scratch": Scratch(plan.target.threads * _ring_bytes(window_of(node), kernel)),
         "x": Read(x, source),
-        "weights": in_vectors(weight_storage(node).codes.array().reshape(weight.shape[0], -1), lanes),
+        "has_vnni": has_vnni,
+        "weights": in_vectors((_stacked(taps) if has_vnni else taps).reshape(len(taps), -1), lanes),
         "requantization": how.fields(plan.target, Layout.channels_last(result.type), kernel.tile.panel),
     }
     return NativeProposal(
         kernel, fields, result, how.names, precision="int8", may_overwrite=how.slots.overwritable
     )
+
+
+def _stacked(taps: Array) -> Array:
+    """Four lines of the kernel in each 32 bits, the last of them in the lowest byte."""
+    channels, height, width = taps.shape
+    lines = np.pad(taps, [(0, 0), (-height % _STACKED, 0), (0, 0)]).reshape(channels, -1, _STACKED, width)
+    return np.ascontiguousarray(lines[:, :, ::-1].swapaxes(2, 3)).view(FLOAT32)
 
 
 def _ring_bytes(window: Window, kernel: Microkernel) -> int:

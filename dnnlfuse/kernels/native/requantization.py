@@ -73,8 +73,10 @@ class Requantization:
         # Without an activation between them, the two are one.
         folded = self.after if only_clamps else Affine()
         total = self.before.then(Affine(shift=-addend_scale * addend_zero)).then(folded)
-        low, high = (bound * folded.scale + folded.shift for bound in self.slots.bounds)
-        if result.dtype == UINT8:  # Converting a number that is out of range wraps.
+        bounds = self.slots.bounds if only_clamps else (-np.inf, np.inf)
+        low, high = (bound * folded.scale + folded.shift for bound in bounds)
+        least = 0 if result.dtype == UINT8 else -np.inf  # Codes saturate there by themselves,
+        if result.dtype == UINT8:  # but a number too large for 32 bits would wrap.
             low, high = np.clip(low, 0, 255), np.clip(high, 0, 255)
         floats = self.slots._replace(addend_before=None) if self.addend_codes else self.slots
         # Adding the negative zero keeps the sign of any zero.
@@ -85,8 +87,8 @@ class Requantization:
             "writes_codes": result.dtype == UINT8,
             "scales": vector(total.scale),
             "addend_scales": first and vector(addend_scale * folded.scale),
-            "lows": vector(low) if only_clamps else None,
-            "highs": vector(high) if only_clamps else None,
+            "lows": vector(low) if np.any(low > least) else None,
+            "highs": vector(high) if np.any(high < np.inf) else None,
             "gains": None if only_clamps else vector(self.after.scale),
             "offsets": None if only_clamps else vector(offsets),
             "addend_codes": Read(first.addend, result.holding(UINT8))

@@ -1,8 +1,8 @@
 /* Depthwise convolution on 8-bit codes, with the channels last.
  *
- * Without VNNI, no integer instruction multiplies and adds as cheaply as the float one does, and floats hold
- * these sums exactly. So two vectors of channels at a time, each line of the input is converted once, with its
- * padding, into a ring that holds as many lines as the window.
+ * Two vectors of channels at a time, each line of the input is widened once, with its padding, into a ring of lines.
+ * Without VNNI it becomes floats: they hold these sums exactly, and no integer instruction multiplies and adds as
+ * cheaply. With VNNI each lane holds its code and those of the three lines before, so one instruction takes four taps.
  *
  * A job is a strip of columns in a band of lines. A band's lines are a dilation apart, so that they share inputs.
  */
@@ -11,13 +11,13 @@
 #include "layers_int8.h"
 
 #define MOST_TAPS 512 /* Their sum stays below 2^24. */
-#define PIXELS 8      /* Whose sums are in registers together. */
-#define STRIP (4 * PIXELS)
-#define WAITING (2 * STRIP) /* The most pixels that are requantized together. */
+#define PIXELS (MOST_ROWS * 2 / 3) /* Whose sums are in registers together. */
+#define STRIP (8 * PIXELS)
+#define STACKED 4 /* The lines in a lane, with VNNI. */
 #define BAND 24
 
 typedef DepthwiseInt8Arguments Arguments;
-typedef vec Floats[2]; /* One pixel of the ring. */
+typedef vec Pixel[2]; /* Of the ring. */
 
 typedef struct {
     int64_t image, line, lines, column, columns;
@@ -47,108 +47,121 @@ INLINE Patch patch_at(const Arguments *a, int64_t job) {
     };
 }
 
+/* A ring's newest line, and the one before it. They may be the same. */
+typedef struct {
+    Pixel *newest;
+    const Pixel *before;
+} Lines;
+
+INLINE void enter(int has_vnni, Lines lines, int64_t at, int half, integers codes) {
+    lines.newest[at][half] = has_vnni ? (vec)((integers)lines.before[at][half] << 8 | codes) : __builtin_convertvector(codes, vec);
+}
+
 /* Where each channel has several filters: for a vector of those, their channels' values. */
-static void repeat_channels(const Window *w, const uint8_t *line, int64_t start, int64_t stop, int filter, Floats *to, int half) {
+static void repeat_channels(const Arguments *a, const uint8_t *line, int64_t start, int64_t stop, int filter, Lines to, int half) {
+    const Window *w = &a->window;
     const int each = w->filters / w->channels, first = filter / each;
     integers lanes;
     for (int lane = 0, channel = 0, used = filter % each; lane < LANES; lane++) lanes[lane] = channel, channel += ++used == each, used %= each;
     for (int64_t at = start; at < stop; at++) {
         const uint8_t *from = line + at * w->pitch + first;
         const int64_t left = (stop - at - 1) * w->pitch + w->channels - first;
-        to[at][half] = permuted(as_floats(left >= LANES ? load_codes(from, LANES) : load_codes(from, left), 0), lanes);
+        enter(a->has_vnni, to, at, half, (integers)permuted((vec)widened(left >= LANES ? load_codes(from, LANES) : load_codes(from, left), 0), lanes));
     }
 }
 
-/* Converts `count` pixels of line `y`, from column `left` on. */
-INLINE void convert_line(int vectors, const Arguments *a, int64_t image, int64_t y, int64_t left, int64_t count, int64_t channel, Floats *to) {
+/* Widens `count` pixels of line `y`, from column `left` on. */
+INLINE void widen_line(int has_vnni, int vectors, const Arguments *a, int64_t image, int64_t y, int64_t left, int64_t count, int64_t channel, Lines to) {
     const Window *w = &a->window;
     const int64_t pitch = w->pitch, line = image * w->height + y, channels = w->channels - channel, whole = vectors * LANES;
     const int64_t start = smaller(larger(-left, 0), count), stop = y < 0 || y >= w->height ? start : smaller(w->width - left, count);
     const uint8_t *from = a->x + (line * w->width + left) * pitch + channel;
-    const vec padding = splat(a->requantization.zero_point);
+    const integers padding = (integers)INTRINSIC(set1_epi32)(a->requantization.zero_point);
     /* Spare lanes may take the next pixels' codes, so long as there are some. */
     const int reads_vectors = channels >= whole || (w->batch * w->height - line - 1) * w->width * pitch >= whole;
     int64_t at = 0;
-    for (; at < start; at++) to[at][0] = to[at][1] = padding;
+    for (; at < start; at++) EACH_COLUMN(vectors) enter(has_vnni, to, at, column, padding);
     if (w->filters > w->channels) {
-        for (int half = 0; half < vectors; half++) repeat_channels(w, from - channel, start, stop, channel + half * LANES, to, half);
+        EACH_COLUMN(vectors) repeat_channels(a, from - channel, start, stop, channel + lane, to, column);
         at = larger(start, stop);
     }
-    _Pragma("GCC unroll 4") for (const int64_t until = reads_vectors ? stop : start; at < until; at++) {
-        UNROLLED for (int half = 0; half < vectors; half++) to[at][half] = as_floats(load_codes(from + at * pitch + half * LANES, LANES), 0);
+    _Pragma("GCC unroll 2") for (const int64_t until = reads_vectors ? stop : start; at < until; at++) {
+        EACH_COLUMN(vectors) enter(has_vnni, to, at, column, widened(load_codes(from + at * pitch + lane, LANES), 0));
     }
-    for (; at < stop; at++) {
-        UNROLLED for (int half = 0; half < vectors; half++) to[at][half] = as_floats(load_codes(from + at * pitch, channels), half);
-    }
-    for (; at < count; at++) to[at][0] = to[at][1] = padding;
+    for (; at < stop; at++) EACH_COLUMN(vectors) enter(has_vnni, to, at, column, widened(load_codes(from + at * pitch, channels), column));
+    for (; at < count; at++) EACH_COLUMN(vectors) enter(has_vnni, to, at, column, padding);
 }
 
-INLINE void sum_line_as(
-    int height, int width, int stride, int dilation, int vectors, Floats *const *lines, const float *weights, int64_t columns, vec *to
+/* The weights are for every `spacing`th line of the ring. */
+INLINE void sum_pixels_as(
+    int width, int stride, int dilation, int has_vnni, int vectors, int lines, Pixel *const *ring, int64_t first, const float *weights, vec *y
 ) {
-    for (int64_t column = 0; column < columns; column += PIXELS) {
-        for (int half = 0; half < vectors; half++) {
-            vec sums[PIXELS] = {0};
-            _Pragma("GCC unroll 3") for (int i = 0; i < height; i++) {
-                const Floats *inputs = lines[i] + column * stride;
-                _Pragma("GCC unroll 5") for (int j = 0; j < width; j++) {
-                    if (stride > 1) OPAQUE(inputs); /* The few loads that pixels share would not fit the registers. */
-                    const vec weight = load(weights + ((half * height + i) * width + j) * LANES);
-                    UNROLLED for (int pixel = 0; pixel < PIXELS; pixel++) sums[pixel] += inputs[pixel * stride + j * dilation][half] * weight;
-                }
+    const int spacing = has_vnni ? STACKED : 1;
+    UNROLLED for (int at = 0; at < PIXELS * vectors; at++) y[at] = splat(0);
+    for (int i = 0; i < lines; i++) EACH_COLUMN(vectors) {
+        const Pixel *inputs = ring[i * spacing] + first * stride;
+        _Pragma("GCC unroll 5") for (int j = 0; j < width; j++) {
+            if (stride > 1) OPAQUE(inputs); /* The few loads that pixels share would not fit the registers. */
+            const vec weight = load(weights + ((column * lines + i) * width + j) * LANES);
+            EACH_ROW(PIXELS) {
+                const vec x = inputs[row * stride + j * dilation][column];
+                if (has_vnni) ACCUMULATE("vpdpbusd", y[row * vectors + column], x, weight);
+                else y[row * vectors + column] += x * weight;
             }
-            UNROLLED for (int pixel = 0; pixel < PIXELS; pixel++) to[(column + pixel) * vectors + half] = sums[pixel];
         }
     }
+    if (has_vnni) UNROLLED for (int at = 0; at < PIXELS * vectors; at++) y[at] = sums_as_floats((Integers)y[at]);
 }
 
 /* With a constant geometry, neighbouring pixels share their loads. */
-INLINE void sum_line(int vectors, const Window *w, Floats *const *lines, const float *weights, int64_t columns, vec *to) {
-    const int width = w->kernel_width, stride = w->stride_x, dilation = w->dilation_x, height = w->kernel_height;
-    const int side = dilation == 1 && height == width ? width : 0;
-    if (side == 3 && stride == 1) sum_line_as(3, 3, 1, 1, vectors, lines, weights, columns, to);
-    else if (side == 3 && stride == 2) sum_line_as(3, 3, 2, 1, vectors, lines, weights, columns, to);
-    else if (side == 5 && stride == 1) sum_line_as(5, 5, 1, 1, vectors, lines, weights, columns, to);
-    else if (side == 5 && stride == 2) sum_line_as(5, 5, 2, 1, vectors, lines, weights, columns, to);
-    else sum_line_as(height, width, stride, dilation, vectors, lines, weights, columns, to);
+INLINE void sum_pixels(int has_vnni, int vectors, const Window *w, int lines, Pixel *const *ring, int64_t first, const float *weights, vec *y) {
+    const int stride = w->stride_x, width = w->dilation_x == 1 ? w->kernel_width : 0;
+    if (width == 3 && stride == 1) sum_pixels_as(3, 1, 1, has_vnni, vectors, lines, ring, first, weights, y);
+    else if (width == 3 && stride == 2) sum_pixels_as(3, 2, 1, has_vnni, vectors, lines, ring, first, weights, y);
+    else if (width == 5 && stride == 1) sum_pixels_as(5, 1, 1, has_vnni, vectors, lines, ring, first, weights, y);
+    else if (width == 5 && stride == 2) sum_pixels_as(5, 2, 1, has_vnni, vectors, lines, ring, first, weights, y);
+    else sum_pixels_as(w->kernel_width, stride, w->dilation_x, has_vnni, vectors, lines, ring, first, weights, y);
 }
 
-/* Makes the oldest line the newest, and returns it. */
-INLINE Floats *turn(Floats **ring, int64_t height) {
-    Floats *moved = ring[0];
+/* Makes the oldest line the newest. */
+INLINE Lines turn(Pixel **ring, int64_t height) {
+    const Lines lines = {ring[0], ring[height - 1]};
+    Pixel *moved = ring[0];
     for (int64_t i = height - 1; i >= 0; i--) {
-        Floats *displaced = ring[i];
+        Pixel *displaced = ring[i];
         ring[i] = moved, moved = displaced;
     }
-    return moved;
+    return lines;
 }
 
-INLINE void run_channels(int vectors, const Arguments *a, Patch patch, int64_t channel, Floats **ring) {
+INLINE void run_channels(int has_vnni, int vectors, const Arguments *a, Patch patch, int64_t channel, Pixel **ring) {
     const Window *w = &a->window;
     const int64_t height = w->kernel_height, left = patch.column * w->stride_x - w->left;
-    const int64_t columns = divided_up(patch.columns, PIXELS) * PIXELS, count = reach(w, columns);
-    const int lines_adjoin = patch.columns == w->out_width && w->dilation_y == 1;
-    vec sums[2 * WAITING];
-    for (int64_t done = 0, waiting = 0, line = patch.line; done < patch.lines; done++, line += w->dilation_y) {
+    const int64_t lines = has_vnni ? divided_up(height, STACKED) : height, held = has_vnni ? (lines - 1) * STACKED + 1 : height;
+    const int64_t count = reach(w, divided_up(patch.columns, PIXELS) * PIXELS);
+    const Outlet outlet = outlet_of(w, &a->requantization, a->result, channel);
+    const float *weights = a->weights + channel * lines * w->kernel_width;
+    for (int64_t done = 0, line = patch.line; done < patch.lines; done++, line += w->dilation_y) {
         for (int64_t i = done ? larger(height - w->stride_y, 0) : 0; i < height; i++) {
-            convert_line(vectors, a, patch.image, line * w->stride_y + i * w->dilation_y - w->top, left, count, channel, turn(ring, height));
+            widen_line(has_vnni, vectors, a, patch.image, line * w->stride_y + i * w->dilation_y - w->top, left, count, channel, turn(ring, held));
         }
-        sum_line(vectors, w, ring, a->weights + channel * height * w->kernel_width, columns, sums + waiting * vectors);
-        waiting += patch.columns;
-        if (lines_adjoin && done + 1 < patch.lines && waiting + columns <= WAITING) continue;
-        const int64_t end = (patch.image * w->out_height + line) * w->out_width + patch.column + patch.columns;
-        requantize(w, &a->requantization, a->result, (Totals){sums, .are_floats = 1, vectors, end - waiting, waiting, channel});
-        waiting = 0;
+        const int64_t pixel = (patch.image * w->out_height + line) * w->out_width + patch.column;
+        for (int64_t first = 0; first < patch.columns; first += PIXELS) {
+            vec y[2 * PIXELS];
+            sum_pixels(has_vnni, vectors, w, lines, ring, first, weights, y);
+            requantize(PIXELS, vectors, y, &outlet, pixel + first, smaller(patch.columns - first, PIXELS));
+        }
     }
 }
 
 static void run_patch(const Arguments *a, Patch patch, int thread) {
     const Window *w = &a->window;
-    Floats *ring[w->kernel_height];
-    for (int64_t i = 0; i < w->kernel_height; i++) ring[i] = (Floats *)a->scratch + (thread * w->kernel_height + i) * reach(w, STRIP);
+    Pixel *ring[w->kernel_height];
+    for (int64_t i = 0; i < w->kernel_height; i++) ring[i] = (Pixel *)a->scratch + (thread * w->kernel_height + i) * reach(w, STRIP);
     for (int64_t channel = 0; channel < w->filters; channel += 2 * LANES) {
-        if (w->filters - channel > LANES) run_channels(2, a, patch, channel, ring);
-        else run_channels(1, a, patch, channel, ring);
+        const int is_whole = w->filters - channel > LANES;
+        if (a->has_vnni) is_whole ? run_channels(1, 2, a, patch, channel, ring) : run_channels(1, 1, a, patch, channel, ring);
+        else is_whole ? run_channels(0, 2, a, patch, channel, ring) : run_channels(0, 1, a, patch, channel, ring);
     }
 }
 

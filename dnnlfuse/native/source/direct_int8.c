@@ -6,15 +6,17 @@
 
 #define SPAN (16 * MOST_ROWS) /* Of a line, in a job on planes. */
 
-/* One panel's work on one job. */
+/* The work of one panel, or two, on one job. */
 typedef struct {
     const char *inputs;
-    int64_t stride, steps;
+    int64_t stride, steps, pixel;
     const uint8_t *lengths;
     const Integers *weights;
-    const char *ahead; /* Fetched meanwhile. */
-    Pair start;        /* Of each row's totals. */
-    int has_vnni;
+    int64_t second;    /* How many vectors the second panel's weights lie after the first's. */
+    const char *ahead; /* Fetched meanwhile, */
+    int64_t pace;      /* so many bytes further at each step. */
+    Integers start[4]; /* Of each row's totals. */
+    Outlet outlet;
 } Part;
 
 /* Volatile, so that it holds no register where it is not needed. */
@@ -39,11 +41,20 @@ INLINE void advance(int rows, Rows at) {
     }
 }
 
-INLINE void multiply_in_runs(int rows, Part *part, int64_t first, Integers *totals) {
+INLINE int most_rows(int vectors) { return vectors > 2 ? WIDE_ROWS : MOST_ROWS; }
+
+/* Only a full pass has code of its own for this. */
+INLINE void finish(int rows, int vectors, vec *y, const Part *part, int64_t first) {
+    if (rows == most_rows(vectors)) requantize(rows, vectors, y, &part->outlet, part->pixel + first, rows);
+    else requantize_stored(vectors, y, &part->outlet, part->pixel + first, rows);
+}
+
+INLINE void multiply_in_runs(int rows, Part *part, int64_t first) {
     const int64_t stride = part->stride;
     const char *ahead = part->ahead;
     const uint8_t *lengths = part->lengths;
     const Integers *weights = part->weights, *before = part->start;
+    Integers totals[MOST_SUMS];
     Rows at;
     find_rows(rows, part, first, at);
     for (int64_t length, spacing = 0; (length = *lengths++); before = totals, spacing = 2, ahead += sizeof(Pair)) {
@@ -65,65 +76,74 @@ INLINE void multiply_in_runs(int rows, Part *part, int64_t first, Integers *tota
         }
     }
     part->ahead = ahead;
+    vec y[MOST_SUMS];
+    UNROLLED for (int at = 0; at < 2 * rows; at++) y[at] = sums_as_floats(totals[at]);
+    finish(rows, 2, y, part, first);
 }
 
-INLINE void multiply_in_steps(int rows, int vectors, int has_vnni, Part *part, int64_t first, Integers *totals) {
-    const int64_t stride = part->stride;
+INLINE void multiply_in_steps(int rows, int vectors, int has_vnni, Part *part, int64_t first) {
+    if (rows > most_rows(vectors)) return;
+    const int64_t stride = part->stride, second = part->second, pace = part->pace;
     const char *ahead = part->ahead;
     const Integers *weights = part->weights, ones = ONES.all;
     Rows at;
     find_rows(rows, part, first, at);
-    Pair sums[MOST_ROWS];
-    UNROLLED for (int row = 0; row < rows; row++) sums[row][0] = part->start[0], sums[row][1] = part->start[1];
-    for (int64_t left = part->steps; left; left--, weights += vectors, ahead += sizeof(Pair) / 2, advance(rows, at)) {
-        const Pair step = {weights[0], weights[vectors - 1]};
+    Integers sums[MOST_SUMS];
+    UNROLLED for (int sum = 0; sum < rows * vectors; sum++) sums[sum] = part->start[sum % vectors];
+    for (int64_t left = part->steps; left; left--, weights += smaller(vectors, 2), ahead += pace, advance(rows, at)) {
+        Integers step[4];
+        EACH_COLUMN(vectors) step[column] = weights[column / 2 * second + column % 2];
         __builtin_prefetch(ahead, 0, 2);
-        UNROLLED for (int row = 0; row < rows; row++) {
+        EACH_ROW(rows) {
             const Integers x = inputs_of(row, at, stride);
-            UNROLLED for (int half = 0; half < vectors; half++) {
-                if (has_vnni) ACCUMULATE("vpdpbusd", sums[row][half], x, step[half]);
-                else ADD_PRODUCTS(MULTIPLY_BYTES "; vpmaddwd %[ones], %[products], %[products]", "vpaddd", sums[row][half], x, step[half], [ones] SPARE_OPERAND(ones));
+            EACH_COLUMN(vectors) {
+                Integers *sum = sums + row * vectors + column;
+                if (has_vnni) ACCUMULATE("vpdpbusd", *sum, x, step[column]);
+                else ADD_PRODUCTS(MULTIPLY_BYTES "; vpmaddwd %[ones], %[products], %[products]", "vpaddd", *sum, x, step[column], [ones] SPARE_OPERAND(ones));
             }
         }
     }
-    UNROLLED for (int row = 0; row < rows; row++) {
-        UNROLLED for (int half = 0; half < vectors; half++) totals[vectors * row + half] = sums[row][half];
-    }
     part->ahead = ahead;
+    vec y[MOST_SUMS];
+    UNROLLED for (int sum = 0; sum < rows * vectors; sum++) y[sum] = sums_as_floats(sums[sum]);
+    finish(rows, vectors, y, part, first);
 }
 
-__attribute__((noinline)) static void multiply(Part *part, int rows, int vectors, Integers *totals) {
-    const int passes = divided_up(rows, MOST_ROWS), fewest = rows / passes, longer = rows % passes;
-    for (int pass = 0, first = 0, count; pass < passes; pass++, first += count) {
-        count = fewest + (pass < longer);
-        if (*part->lengths) WITH_ROWS(count, multiply_in_runs, part, first, totals + 2 * first)
-        else if (part->has_vnni && vectors == 2) WITH_ROWS(count, multiply_in_steps, 2, 1, part, first, totals + 2 * first)
-        else if (part->has_vnni) WITH_ROWS(count, multiply_in_steps, 1, 1, part, first, totals + first)
-        else if (vectors == 2) WITH_ROWS(count, multiply_in_steps, 2, 0, part, first, totals + 2 * first)
-        else WITH_ROWS(count, multiply_in_steps, 1, 0, part, first, totals + first)
+/* All passes but the last two are full, and those two share what is left. */
+#define IN_PASSES(name, vectors, ...)                                          \
+    __attribute__((noinline)) static void name(Part *part, int rows) {         \
+        const int most = most_rows(vectors);                                   \
+        for (int first = 0, left, count; (left = rows - first); first += count) { \
+            count = left >= 2 * most ? most : left > most ? left / 2 : left;   \
+            WITH_ROWS(count, __VA_ARGS__, part, first)                         \
+        }                                                                      \
     }
-}
+
+IN_PASSES(multiply_runs, 2, multiply_in_runs)
+IN_PASSES(multiply_half, 1, multiply_in_steps, 1, 0)
+IN_PASSES(multiply_one, 2, multiply_in_steps, 2, 0)
+IN_PASSES(multiply_half_with_vnni, 1, multiply_in_steps, 1, 1)
+IN_PASSES(multiply_one_with_vnni, 2, multiply_in_steps, 2, 1)
+IN_PASSES(multiply_two_with_vnni, 2 * MOST_PANELS_AT_ONCE, multiply_in_steps, 2 * MOST_PANELS_AT_ONCE, 1)
 
 static void multiply_panels(const DirectInt8Arguments *a, int64_t group, Job job, const char *inputs, int64_t stride, int64_t steps) {
-    const Requantization *how = &a->requantization;
     const char *weights = a->weights + group * a->group_bytes;
-    const int64_t filters = a->window.filters;
-    Window whole = a->window;
-    whole.filters *= a->groups;
-    Integers totals[2 * job.rows];
-    for (int64_t index = job.first_panel; index <= job.last_panel; index++) {
-        const Panel *panel = (const Panel *)weights + index, *next = index < job.last_panel ? panel + 1 : panel - index + job.first_panel;
-        const uint8_t *lengths = (const uint8_t *)weights + panel->lengths;
-        const Integers shift = INTRINSIC(set1_epi32)((*lengths ? MIDDLE : 0) - how->zero_point); /* Runs count from the middle. */
+    const int64_t filters = a->window.filters, end = smaller(filters, (job.last_panel + 1) * PANEL);
+    for (int64_t index = job.first_panel, count; index <= job.last_panel; index += count) {
+        count = a->has_vnni && end - index * PANEL >= 2 * PANEL ? MOST_PANELS_AT_ONCE : 1;
+        const Panel *panel = (const Panel *)weights + index, *last = panel + count - 1;
+        const Panel *next = index + count <= job.last_panel ? panel + count : panel - index + job.first_panel;
+        const int vectors = count * vectors_in(index, filters);
         Part part = {
-            inputs, stride, steps, lengths, (const Integers *)(weights + panel->weights), weights + next->lengths,
-            {INTRINSIC(mullo_epi32)(panel->totals[0], shift), INTRINSIC(mullo_epi32)(panel->totals[1], shift)}, a->has_vnni,
+            inputs, stride, steps, job.pixel, (const uint8_t *)weights + panel->lengths, (const Integers *)(weights + panel->weights),
+            (last->weights - panel->weights) / VECTOR_BYTES, weights + next->lengths, smaller(divided_up(vectors * VECTOR_BYTES * most_rows(vectors), job.rows), 64),
+            .outlet = {&a->requantization, a->result, a->groups * filters, a->window.out_pitch, group * filters + index * PANEL, filters - index * PANEL},
         };
-        const int vectors = vectors_in(index, filters);
-        const int64_t filter = group * filters + index * PANEL, stop = (group + 1) * filters;
-        multiply(&part, job.rows, vectors, totals);
-        if (vectors == 2) requantize(&whole, how, a->result, (Totals){totals, .vectors = 2, job.pixel, job.rows, filter, stop});
-        else requantize(&whole, how, a->result, (Totals){totals, .vectors = 1, job.pixel, job.rows, filter, stop});
+        const Integers shift = INTRINSIC(set1_epi32)((*part.lengths ? MIDDLE : 0) - a->requantization.zero_point); /* Runs count from the middle. */
+        UNROLLED for (int at = 0; at < 4; at++) part.start[at] = INTRINSIC(mullo_epi32)((at < 2 ? panel : last)->totals[at % 2], shift);
+        if (count > 1) multiply_two_with_vnni(&part, job.rows);
+        else if (a->has_vnni) (vectors == 2 ? multiply_one_with_vnni : multiply_half_with_vnni)(&part, job.rows);
+        else (*part.lengths ? multiply_runs : vectors == 2 ? multiply_one : multiply_half)(&part, job.rows);
     }
 }
 

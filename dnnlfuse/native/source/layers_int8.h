@@ -30,11 +30,11 @@ STRUCT(DirectInt8Arguments,
 
 STRUCT(DepthwiseInt8Arguments,
     Window window;
-    int64_t threads;
+    int64_t threads, has_vnni;
     char *result;
     float *scratch; /* A ring for each thread. */
     const uint8_t *x;
-    const float *weights; /* [vector of channels][tap][lane] */
+    const float *weights; /* [vector of channels][tap][lane]. With VNNI, a lane holds four codes. */
     Requantization requantization;
 );
 

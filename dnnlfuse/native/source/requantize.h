@@ -5,99 +5,110 @@
 #include "epilogue.h"
 #include "window.h"
 
+#define MOST_SUMS (2 * MOST_ROWS)
+
 /* A result is epilogue(sum * scale + addend * addend_scale) * gain + offset. Each factor is a channel's own. */
 STRUCT(Requantization,
     int64_t zero_point; /* Of the input. */
     int64_t writes_codes;
     const float *scales, *addend_scales;
-    const float *lows, *highs;    /* Without an activation, these are all that is left of the epilogue, */
+    const float *lows, *highs;    /* Either may be null. Without an activation, they are all that is left of the epilogue, */
     const float *gains, *offsets; /* and these are folded into the rest. */
     const uint8_t *addend_codes;  /* In place of the first addend. */
     float input_scale;            /* 1, unless it is measured during the call. */
     Epilogue epilogue;
 );
 
-/* The sums of some neighbouring pixels and filters, without gaps. */
+/* Where the sums of some neighbouring pixels and filters belong. */
 typedef struct {
-    void *sums;
-    int are_floats; /* Or else integers of 32 bits. */
-    int vectors;    /* For each pixel: 1 or 2. */
-    int64_t pixel, pixels, filter;
-    int64_t stop; /* The end of their group's filters, if the layer has groups. */
-} Totals;
+    const Requantization *how;
+    char *result;
+    int64_t filters, pitch; /* Of the whole result. */
+    int64_t filter, count;  /* The first filter, and how many exist from there on. */
+} Outlet;
 
-INLINE void store_results(int writes_codes, int vectors, char *result, int64_t at, const vec *y, int64_t count) {
-    if (writes_codes) store_codes((uint8_t *)result + at, as_codes(y[0], y[vectors - 1]), count);
-    else UNROLLED for (int half = 0; half < vectors; half++) store_some((float *)result + at + half * LANES, y[half], larger(count - half * LANES, 0));
+INLINE Outlet outlet_of(const Window *w, const Requantization *how, char *result, int64_t filter) {
+    return (Outlet){how, result, w->filters, w->out_pitch, filter, w->filters - filter};
 }
 
-/* Takes the sums up to the activation, and leaves them as floats where they were. Without one, it finishes. */
-INLINE void scale_sums(
-    int activates, int writes_codes, int adds, int64_t count, const Window *w, const Requantization *how, char *result, const Totals t
-) {
-    const int64_t filters = w->filters, pitch = w->out_pitch;
-    const uint8_t *addend_codes = adds ? how->addend_codes : NULL;
-    const float *addend = adds ? how->epilogue.addend_before : NULL;
-    vec scales[2], bias[2], addend_scales[2], lows[2], highs[2];
-    UNROLLED for (int half = 0, at = t.filter; half < t.vectors; half++, at += LANES) {
-        scales[half] = load(how->scales + at) * how->input_scale, bias[half] = load(how->epilogue.bias + at);
-        if (adds) addend_scales[half] = load(how->addend_scales + at);
-        if (!activates) lows[half] = load(how->lows + at), highs[half] = load(how->highs + at);
-    }
-    float *values = t.sums;
-    for (int64_t pixel = t.pixel; pixel < t.pixel + t.pixels; pixel++, values += t.vectors * LANES) {
-        const int64_t at = pixel * filters + t.filter;
-        vec y[2];
-        UNROLLED for (int half = 0, lane = 0; half < t.vectors; half++, lane += LANES) {
-            const vec sum = load(values + lane);
-            y[half] = (t.are_floats ? sum : (vec)INTRINSIC(cvtepi32_ps)((Integers)sum)) * scales[half] + bias[half];
-            if (addend_codes) y[half] += as_floats(load_codes(addend_codes + at, count), half) * addend_scales[half];
-            if (addend) y[half] += load_some(addend + at + lane, larger(count - lane, 0)) * addend_scales[half];
-            if (activates) store(values + lane, y[half]);
-            else y[half] = clamped(y[half], lows[half], highs[half]);
+/* Below, `y` has `vectors` (1, 2 or 4) for each of `rows` pixels, and stays in registers. Only `pixels` rows exist. */
+#define EACH_COLUMN(vectors) UNROLLED for (int column = 0, lane = 0; column < vectors; column++, lane += LANES)
+#define EACH_ROW(rows) UNROLLED for (int row = 0; row < rows; row++)
+#define Y y[row * vectors + column]
+
+INLINE void add_addend(int rows, int vectors, vec *y, const Outlet *o, int64_t pixel, int64_t pixels, int64_t count) {
+    const Requantization *how = o->how;
+    const int64_t filters = o->filters, start = pixel * filters + o->filter;
+    EACH_COLUMN(vectors) {
+        const vec scale = load(how->addend_scales + o->filter + lane);
+        const int64_t left = smaller(larger(count - lane, 0), LANES);
+        if (how->addend_codes) {
+            const uint8_t *from = how->addend_codes + start + lane;
+            EACH_ROW(rows) if (row < pixels) Y += as_floats(load_codes(from + row * filters, left), 0) * scale;
+        } else {
+            const float *from = how->epilogue.addend_before + start + lane;
+            EACH_ROW(rows) if (row < pixels) Y += load_some(from + row * filters, left) * scale;
         }
-        if (!activates) store_results(writes_codes, t.vectors, result, pixel * pitch + t.filter, y, count);
     }
 }
 
-INLINE void activate(int64_t count, const Window *w, const Epilogue *e, const Totals t) {
-    const int64_t pitch = t.vectors * LANES;
+INLINE void activate(int rows, int vectors, vec *y, const Outlet *o, int64_t pixel, int64_t pixels, int64_t count) {
+    const Epilogue *e = &o->how->epilogue;
+    const int64_t pitch = vectors * LANES;
+    vec stored[MOST_SUMS];
+    UNROLLED for (int at = 0; at < rows * vectors; at++) stored[at] = y[at];
     /* Where a value's place does not matter, one long row spares the loop over pixels. */
-    if (e->slopes || e->addend_after) e->activation(e, &(Block){t.sums, pitch, t.pixel, t.pixels, t.filter, count, w->filters});
-    else e->activation(e, &(Block){t.sums, .pixels = 1, .count = t.pixels * pitch});
-}
-
-INLINE void store_activated(int writes_codes, int64_t count, const Window *w, const Requantization *how, char *result, const Totals t) {
-    const int64_t pitch = w->out_pitch;
-    vec gains[2], offsets[2];
-    UNROLLED for (int half = 0, at = t.filter; half < t.vectors; half++, at += LANES) gains[half] = load(how->gains + at), offsets[half] = load(how->offsets + at);
-    const float *values = t.sums;
-    for (int64_t pixel = t.pixel; pixel < t.pixel + t.pixels; pixel++, values += t.vectors * LANES) {
-        vec y[2];
-        UNROLLED for (int half = 0; half < t.vectors; half++) {
-            y[half] = load(values + half * LANES) * gains[half] + offsets[half];
-            if (writes_codes) y[half] = at_most(splat(UINT8_MAX), y[half]);
-        }
-        store_results(writes_codes, t.vectors, result, pixel * pitch + t.filter, y, count);
+    if (e->slopes || e->addend_after) e->activation(e, &(Block){(float *)stored, pitch, pixel, pixels, o->filter, count, o->filters});
+    else e->activation(e, &(Block){(float *)stored, .pixels = 1, .count = pixels * pitch});
+    EACH_COLUMN(vectors) {
+        const vec gain = load(o->how->gains + o->filter + lane), offset = load(o->how->offsets + o->filter + lane);
+        EACH_ROW(rows) Y = stored[row * vectors + column] * gain + offset;
     }
 }
 
-/* Each call has its own constants, so that the usual loops are compiled without branches. */
-INLINE void requantize_as(int writes_codes, int64_t count, const Window *w, const Requantization *how, char *result, const Totals t) {
-    const int adds = how->addend_codes || how->epilogue.addend_before;
-    if (how->epilogue.activation) {
-        if (adds) scale_sums(1, writes_codes, 1, count, w, how, result, t);
-        else scale_sums(1, writes_codes, 0, count, w, how, result, t);
-        activate(count, w, &how->epilogue, t);
-        store_activated(writes_codes, count, w, how, result, t);
-    } else if (adds) scale_sums(0, writes_codes, 1, count, w, how, result, t);
-    else scale_sums(0, writes_codes, 0, count, w, how, result, t);
+INLINE void store_as_codes(int rows, int vectors, const vec *y, uint8_t *to, int64_t pitch, int64_t pixels, int64_t count) {
+    const int together = 4 / vectors, whole = count == vectors * LANES ? rows - rows % together : 0;
+    if (whole) UNROLLED for (int row = 0; row + together <= rows; row += together) {
+        const Integers codes = four_as_codes(y + row * vectors);
+        UNROLLED for (int own = 0; own < together; own++) if (row + own < pixels) store_part(to + (row + own) * pitch, codes, vectors, own);
+    }
+    EACH_ROW(rows) if (row >= whole && row < pixels) {
+        UNROLLED for (int column = 0; column < vectors; column += 2) {
+            store_codes(to + row * pitch + column * LANES, as_codes(Y, (&Y)[vectors > 1]), count - column * LANES);
+        }
+    }
 }
 
-/* It may overwrite the sums. */
-INLINE void requantize(const Window *w, const Requantization *how, char *result, const Totals t) {
-    const int64_t left = (t.stop ?: w->filters) - t.filter, whole = t.vectors * LANES;
-    if (left < whole) requantize_as(how->writes_codes, left, w, how, result, t);
-    else if (how->writes_codes) requantize_as(1, whole, w, how, result, t);
-    else requantize_as(0, whole, w, how, result, t);
+INLINE void requantize_as(int rows, int vectors, vec *y, const Outlet *o, int64_t pixel, int64_t pixels, int64_t count) {
+    const Requantization *how = o->how;
+    const int64_t filter = o->filter, pitch = o->pitch;
+    EACH_COLUMN(vectors) {
+        const vec scale = load(how->scales + filter + lane) * how->input_scale, bias = load(how->epilogue.bias + filter + lane);
+        EACH_ROW(rows) Y = Y * scale + bias;
+    }
+    if (how->addend_scales) add_addend(rows, vectors, y, o, pixel, pixels, count);
+    if (how->epilogue.activation) activate(rows, vectors, y, o, pixel, pixels, count);
+    if (how->lows) EACH_COLUMN(vectors) {
+        const vec low = load(how->lows + filter + lane);
+        EACH_ROW(rows) Y = at_least(low, Y);
+    }
+    if (how->highs) EACH_COLUMN(vectors) {
+        const vec high = load(how->highs + filter + lane);
+        EACH_ROW(rows) Y = at_most(high, Y);
+    }
+    if (how->writes_codes) return store_as_codes(rows, vectors, y, (uint8_t *)o->result + pixel * pitch + filter, pitch, pixels, count);
+    float *to = (float *)o->result + pixel * pitch + filter;
+    EACH_ROW(rows) if (row < pixels) EACH_COLUMN(vectors) store_some(to + row * pitch + lane, Y, larger(count - lane, 0));
 }
+
+/* For sums that are in memory. It may read MOST_SUMS vectors, however few the pixels. Four vectors must all exist. */
+void requantize_stored(int vectors, const vec *sums, const Outlet *o, int64_t pixel, int64_t pixels);
+
+INLINE void requantize(int rows, int vectors, vec *y, const Outlet *o, int64_t pixel, int64_t pixels) {
+    if (o->count >= vectors * LANES) return requantize_as(rows, vectors, y, o, pixel, pixels, vectors * LANES);
+    vec stored[MOST_SUMS];
+    UNROLLED for (int at = 0; at < rows * vectors; at++) stored[at] = y[at];
+    requantize_stored(vectors, stored, o, pixel, pixels);
+}
+
+#undef Y

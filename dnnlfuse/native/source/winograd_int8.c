@@ -47,18 +47,17 @@ INLINE void add_products(int rows, int panels, int fuses, Sums sums, const float
 }
 
 INLINE void store_tile(int tile, const Arguments *a, Corner at, int64_t filter, const float *products) {
-    Pair totals[4][4];
-    for (int half = 0; half < 2; half++) {
-        Products sums[4][6];
-        restore_tile(tile, a, products + half * LANES, sums);
-        UNROLLED for (int pixel = 0; pixel < tile * tile; pixel++) {
-            const Products sum = sums[pixel / tile][pixel % tile];
-            totals[pixel / tile][pixel % tile][half] = INTRINSIC(srai_epi32)((Integers)(tile == 2 ? sum : sum * ONE_NINTH), tile == 4 ? 6 : 2);
+    const Window *w = &a->window;
+    const Outlet outlet = outlet_of(w, &a->requantization, a->result, filter);
+    Products sums[2][4][6];
+    for (int half = 0; half < 2; half++) restore_tile(tile, a, products + half * LANES, sums[half]);
+    for (int64_t i = 0; i < smaller(tile, w->out_height - at.y); i++) {
+        vec y[2 * 4];
+        UNROLLED for (int own = 0; own < 2 * tile; own++) {
+            const Products sum = sums[own % 2][i][own / 2];
+            y[own] = sums_as_floats(INTRINSIC(srai_epi32)((Integers)(tile == 2 ? sum : sum * ONE_NINTH), tile == 4 ? 6 : 2));
         }
-    }
-    for (int64_t i = 0; i < smaller(tile, a->window.out_height - at.y); i++) {
-        const int64_t pixel = (at.image * a->window.out_height + at.y + i) * a->window.out_width + at.x;
-        requantize(&a->window, &a->requantization, a->result, (Totals){totals[i], .vectors = 2, pixel, smaller(tile, a->window.out_width - at.x), filter});
+        requantize(tile, 2, y, &outlet, (at.image * w->out_height + at.y + i) * w->out_width + at.x, smaller(tile, w->out_width - at.x));
     }
 }
 
