@@ -11,6 +11,8 @@ from dnnlfuse.kernels.native.elementwise import one_pass
 from dnnlfuse.kernels.native.encoding import Encoding, encode_where_it_lies
 from dnnlfuse.selectors import Chain
 
+_AFFINE = ("mul", "add", "mul_scalar", "add_scalar")
+
 
 def with_encodings_apart(graph: Graph, chains: Sequence[Chain]) -> list[Chain]:
     """No float layer writes codes, so each node that makes them leaves its chain."""
@@ -29,7 +31,7 @@ def encoding_at(free: Chains, last: Chain) -> tuple[Encoding, tuple[Chain, ...]]
 
     def may_take(node: Node) -> bool:
         earlier = None if node in members[0].nodes else free.giving(node.output)
-        if earlier and all(link.op in ("mul", "add") for link in earlier.nodes):
+        if earlier and all(link.op in _AFFINE for link in earlier.nodes):
             members.insert(0, earlier)
         return node in members[0].nodes
 

@@ -148,7 +148,7 @@ def recurrent_is_faster(node: Node) -> bool:
 
 
 def is_faster_at_one_size(graph: Graph, target: Target) -> bool:
-    """Than in a plan for any size: oneDNN has VNNI, and what depends on sizes alone becomes a constant."""
+    """Than in a plan for any size: what depends on sizes alone is a constant, and oneDNN may have VNNI."""
     of_sizes: set[Value] = set()
     for node in graph.nodes:
         if all(value.constant or value in of_sizes for value in node.operands):
@@ -156,7 +156,7 @@ def is_faster_at_one_size(graph: Graph, target: Target) -> bool:
             is_heavy = sums_products(node) or example(node.output.type.size) > _LARGEST_CHEAP_TABLE
             if is_heavy and not primitive(node.op).views:
                 return True
-    return target.platform.has_vnni and any(map(is_int8, graph.nodes))
+    return not onednn_int8_is_slow(target) and any(map(is_int8, graph.nodes))
 
 
 def _onednn_is_near_peak(target: Target) -> bool:
@@ -165,7 +165,7 @@ def _onednn_is_near_peak(target: Target) -> bool:
 
 
 def onednn_int8_is_slow(target: Target) -> bool:
-    """For want of VNNI, one of its products takes three instructions."""
+    """Unless it has VNNI and our kernels do not."""
     return target.any_size or target.kernels_use_vnni or not target.platform.has_vnni
 
 
@@ -228,10 +228,14 @@ def dots_are_faster(plan: PlanBuilder, chain: Chain, lanes: int) -> bool:
 
 
 def direct_int8_is_faster(plan: PlanBuilder, layer: Node, step: int) -> bool:
-    target, is_first = plan.target, layer.operands[1].shape[1] % step > 0
-    suits = _depth(layer) >= LEAST_INT8_DEPTH or (is_first and not _onednn_is_near_peak(target))
-    is_faster = target.kernels_use_vnni or _is_among_many(plan) or (suits and _is_large_enough(plan, layer))
-    return target.any_size or (onednn_int8_is_slow(target) and is_faster)
+    target, (filters, channels, *kernel) = plan.target, layer.operands[1].shape
+    if target.any_size:
+        return True
+    if target.kernels_use_vnni:  # oneDNN gathers no windows, which a few filters do not repay.
+        is_narrow = filters <= target.platform.float_lanes and math.prod(kernel) > 1
+        return not (is_narrow and channels > IMAGE_CHANNELS and products_in(layer) >= FEWEST_PRODUCTS)
+    suits = _depth(layer) >= LEAST_INT8_DEPTH or (channels % step > 0 and not _onednn_is_near_peak(target))
+    return onednn_int8_is_slow(target) and (_is_among_many(plan) or (suits and _is_large_enough(plan, layer)))
 
 
 def planes_of_codes_are_faster(plan: PlanBuilder, layer: Node) -> bool:

@@ -128,7 +128,9 @@ def _in_runs(codes: Value, groups: int, target: Target) -> Read:
     filters, panel, step = codes.shape[0] // groups, packer.tile.panel, packer.tile.channels
     depth, step_bytes = math.prod(codes.shape[1:]), panel * step
     panels, steps = math.ceil(filters / panel), math.ceil(depth / step)
-    type = TensorType((groups, panels * step_bytes * ((1 if has_vnni else 2) * steps + steps // step_bytes + 3)), UINT8)
+    type = TensorType(
+        (groups, panels * step_bytes * ((1 if has_vnni else 2) * steps + steps // step_bytes + 3)), UINT8
+    )
 
     def pack(array: Array) -> Array:
         packed = aligned_bytes(type.nbytes).reshape(type.shape)

@@ -85,6 +85,7 @@ class Requantization:
             "zero_point": self.zero_point,
             "input_scale": 1,
             "writes_codes": result.dtype == UINT8,
+            "is_hard_swish": self.slots.only_applies("hardswish"),
             "scales": vector(total.scale),
             "addend_scales": first and vector(addend_scale * folded.scale),
             "lows": vector(low) if np.any(low > least) else None,

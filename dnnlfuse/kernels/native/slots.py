@@ -68,6 +68,11 @@ class Slots(NamedTuple):
         """Once it has added the bias and any first addend."""
         return not (self.activation or self.scaling or self.addend_after or self.factor)
 
+    def only_applies(self, algorithm: str) -> bool:
+        """Likewise."""
+        is_that = isinstance(self.activation, Stage) and self.activation.algorithm == algorithm
+        return is_that and not (self.clamp or self.scaling or self.addend_after or self.factor)
+
     @property
     def bounds(self) -> tuple[float, float]:
         return bounds_of(self.clamp) or (-math.inf, math.inf)

@@ -61,11 +61,11 @@ ACTIVATION(logistic) { return logistic(x); }
 
 ACTIVATION(swish) { return x / one_plus_power(x * (-alpha * LOG2_E)); }
 
-ACTIVATION(hardsigmoid) { return at_most(splat(1), at_least(splat(0), alpha * x + beta)); }
+ACTIVATION(hardsigmoid) { return hard_sigmoid(x, alpha, beta); }
 
 ACTIVATION(tanh) { return hyperbolic_tangent(x); }
 
-ACTIVATION(hardswish) { return x * at_most(splat(1), at_least(splat(0), alpha * x + beta)); }
+ACTIVATION(hardswish) { return x * hard_sigmoid(x, alpha, beta); }
 
 ACTIVATION(gelu_tanh) { return x / one_plus_power(x * (-1.5957691216f * LOG2_E - 0.0713548163f * LOG2_E * x * x)); }
 

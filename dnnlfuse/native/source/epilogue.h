@@ -35,3 +35,5 @@ static const Bounds UNBOUNDED = {-__builtin_inff(), __builtin_inff()};
 INLINE const Bounds *own_bounds(const Epilogue *epilogue) { return epilogue->activation ? &UNBOUNDED : &epilogue->bounds; }
 
 INLINE vec clamped(vec x, vec low, vec high) { return at_most(high, at_least(low, x)); }
+
+INLINE vec hard_sigmoid(vec x, float alpha, float beta) { return clamped(alpha * x + beta, splat(0), splat(1)); }

@@ -11,6 +11,7 @@
 STRUCT(Requantization,
     int64_t zero_point; /* Of the input. */
     int64_t writes_codes;
+    int64_t is_hard_swish; /* If that is all that the activation does, it needs no call. */
     const float *scales, *addend_scales;
     const float *lows, *highs;    /* Either may be null. Without an activation, they are all that is left of the epilogue, */
     const float *gains, *offsets; /* and these are folded into the rest. */
@@ -60,10 +61,7 @@ INLINE void activate(int rows, int vectors, vec *y, const Outlet *o, int64_t pix
     /* Where a value's place does not matter, one long row spares the loop over pixels. */
     if (e->slopes || e->addend_after) e->activation(e, &(Block){(float *)stored, pitch, pixel, pixels, o->filter, count, o->filters});
     else e->activation(e, &(Block){(float *)stored, .pixels = 1, .count = pixels * pitch});
-    EACH_COLUMN(vectors) {
-        const vec gain = load(o->how->gains + o->filter + lane), offset = load(o->how->offsets + o->filter + lane);
-        EACH_ROW(rows) Y = stored[row * vectors + column] * gain + offset;
-    }
+    UNROLLED for (int at = 0; at < rows * vectors; at++) y[at] = stored[at];
 }
 
 INLINE void store_as_codes(int rows, int vectors, const vec *y, uint8_t *to, int64_t pitch, int64_t pixels, int64_t count) {
@@ -87,7 +85,14 @@ INLINE void requantize_as(int rows, int vectors, vec *y, const Outlet *o, int64_
         EACH_ROW(rows) Y = Y * scale + bias;
     }
     if (how->addend_scales) add_addend(rows, vectors, y, o, pixel, pixels, count);
-    if (how->epilogue.activation) activate(rows, vectors, y, o, pixel, pixels, count);
+    if (how->epilogue.activation) {
+        if (!how->is_hard_swish) activate(rows, vectors, y, o, pixel, pixels, count);
+        else EACH_ROW(rows) EACH_COLUMN(vectors) Y *= hard_sigmoid(Y, how->epilogue.alpha, how->epilogue.beta);
+        EACH_COLUMN(vectors) {
+            const vec gain = load(how->gains + filter + lane), offset = load(how->offsets + filter + lane);
+            EACH_ROW(rows) Y = Y * gain + offset;
+        }
+    }
     if (how->lows) EACH_COLUMN(vectors) {
         const vec low = load(how->lows + filter + lane);
         EACH_ROW(rows) Y = at_least(low, Y);
