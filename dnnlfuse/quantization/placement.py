@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -11,15 +10,12 @@ import numpy as np
 from dnnlfuse.backends import Backend
 from dnnlfuse.graph import Graph, Node, Origin, Value
 from dnnlfuse.graph.graph import origins_of
-from dnnlfuse.graph.queries import is_layer, products_in, traits_of
+from dnnlfuse.graph.queries import is_layer, traits_of
 from dnnlfuse.graph.registry import OPERATORS
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.onednn.platform import ANY_PLATFORM
+from dnnlfuse.quantization.payoff import pays
 from dnnlfuse.selectors import Chain, Support, partition
-
-# Below these, int8 saves less time than quantizing the input costs.
-_PAYING_PRODUCTS, _PAYING_REDUCTION = 100_000, 16
-_SHORT_FILTER, _LARGE_IMAGE = 32, 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +84,7 @@ class Placer:
 
     def worthwhile(self, layers: list[Node]) -> list[Node]:
         """Those that int8 speeds up, and the cheap ones that lie between them."""
-        paying = {layer for layer in layers if _pays(layer)}
+        paying = {layer for layer in layers if pays(layer)}
         stored = self.place(layers).stored
 
         def is_inner(layer: Node) -> bool:
@@ -192,19 +188,6 @@ def _is_one_index(indices: Value) -> bool:
 
 def use_of_codes(node: Node) -> str | None:
     return OPERATORS[node.attrs["operator"] if node.op == "with_contents" else node.op].traits.codes
-
-
-def gains_no_speed(layer: Node) -> bool:
-    """A convolution with short filters on a large image waits for its results, not for its products."""
-    if layer.op != "conv" or not layer.output.known_type:
-        return False
-    pixels = math.prod(layer.output.shape[2:])
-    return math.prod(layer.operands[1].shape[1:]) <= _SHORT_FILTER and pixels >= _LARGE_IMAGE
-
-
-def _pays(layer: Node) -> bool:
-    reduction = math.prod(layer.operands[1].shape[1:])
-    return products_in(layer) >= _PAYING_PRODUCTS and reduction >= _PAYING_REDUCTION
 
 
 def _merge(groups: dict[Value, list[Value]], values: list[Value]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -11,13 +12,13 @@ from dnnlfuse.model import Model
 from dnnlfuse.quantization import feedback, impact
 from dnnlfuse.quantization.observer import Observer
 from dnnlfuse.quantization.options import Options
-from dnnlfuse.quantization.placement import gains_no_speed
+from dnnlfuse.quantization.payoff import not_worth_their_harm
 from dnnlfuse.quantization.planning import recipe_for, recipe_without_types
 from dnnlfuse.quantization.recipe import Recipe
 from dnnlfuse.reports.quantization import LayerRecord, QuantizationReport
 
-_ALARMING_ERROR, _NOTABLE_ERROR = 0.05, 0.02
-_NO_GAIN = "int8 would put an output over 2% off, and its filters are too short to gain speed"
+_ALARMING_ERROR = 0.05
+_NO_GAIN = "int8 would put an output over 2% off, and would gain little speed"
 _MOST_BLAMED, _BLAMED_SHARE = 5, 0.5
 _MOST_METRIC_CALLS = 64  # To rank the layers.
 _RETURNED = "it was returned to float to meet max_error"
@@ -44,9 +45,7 @@ def quantize(graph: Graph, types: Sequence[TensorType] | None, observer: Observe
     elif target is not None and max(errors) > target:
         returned = _to_meet_error(recipe, original, impacts, target)
     elif max(errors, default=0) > _ALARMING_ERROR:
-        spared = [
-            layer for layer, error in impacts.items() if error > _NOTABLE_ERROR and gains_no_speed(layer)
-        ]
+        spared = not_worth_their_harm(impacts)
     if reasons := dict.fromkeys(returned, _RETURNED) | dict.fromkeys(spared, _NO_GAIN):
         quantized = recipe.graph_with(chosen := chosen.difference(reasons))
         errors = feedback.output_errors(observer, original, quantized)
@@ -74,6 +73,10 @@ def _to_meet_error(
     recipe: Recipe, original: Model, impacts: Mapping[Node, float], target: float
 ) -> list[Node]:
     def loss(chosen: Collection[Node]) -> float:
+        # On little data some layers' errors cancel by chance, and a search would find those.
+        expected = math.hypot(*(impacts[layer] for layer in chosen))
+        if expected > target:
+            return expected
         return max(feedback.output_errors(recipe.observer, original, recipe.graph_with(set(chosen))))
 
     harms = {layer: impacts[layer] for layer in recipe.candidates}
@@ -101,7 +104,7 @@ def _records(
     for node in dict.fromkeys([*recipe.graph.nodes, *recipe.reasons]):
         name, op, errors = node.name, node.op.removesuffix("_or_slice"), (own.get(node), impacts.get(node))
         if reason := given_up.get(node) or recipe.reasons.get(node):
-            yield LayerRecord(name, op, "f32", "float32", None, None, *errors, reason)
+            yield LayerRecord(name, op, "f32", "float32", None, None, *errors, reason=reason)
         elif node in recipe.weights:
             codes = recipe.encodings[node.operands[0]] if recipe.encodings else None
             meaning = (codes.scale, codes.zero_point) if codes else (None, None)
