@@ -89,7 +89,7 @@ class _Search:
 
 def _candidates(graph: Graph, item: Input) -> list[Shape]:
     near = _up_to_first_layers(graph, item.value)
-    layers = [node for node in near if is_layer(node) and node.operands[1].known_type]
+    layers = [node for node in near if is_layer(node) and (weight := node.optional(1)) and weight.known_type]
     widths = [_width(layer) for layer in layers]
     widths += [width * len(node.outputs) for width in widths for node in near if len(node.outputs) > 1]
     stated = [size for node in near for size in _numbers(tuple(node.attrs.values())) if size > 1]

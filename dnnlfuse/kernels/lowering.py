@@ -66,7 +66,7 @@ def _add_kernel(plan: PlanBuilder, support: Support, chain: Chain) -> bool:
         plan.place(head.output, codes)
         return True
     ways = [_add_native, _add_primitive] if on_onednn and not plan.target.any_size else [_add_native]
-    return any(add(plan, chain) for add in ways[:: -1 if costs.is_a_draw(plan, head) else 1])
+    return any(add(plan, chain) for add in ways[:: -1 if costs.is_a_draw(plan, chain) else 1])
 
 
 def _add_native(plan: PlanBuilder, chain: Chain) -> bool:

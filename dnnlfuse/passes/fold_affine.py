@@ -52,8 +52,8 @@ def _folded(editor: Editor, layer: Node, affine: Affine) -> Value:
     if storage := weight.storage:
         weight = Value.holding(Constant.stored_as(storage.codes, storage.scales * affine.scale))
     elif kept := weight.blocks:
-        per_filter = editor.constant(np.reshape(affine.scale, (-1, 1)), FLOAT32)
-        scales = editor("mul", Value.holding(kept.scales), per_filter).constant
+        factors = editor.constant(np.reshape(affine.scale, (-1, 1)), FLOAT32)
+        scales = editor("mul", Value.holding(kept.scales), factors).constant
         assert scales
         weight = Value.holding(Constant.in_blocks(replace(kept, scales=scales))) if affine.scales else weight
     elif affine.scales:

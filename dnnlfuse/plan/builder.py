@@ -255,10 +255,10 @@ class PlanBuilder:
 def _step(
     nodes: Sequence[Node], engine: str, impl: str, proposal: Proposal | NativeProposal, detail: str
 ) -> Step:
-    op, post_ops = nodes[0].op, proposal.post_ops
+    op, post_ops, precision = nodes[0].op, proposal.post_ops, proposal.precision
     if nodes[-1].op == "quantize" and not origins_of(nodes):  # The quantizer's gains and shifts come first.
-        op, post_ops = "quantize", ()
-    step = Step(op, engine, impl, proposal.precision, origins_of(nodes), post_ops, detail)
+        op, post_ops, precision = "quantize", (), "int8"
+    step = Step(op, engine, impl, precision, origins_of(nodes), post_ops, detail)
     return replace(step, shape=proposal.result.shape, products=sum(map(products_in, nodes)))
 
 

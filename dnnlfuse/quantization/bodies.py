@@ -76,7 +76,7 @@ class _Caller:
         supply = iter(arrays)
         operands = [next(supply) if given else None for given in self._present]
         given = [array for array in operands[2 * (self._op == "loop") :] if array is not None]
-        return self._rounds(*operands[:2], given) if self._op == "loop" else self._slices(given)
+        return self._rounds(operands[0], operands[1], given) if self._op == "loop" else self._slices(given)
 
     def _rounds(
         self, limit: Array | None, condition: Array | None, given: list[Array]

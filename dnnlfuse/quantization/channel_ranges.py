@@ -22,6 +22,7 @@ _STEPS = 255
 _FACTORS = 2 ** (np.arange(-80, 33) / 16)
 # Every channel may add this share of a typical channel's rounding noise, by its root mean square.
 _HEADROOM = 0.5
+_TAIL_VALUES = 6
 _NOISE_LEFT = 0.95  # Shifts must leave less than this share of the noise.
 _LEAST_SPAN = 1e-5  # Of a channel's own magnitude: float32 resolves no less.
 # About so many codes serve the largest weight of a filter, once rounding has cancelled what it can.
@@ -120,7 +121,7 @@ class ChannelRanges:
     def _best_bounds(self) -> tuple[Array, Array]:
         """Weighs what clipping loses against what finer steps gain."""
         extents, (below, above) = self.extents, self._reaches(np.arange(FOLDS))
-        clipping = np.square(np.maximum(Tails.REACHES - _FACTORS[:, None], 0)) @ self._tails.masses.T
+        clipping = np.stack([_clipping(masses) for masses in self._tails.masses], axis=1)
         weights = extents.counts * self._importance / (12 * _STEPS**2)
         down, up = _FACTORS[:, None], _FACTORS
         rounding = (
@@ -177,6 +178,23 @@ class ChannelRanges:
             and not isinstance(layer.attrs.get("pads"), str)
             and not window_of(layer).is_padded
         )
+
+
+def _clipping(masses: Array) -> Array:
+    """What each factor loses on one tail. New data would hold one value beyond the farthest so far."""
+    seen = np.square(np.maximum(Tails.REACHES - _FACTORS[:, None], 0)) @ masses
+    last = np.flatnonzero(masses)[-_TAIL_VALUES:]
+    if len(last) < _TAIL_VALUES:
+        return np.asarray(seen)
+    # Its excess is exponential, with the mean that the last few values have.
+    excess, short = (
+        np.mean(Tails.REACHES[last[1:]] - Tails.REACHES[last[0]]),
+        Tails.REACHES[last[-1]] - _FACTORS,
+    )
+    squares = np.where(
+        short > 0, (short + excess) ** 2 + excess**2, 2 * excess**2 * np.exp(np.minimum(short, 0) / excess)
+    )
+    return np.asarray(seen + np.median(masses[last]) * squares)
 
 
 def weight_sizes(layer: Node) -> Array:

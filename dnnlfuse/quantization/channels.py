@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,8 @@ Typing = Mapping[Value, Value]
 """What each value is at some sizes of the inputs."""
 
 
-class Channels(NamedTuple):
+@dataclass(frozen=True)
+class Channels:
     count: int
     numbers: Mapping[Value, Array]
     """Each broadcasts against its tensor. They are known wherever codes may be written or used."""
@@ -154,7 +155,7 @@ def _compact(numbers: Array) -> Array:
 
 def _joined(count: int, rows: Sequence[Array]) -> Array:
     """New numbers, from 0 on, in which those that share a row are one."""
-    labels, before = np.arange(count), np.empty(0)
+    labels, before = np.arange(count), np.empty(0, np.intp)
     while not np.array_equal(labels, before):
         before = labels.copy()
         for matrix in rows:

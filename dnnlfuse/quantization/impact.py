@@ -30,7 +30,7 @@ Trials = Callable[[Sequence[Sequence[Node]]], list[float]]
 
 def own_errors(recipe: Recipe) -> dict[Node, float]:
     """Beside each float layer runs its quantized twin on the same input, so no error is inherited."""
-    found = {}
+    found: dict[Node, float] = {}
     for each in recipe.with_bodies():
         graph, build, twins = each.graph, Builder(), {}
         for node in graph.nodes:
@@ -60,9 +60,11 @@ def impacts(recipe: Recipe, own: Mapping[Node, float], is_thorough: bool) -> dic
 
     def trials(sets: Sequence[Sequence[Node]]) -> list[float]:
         switches = [np.array([layer in chosen for layer in layers]) for chosen in map(set, [(), *sets])]
-        statistics = {Deviation(): (at, at % count) for at in range(count, count * len(switches))}
-        observer.run_pass(CalibrationPass([model], statistics, variants=switches), "Ranking layers", pieces)
-        errors = [seen.relative_error() for seen in statistics]
+        deviations = [Deviation() for _ in range(count * len(sets))]
+        pairs = [(count + at, at % count) for at in range(len(deviations))]
+        trial = CalibrationPass([model], dict(zip(deviations, pairs, strict=True)), variants=switches)
+        observer.run_pass(trial, "Ranking layers", pieces)
+        errors = [seen.relative_error() for seen in deviations]
         return [max(errors[at : at + count]) for at in range(0, len(errors), count)]
 
     return apportioned(layers, trials, max(runs, _FEWEST_TRIALS), own)

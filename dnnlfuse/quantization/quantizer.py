@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from dnnlfuse.errors import some_of, warn
 from dnnlfuse.graph import Graph, Node, TensorType
@@ -102,16 +103,21 @@ def _records(
     recipe: Recipe, given_up: Mapping[Node, str], own: Mapping[Node, float], impacts: Mapping[Node, float]
 ) -> Iterator[LayerRecord]:
     for node in dict.fromkeys([*recipe.graph.nodes, *recipe.reasons]):
-        name, op, errors = node.name, node.op.removesuffix("_or_slice"), (own.get(node), impacts.get(node))
+        name, op = node.name, node.op.removesuffix("_or_slice")
+        record = LayerRecord(name, op, "f32", error=own.get(node), output_error=impacts.get(node))
         if reason := given_up.get(node) or recipe.reasons.get(node):
-            yield LayerRecord(name, op, "f32", "float32", None, None, *errors, reason=reason)
+            yield replace(record, reason=reason)
         elif node in recipe.weights:
+            record = replace(record, precision="int8", input_dtype=recipe.dtype)
             codes = recipe.encodings[node.operands[0]] if recipe.encodings else None
-            meaning = (codes.scale, codes.zero_point) if codes else (None, None)
-            yield LayerRecord(name, op, "int8", recipe.dtype, *meaning, *errors)
+            yield (
+                replace(record, input_scale=codes.scale, input_zero_point=codes.zero_point)
+                if codes
+                else record
+            )
         elif node in recipe.blocks:
             bits = max(weight.bits for weight in recipe.blocks[node].values())
-            yield LayerRecord(name, op, f"{bits}-bit weights", "float32", None, None, *errors)
+            yield replace(record, precision=f"{bits}-bit weights")
         for body in recipe.bodies.get(node, {}).values():
             yield from _records(body, given_up, own, impacts)
 

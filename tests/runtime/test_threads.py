@@ -38,7 +38,8 @@ def test_eight_threads_give_the_answers_of_one(int8, monkeypatch):
     feeds = [images(*shape, seed) for seed in range(4) for shape in shapes]
     engines = {step["engine"] for x in feeds for step in plan_of(model, {"data": x})["steps"]}
     expected = [model(x) for x in feeds]
-    assert {"onednn", "numpy"} <= engines
+    assert "numpy" in engines
+    assert "onednn" in engines or int8  # With VNNI, every int8 step is ours.
     if is_switched_on() and native():
         assert "native" in engines
 

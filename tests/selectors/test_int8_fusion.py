@@ -7,6 +7,7 @@ import dnnlfuse
 from dnnlfuse import sym
 from dnnlfuse.graph.weight_scales import PAIR_LIMIT, pair_sums
 from dnnlfuse.model import program_of
+from dnnlfuse.native.library import NATIVE_VARIABLE
 from dnnlfuse.onednn import operations
 from dnnlfuse.onednn.platform import loaded_platform
 from testkit.checks import assert_matches_reference, compute_steps, plan_of, refusals, relative_error
@@ -192,6 +193,7 @@ def test_an_int8_layer_without_a_fast_kernel_says_that_it_computes_in_float(net,
         net.load(net.conv(net.input(1, 8, 4, 4), 8, 8, name="conv")), calib_data=net.feeds
     )
     find = operations.convolution
+    monkeypatch.setenv(NATIVE_VARIABLE, "0")
     monkeypatch.setattr(
         operations,
         "convolution",

@@ -121,10 +121,9 @@ def rounded(net, x, scale, zero_point):
 
 def assert_runs_in_int8(net, result, layers, tolerance):
     steps = compute_steps(net.check(result, tolerance=tolerance), net.feeds)
-    products = [
-        (step["engine"], step["precision"]) for step in steps if step["op"] in ("conv", "fc", "matmul")
-    ]
-    assert products == [("onednn", "int8")] * layers
+    products = [step for step in steps if step["op"] in ("conv", "fc", "matmul")]
+    assert [step["precision"] for step in products] == ["int8"] * layers
+    assert {step["engine"] for step in products} <= {"onednn", "native"}
 
 
 @pytest.mark.int8

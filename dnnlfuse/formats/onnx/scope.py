@@ -27,6 +27,7 @@ from dnnlfuse.graph.graph import ADDED_PREFIX
 
 MAX_DEPTH = 32
 MAX_NODES = 1_000_000
+_QUANTIZING = ("Mul", "Add", "QuantizeLinear")  # What our quantizer adds before a layer.
 """Counted with every function spelled out."""
 
 
@@ -111,7 +112,7 @@ class Scope:
         while inputs and inputs[-1] is None:
             inputs.pop()
         attrs = Attributes(node, self.opsets.get(domain, 1), self.file)
-        is_added = node.name.startswith(ADDED_PREFIX) and op in ("Mul", "Add")  # By our quantizer.
+        is_added = node.name.startswith(ADDED_PREFIX) and op in _QUANTIZING
         self.build.origins = origins = self.origins or (() if is_added else (Origin(name_of(node), op),))
         try:
             results = self._operator(op, node, attrs, inputs)

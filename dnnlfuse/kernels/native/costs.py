@@ -53,17 +53,20 @@ _CACHED_CELL_BYTES = 512 << 10
 _WINOGRAD_SHARE, _INT8_WINOGRAD_SHARE, _VNNI_WINOGRAD_SHARE = 0.9, 0.7, 0.5
 
 
-def is_a_draw(plan: PlanBuilder, head: Node) -> bool:
+def is_a_draw(plan: PlanBuilder, chain: Chain) -> bool:
     """A small step in a short plan is lost in the cost of the call. Then oneDNN is asked first."""
+    head = chain.head
     is_small = all(example(value.type.size) <= _FEW_ELEMENTS for value in (*head.operands, head.output))
-    return is_small and not (sums_products(head) or _starts_sooner(plan))
+    has_gains = bool(chain.links) and chain.links[-1].op == "quantize"  # oneDNN would take several steps.
+    return is_small and not (sums_products(head) or has_gains or _starts_sooner(plan))
 
 
 def pass_is_faster(plan: PlanBuilder, operands: Sequence[Value]) -> bool:
-    """For one pass over memory. oneDNN keeps what is in its blocks, and codes of a fixed scale."""
+    """For one pass over memory. oneDNN keeps what is in its blocks, and codes between its own layers."""
     if plan.target.any_size:
         return True
-    is_theirs = any(plan.layout_of(value).block or plan.fixed_quantization(value) for value in operands)
+    has_codes = any(map(plan.fixed_quantization, operands)) and not _has_all_int8_layers(plan)
+    is_theirs = has_codes or any(plan.layout_of(value).block for value in operands)
     return bool(plan.target.microkernels) and not is_theirs
 
 
@@ -249,13 +252,13 @@ def planes_of_codes_are_faster(plan: PlanBuilder, layer: Node) -> bool:
 def depthwise_is_faster(plan: PlanBuilder, layer: Node) -> bool:
     if is_int8(layer):
         is_large = products_in(layer) >= FEWEST_DEPTHWISE_PRODUCTS
-        return (
-            plan.target.any_size
-            or plan.target.kernels_use_vnni
-            or _is_among_many(plan)
-            or (is_large and not _onednn_is_near_peak(plan.target))
-        )
+        is_faster = _has_all_int8_layers(plan) or (is_large and not _onednn_is_near_peak(plan.target))
+        return plan.target.any_size or is_faster
     return plan.target.any_size or _is_large_enough(plan, layer)
+
+
+def _has_all_int8_layers(plan: PlanBuilder) -> bool:
+    return plan.target.kernels_use_vnni or _is_among_many(plan)
 
 
 def _is_among_many(plan: PlanBuilder) -> bool:

@@ -152,16 +152,15 @@ class Writer(Builder):
         results, self.origins = [new.get(value, value) for _, value in graph.outputs], origins
         names = [self.emit("Identity", value) for value in results]
         nodes, self.written = self.written, outer
-        declared = (
+        taken, given = (
             [
                 onnx.helper.make_tensor_value_info(name, element_type(x.dtype), (None,) * x.rank)
                 for name, x in zip(*pair, strict=True)
             ]
             for pair in ((list(map(self.name_of, inputs)), inputs), (names, results))
         )
-        return onnx.helper.make_graph(nodes, self._stem or "body", *declared), list(
-            map(self.sample_type, results)
-        )
+        body = onnx.helper.make_graph(nodes, self._stem or "body", taken, given)
+        return body, list(map(self.sample_type, results))
 
     def sample_type(self, x: Value) -> TensorType:
         return self._samples.get(x, x).type
