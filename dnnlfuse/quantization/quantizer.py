@@ -19,6 +19,7 @@ from dnnlfuse.quantization.recipe import Recipe
 from dnnlfuse.reports.quantization import LayerRecord, QuantizationReport
 
 _ALARMING_ERROR = 0.05
+_ERROR_LEFT = 0.9  # Unasked, layers return to float only if that leaves less than this share of the error.
 _NO_GAIN = "int8 would put an output over 2% off, and would gain little speed"
 _MOST_BLAMED, _BLAMED_SHARE = 5, 0.5
 _MOST_METRIC_CALLS = 64  # To rank the layers.
@@ -45,11 +46,16 @@ def quantize(graph: Graph, types: Sequence[TensorType] | None, observer: Observe
         returned = _to_meet_metric(recipe, own, options, target)
     elif target is not None and max(errors) > target:
         returned = _to_meet_error(recipe, original, impacts, target)
-    elif max(errors, default=0) > _ALARMING_ERROR:
+    elif options.mode == "smart" and max(errors, default=0) > _ALARMING_ERROR:
         spared = not_worth_their_harm(impacts)
-    if reasons := dict.fromkeys(returned, _RETURNED) | dict.fromkeys(spared, _NO_GAIN):
-        quantized = recipe.graph_with(chosen := chosen.difference(reasons))
-        errors = feedback.output_errors(observer, original, quantized)
+    reasons = dict.fromkeys(returned, _RETURNED) | dict.fromkeys(spared, _NO_GAIN)
+    if reasons:
+        fewer = recipe.graph_with(chosen.difference(reasons))
+        lower = feedback.output_errors(observer, original, fewer)
+        if returned or max(lower) < _ERROR_LEFT * max(errors):
+            chosen, quantized, errors = chosen.difference(reasons), fewer, lower
+        else:
+            reasons = {}
 
     report = QuantizationReport(
         list(_records(recipe, reasons, own, impacts)),

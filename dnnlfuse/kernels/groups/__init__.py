@@ -15,6 +15,7 @@ _FINDERS: Sequence[Callable[[Chains, Chain], Group | Refusal | None]] = (
     gates.gated_layers,
     gates.gated_input,
     bands.bands,
+    encodings.pooled,
     encodings.encoded,
     runs.run,
 )

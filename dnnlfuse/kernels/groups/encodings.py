@@ -9,6 +9,7 @@ from dnnlfuse.graph.queries import is_int8, is_layer
 from dnnlfuse.kernels.groups.finding import Chains, Group
 from dnnlfuse.kernels.native.elementwise import one_pass
 from dnnlfuse.kernels.native.encoding import Encoding, encode_where_it_lies
+from dnnlfuse.kernels.native.pooling import encoded_means
 from dnnlfuse.selectors import Chain
 
 _AFFINE = ("mul", "add", "mul_scalar", "add_scalar")
@@ -50,3 +51,16 @@ def encoded(free: Chains, last: Chain) -> Group | None:
         chains,
         lambda plan: encode_where_it_lies(plan, encoding) or one_pass(plan, encoding.nodes),
     )
+
+
+def pooled(free: Chains, last: Chain) -> Group | None:
+    if not (found := encoding_at(free, last)) or not (pool := free.giving(found[0].x)):
+        return None
+    (encoding, chains), head = found, pool.head
+    is_mean = head.op == "avg_pool" and not pool.links and head.output.rank <= 4
+    is_plain = (
+        encoding.axis == 1 and not encoding.gates and free.graph.made_by(head.operands[0], "dequantize")
+    )
+    if not (is_mean and is_plain) or free.objection_to_joining(pool, chains[0].head):
+        return None
+    return Group("avg_pool", (pool, *chains), lambda plan: encoded_means(plan, pool, encoding))

@@ -62,12 +62,9 @@ def is_a_draw(plan: PlanBuilder, chain: Chain) -> bool:
 
 
 def pass_is_faster(plan: PlanBuilder, operands: Sequence[Value]) -> bool:
-    """For one pass over memory. oneDNN keeps what is in its blocks, and codes between its own layers."""
-    if plan.target.any_size:
-        return True
-    has_codes = any(map(plan.fixed_quantization, operands)) and not _has_all_int8_layers(plan)
-    is_theirs = has_codes or any(plan.layout_of(value).block for value in operands)
-    return bool(plan.target.microkernels) and not is_theirs
+    """For one pass over memory. oneDNN keeps what is in its blocks."""
+    is_theirs = any(plan.layout_of(value).block for value in operands)
+    return plan.target.any_size or (bool(plan.target.microkernels) and not is_theirs)
 
 
 def copy_is_faster(target: Target, source: Layout, result: Layout) -> bool:
@@ -252,13 +249,9 @@ def planes_of_codes_are_faster(plan: PlanBuilder, layer: Node) -> bool:
 def depthwise_is_faster(plan: PlanBuilder, layer: Node) -> bool:
     if is_int8(layer):
         is_large = products_in(layer) >= FEWEST_DEPTHWISE_PRODUCTS
-        is_faster = _has_all_int8_layers(plan) or (is_large and not _onednn_is_near_peak(plan.target))
-        return plan.target.any_size or is_faster
+        is_faster = _is_among_many(plan) or (is_large and not _onednn_is_near_peak(plan.target))
+        return plan.target.any_size or plan.target.kernels_use_vnni or is_faster
     return plan.target.any_size or _is_large_enough(plan, layer)
-
-
-def _has_all_int8_layers(plan: PlanBuilder) -> bool:
-    return plan.target.kernels_use_vnni or _is_among_many(plan)
 
 
 def _is_among_many(plan: PlanBuilder) -> bool:

@@ -18,12 +18,14 @@ from dnnlfuse.kernels.native import costs, jobs
 from dnnlfuse.kernels.native.images import image_read, spaced_read, window_fields
 from dnnlfuse.kernels.native.slots import per_channel
 from dnnlfuse.native.library import Microkernel
+from dnnlfuse.native.structs import Fields
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.proposal import NativeProposal, Read
 from dnnlfuse.plan.steps import Quantization
 from dnnlfuse.selectors import Chain
 from dnnlfuse.sizes import alike, varies
+from dnnlfuse.target import Target
 
 
 class Encoding(NamedTuple):
@@ -60,6 +62,13 @@ class Encoding(NamedTuple):
             else:
                 break
         return found
+
+    def factors(self, target: Target) -> Fields:
+        channels, panel = self.x.shape[self.axis], target.microkernels["encode"].tile.panel
+        return {
+            "gains": per_channel(np.broadcast_to(self.affine.scale, channels), panel),
+            "offsets": per_channel(np.broadcast_to(self.affine.shift, channels), panel),
+        }
 
 
 def gates_of(node: Node) -> Value | None:
@@ -108,8 +117,7 @@ def encode_from(
         "window": window_fields(image, codes, Window.over(sides, (1,) * len(sides))),
         "channel_step": 0 if in_planes else 1 if is_rows or channels == 1 else image.strides[1],
         "x": source,
-        "gains": per_channel(np.broadcast_to(encoding.affine.scale, channels), kernel.tile.panel),
-        "offsets": per_channel(np.broadcast_to(encoding.affine.shift, channels), kernel.tile.panel),
+        **encoding.factors(plan.target),
         "gates": encoding.gates and Read.plain(encoding.gates),
     }
     return NativeProposal(

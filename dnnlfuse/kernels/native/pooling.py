@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from dnnlfuse.graph import Shape, TensorType
 from dnnlfuse.graph.operators.quantized import UINT8
@@ -11,6 +12,7 @@ from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.graph.window import Window
 from dnnlfuse.kernels.epilogue import Epilogue
 from dnnlfuse.kernels.native import costs
+from dnnlfuse.kernels.native.encoding import Encoding
 from dnnlfuse.kernels.native.images import image_read, window_fields
 from dnnlfuse.kernels.native.programs import storage_fields
 from dnnlfuse.kernels.reductions import Extents
@@ -114,6 +116,22 @@ def pooling_from(
     return NativeProposal(kernel, fields, result, epilogue.names, precision=precision, quantization=kept)
 
 
+def encoded_means(plan: PlanBuilder, pool: Chain, encoding: Encoding) -> NativeProposal | None:
+    """An average pooling of codes, which writes codes with a gain for each channel."""
+    x, output = pool.head.operands[0], encoding.nodes[-1].output
+    if not plan.fixed_quantization(x):
+        return None
+    source, result = Read(x, Layout.channels_last(plan.layout_of(x).type)), Layout.channels_last(output.type)
+    means = pooling_from(plan, pool, source, plan.tensor(x).quantization)
+    fields = {
+        **means.fields,
+        "window": window_fields(source.layout, result, window_of(pool.head)),
+        "target": storage_fields(UINT8),
+        **encoding.factors(plan.target),
+    }
+    return replace(means, fields=fields, result=result, post_ops=("quantize",))
+
+
 def over_middle_axis(source: Read, outer: int, along: int, inner: int, function: str) -> Fields:
     """The sum, the mean or the max, as that of a signal of `inner` channels."""
     signal, point = (Layout.channels_last(TensorType((outer, inner, size))) for size in (along, 1))
@@ -138,6 +156,8 @@ def _fields(source: Read, image: Layout, result: Layout, window: Window, counts_
         "target": storage_fields(result.dtype),
         "gain": 1,
         "offset": 0,
+        "gains": None,
+        "offsets": None,
     }
 
 

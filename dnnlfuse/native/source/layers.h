@@ -44,7 +44,8 @@ STRUCT(PoolingArguments,
     char *result;
     const char *x;
     Storage source, target;
-    float gain, offset; /* From the result to what is stored. */
+    float gain, offset;           /* From the result to what is stored. */
+    const float *gains, *offsets; /* Null, or for a mean: what each channel has in their place. */
 );
 
 /* Each computes lines of the result, which are counted through the whole batch, on the calling thread. */

@@ -36,7 +36,9 @@ INLINE void pool_pixel(int takes_largest, int vectors, const PoolingArguments *a
     char *result = a->result + ((line * w->out_width + column) * w->out_pitch + channel) * a->target.size;
     UNROLLED for (int v = 0; v < vectors; v++) {
         const vec y = is_padded ? at_least(splat(-__FLT_MAX__), totals[v]) : totals[v];
-        store_stored(a->target, result + v * LANES * a->target.size, y * gain + a->offset, count - v * LANES);
+        const int64_t at = channel + v * LANES;
+        const vec stored = !takes_largest && a->gains ? y * (load(a->gains + at) * gain) + load(a->offsets + at) : y * gain + a->offset;
+        store_stored(a->target, result + v * LANES * a->target.size, stored, count - v * LANES);
     }
 }
 

@@ -50,6 +50,7 @@ def test_a_small_step_alone_is_onednns_and_either_engine_is_right(size, engine, 
 def test_no_cost_rule_gives_a_kernel_weights_that_it_would_saturate(plan_as_if, monkeypatch, code, is_taken):
     plan_as_if(Isa.AVX2_VNNI)  # With VNNI, nothing divides large weights beforehand.
     monkeypatch.setattr(costs, "onednn_int8_is_slow", lambda _: True)
+    monkeypatch.setattr(Target, "kernels_use_vnni", False)  # As when an old compiler built them.
     sketch = Sketch()
     parameters = sketch.constant(0.1, "float32"), sketch.constant(0, "int32")
     x = sketch("dequantize", sketch("quantize", sketch.input(4, 64), *parameters, dtype="uint8"), *parameters)

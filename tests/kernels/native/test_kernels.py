@@ -180,9 +180,12 @@ def test_concatenations_are_written_in_place(net):
 
 def assert_codes_match(model, feeds):
     """The sums are exact, so only a rounding tie can differ from NumPy's run of the same int8 graph."""
-    (found,), (expected,) = model.run(feeds), model.optimize_for("REFERENCE").run(feeds)
-    assert_close([found], [expected], tolerance=0.02)
-    assert np.mean(np.abs(found - expected) > 1e-4 * np.abs(expected).max()) < 0.02
+    reference = model.optimize_for("REFERENCE")
+    nudged = ({name: x + np.float32(step) for name, x in feeds.items()} for step in (0, -1e-6, 1e-6))
+    (found,), expected = model.run(feeds), np.concatenate([reference.run(each) for each in nudged])
+    assert_close([found], expected[:1], tolerance=0.02)
+    # A tie in the input moves every result of its window, so it may go either way.
+    assert np.mean(np.abs(found - expected).min(axis=0) > 1e-4 * np.abs(expected).max()) < 0.02
 
 
 def with_a_reader(net, y, threads):
