@@ -37,7 +37,8 @@ def peak_operations(threads: int) -> dict[str, float]:
         seconds = other_thread.submit(_shortest_burst, kernel, cpus).result()
     _best_of_a_core = max(_best_of_a_core, 2 * _STEPS * kernel.tile.rows * kernel.tile.panel / seconds)
     f32 = _best_of_a_core * min(threads, len(cpus))
-    return {"f32": f32, "bf16": 2 * f32, "int8": (4 if loaded_platform().has_vnni else 2) * f32}
+    int8 = (4 if loaded_platform().has_vnni else 2) * f32
+    return {"f32": f32, "bf16": 2 * f32, "int16": int8 / 2, "int8": int8}
 
 
 def _shortest_burst(kernel: Microkernel, cpus: Sequence[int]) -> float:

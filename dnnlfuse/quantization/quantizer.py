@@ -46,7 +46,7 @@ def quantize(graph: Graph, types: Sequence[TensorType] | None, observer: Observe
         returned = _to_meet_metric(recipe, own, options, target)
     elif target is not None and max(errors) > target:
         returned = _to_meet_error(recipe, original, impacts, target)
-    elif options.mode == "smart" and max(errors, default=0) > _ALARMING_ERROR:
+    elif options.mode != "weights" and max(errors, default=0) > _ALARMING_ERROR:
         spared = not_worth_their_harm(impacts)
     reasons = dict.fromkeys(returned, _RETURNED) | dict.fromkeys(spared, _NO_GAIN)
     if reasons:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from dnnlfuse.graph import Graph, Shape, Value
+from dnnlfuse.graph import Graph, Node, Shape, Value
 from dnnlfuse.graph.operators.fused import GUARDS, whole_batches
+from dnnlfuse.graph.queries import traits_of
 from dnnlfuse.graph.strides import View
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.kernels.matrices import layout_for_reader
 from dnnlfuse.kernels.narrow import stored_type
+from dnnlfuse.kernels.native import costs
 from dnnlfuse.kernels.native.elementwise import readable
 from dnnlfuse.kernels.native.programs import Program, operand_fields
 from dnnlfuse.native.library import Microkernel
@@ -18,11 +20,13 @@ from dnnlfuse.native.structs import Fields
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.plan.proposal import NativeProposal, Scratch
-from dnnlfuse.plan.steps import Tensor
+from dnnlfuse.plan.steps import Quantization, Tensor
 from dnnlfuse.selectors import Chain
+from dnnlfuse.sizes import example, varies
 from dnnlfuse.target import Target
 
 _CACHE_LINE = 16  # Floats.
+_MOST_WORDS = 256  # In one sum. More would leave each too few bits.
 
 
 def attention(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativeProposal | None:
@@ -40,8 +44,10 @@ def attention(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativePro
     result = (layout_for_reader(plan, chain) or Layout.plain(node.output.type)).holding(
         stored_type(plan, node.output)
     )
-    floats = (kernel.tile.span + keys) * (depth + width) // _CACHE_LINE * _CACHE_LINE + 2 * _CACHE_LINE
+    floats = (kernel.tile.span + keys + 1) * (depth + width) // _CACHE_LINE * _CACHE_LINE + 2 * _CACHE_LINE
+    in_words = _may_round(plan, node) and costs.attention_in_words_is_faster(queries, keys)
     fields = {
+        "in_words": in_words,
         "matrices": math.prod(batch),
         "queries": queries,
         "keys": keys,
@@ -59,7 +65,29 @@ def attention(plan: PlanBuilder, chain: Chain, kernel: Microkernel) -> NativePro
         "weighting": weighting,
     }
     names = tuple(step.op for name in ("scoring", "weighting") for step in node.attrs[name].nodes)
-    return NativeProposal(kernel, fields, result, names)
+    return NativeProposal(kernel, fields, result, names, precision="int16" if example(in_words) else "f32")
+
+
+def _may_round(plan: PlanBuilder, node: Node) -> bool:
+    """To 16-bit words. That is lost in a result that is rounded to fixed 8-bit codes next."""
+    graph, sizes = plan.graph, (node.operands[1].shape[-1], node.output.shape[-1])
+    if not plan.target.kernels_use_vnni or node.attrs["weighting"].nodes:
+        return False
+    if varies(sizes) or sizes[0] % 2 or max(sizes) > _MOST_WORDS:
+        return False
+    reader = graph.sole_reader(node.output)
+    while reader and (traits_of(reader).rearranges or _has_gains(reader)):
+        reader = graph.sole_reader(reader.output)
+    return bool(
+        reader
+        and reader.op == "quantize"
+        and reader.output.dtype.itemsize == 1
+        and Quantization.of(reader).fixed
+    )
+
+
+def _has_gains(node: Node) -> bool:
+    return node.op in ("mul", "add") and not node.origins
 
 
 def _as_read(plan: PlanBuilder, operand: Value, position: int) -> Tensor:

@@ -23,7 +23,7 @@ from dnnlfuse.kernels.native.tiling import Tiling, direct_cost
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.selectors import Chain
-from dnnlfuse.sizes import example, varies
+from dnnlfuse.sizes import derived, example, varies
 from dnnlfuse.target import Target
 
 # Below these, there is too little to gain.
@@ -48,6 +48,7 @@ BANDED_FROM, _BAND_WEIGHTS = 1.1, 0.5  # Shares of a thread's cache.
 # In vector multiplications.
 _UNALIGNED_COST, _GATHERING_COST, _LANE_SUM_COST = 1.4, 1.5, 5
 _LARGEST_HEAP = 4096
+_FEWEST_TOKENS_FOR_WORDS = 96
 _CACHED_CELL_BYTES = 512 << 10
 # Winograd's method may cost this share of the direct sum. In int8 the direct products are the denser.
 _WINOGRAD_SHARE, _INT8_WINOGRAD_SHARE, _VNNI_WINOGRAD_SHARE = 0.9, 0.7, 0.5
@@ -128,6 +129,15 @@ def _suits_bands(target: Target, stage: Node) -> bool:
         and filters >= _FEWEST_BAND_FILTERS
         and min(batch * lines / target.threads, lines) >= FEWEST_STRIP_LINES
     )
+
+
+def attention_in_words_is_faster(queries: int, keys: int) -> int:
+    """It must repay converting its operands. In a family, each call decides."""
+    return derived(_are_many, queries, keys)[0]
+
+
+def _are_many(*tokens: int) -> tuple[int]:
+    return (int(min(tokens) >= _FEWEST_TOKENS_FOR_WORDS),)
 
 
 def heap_is_faster(count: int) -> bool:
