@@ -41,6 +41,7 @@ class _Format(NamedTuple):
 
 _FLOAT32 = _Format("rounding", tolerance=1e-4, rounding=1e-6)
 _BF16 = _Format("bf16's rounding", tolerance=0.02, rounding=2**-9)
+_WORD_ROUNDING = 2**-13  # Of attention before an int8 layer.
 _NOISY_RUNS = 12
 # Kernels divide their work by these. With 13 entries, the pick is independent of a seed's other choices.
 _THREADS = (1, 3, 7, 32, *[2] * 9)
@@ -66,7 +67,7 @@ def check(seed: int) -> Counter[str]:
         # The other graphs test the arena, which guard pages replace.
         guarded_buffers() if isinstance(graph, LargeLayer) or seed % 5 == 1 else nullcontext(),
     ):
-        warnings.filterwarnings("ignore", "no layer was quantized|the model runs on")
+        warnings.filterwarnings("ignore", "no layer was quantized|once quantized|the model runs on")
         if seed % 2:
             return _check_calls(graph.quantized(threads), calls, _FLOAT32)
         counts = _check_calls(graph.load(threads=threads), calls, _FLOAT32, oracle)
@@ -149,6 +150,8 @@ def _check_call(
     if (errors <= format.tolerance).all():
         return kinds
     allowed = np.zeros_like(errors)
+    if any(step["precision"] == "int16" for step in plan_of(model, feeds)["steps"]):
+        format = format._replace(rounding=_WORD_ROUNDING)
     for seed in range(_NOISY_RUNS):
         moved = _errors(_noisy_run(reference, feeds, format.rounding, seed), from_reference)
         allowed = np.maximum(allowed, format.tolerance + 2 * moved)
