@@ -41,21 +41,16 @@ def quantize(graph: Graph, types: Sequence[TensorType] | None, observer: Observe
     is_thorough = max(errors, default=0) > min(_ALARMING_ERROR, _ALARMING_ERROR if target is None else target)
     impacts = impact.impacts(recipe, own, is_thorough) if own else {}
 
-    returned, spared = [], []
+    returned, reasons = [], {}
     if target is not None and options.metric:
         returned = _to_meet_metric(recipe, own, options, target)
     elif target is not None and max(errors) > target:
         returned = _to_meet_error(recipe, original, impacts, target)
     elif options.mode != "weights" and max(errors, default=0) > _ALARMING_ERROR:
-        spared = not_worth_their_harm(impacts)
-    reasons = dict.fromkeys(returned, _RETURNED) | dict.fromkeys(spared, _NO_GAIN)
-    if reasons:
-        fewer = recipe.graph_with(chosen.difference(reasons))
-        lower = feedback.output_errors(observer, original, fewer)
-        if returned or max(lower) < _ERROR_LEFT * max(errors):
-            chosen, quantized, errors = chosen.difference(reasons), fewer, lower
-        else:
-            reasons = {}
+        reasons = dict.fromkeys(_spared(recipe, original, impacts, max(errors)), _NO_GAIN)
+    if reasons := reasons | dict.fromkeys(returned, _RETURNED):
+        quantized = recipe.graph_with(chosen := chosen.difference(reasons))
+        errors = feedback.output_errors(observer, original, quantized)
 
     report = QuantizationReport(
         list(_records(recipe, reasons, own, impacts)),
@@ -68,6 +63,20 @@ def quantize(graph: Graph, types: Sequence[TensorType] | None, observer: Observe
     elif target is None and max(errors, default=0) > _ALARMING_ERROR:
         warn(_alarm(report))
     return Model(quantized, observer.settings, report)
+
+
+def _spared(recipe: Recipe, original: Model, impacts: Mapping[Node, float], error: float) -> list[Node]:
+    """The layers that return to float unasked."""
+    # Indices jump at any small change, so their error does not tell which layers matter.
+    has_indices = any(value.known_type and value.dtype.kind != "f" for _, value in recipe.graph.outputs)
+    if has_indices or not (layers := not_worth_their_harm(impacts)):
+        return []
+    without = recipe.graph_with(set(recipe.candidates).difference(layers))
+    return (
+        layers
+        if max(feedback.output_errors(recipe.observer, original, without)) < _ERROR_LEFT * error
+        else []
+    )
 
 
 def _target(observer: Observer, options: Options) -> float | None:

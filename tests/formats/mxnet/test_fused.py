@@ -269,4 +269,5 @@ def test_the_published_int8_mobilenet(folder):
     # The file has no range for its input, so each call finds the two extremes.
     in_numpy = [(step["op"], step["nodes"]) for step in steps if step["engine"] == "numpy"]
     assert in_numpy == [("reduce", ["data_quantize"])] * (0 if native() else 2)
-    assert [step["op"] for step in steps if "quantize" in step["op"]] == ["quantize", "dequantize"]
+    conversions = [step["op"] for step in steps if "quantize" in step["op"]]
+    assert conversions == ["quantize", *["dequantize"] * (not native())]  # Our pooling reads codes.
