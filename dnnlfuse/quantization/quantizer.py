@@ -19,7 +19,6 @@ from dnnlfuse.quantization.recipe import Recipe
 from dnnlfuse.reports.quantization import LayerRecord, QuantizationReport
 
 _ALARMING_ERROR = 0.05
-_ERROR_LEFT = 0.9  # Unasked, layers return to float only if that leaves less than this share of the error.
 _NO_GAIN = "int8 would put an output over 2% off, and would gain little speed"
 _MOST_BLAMED, _BLAMED_SHARE = 5, 0.5
 _MOST_METRIC_CALLS = 64  # To rank the layers.
@@ -38,7 +37,8 @@ def quantize(graph: Graph, types: Sequence[TensorType] | None, observer: Observe
     errors = feedback.output_errors(observer, original, quantized)
     target = _target(observer, options)
     own = impact.own_errors(recipe) if errors and chosen else {}
-    is_thorough = max(errors, default=0) > min(_ALARMING_ERROR, _ALARMING_ERROR if target is None else target)
+    is_alarming = max(errors, default=0) > _ALARMING_ERROR
+    is_thorough = is_alarming or (target is not None and max(errors, default=0) > target)
     impacts = impact.impacts(recipe, own, is_thorough) if own else {}
 
     returned, reasons = [], {}
@@ -46,8 +46,8 @@ def quantize(graph: Graph, types: Sequence[TensorType] | None, observer: Observe
         returned = _to_meet_metric(recipe, own, options, target)
     elif target is not None and max(errors) > target:
         returned = _to_meet_error(recipe, original, impacts, target)
-    elif options.mode != "weights" and max(errors, default=0) > _ALARMING_ERROR:
-        reasons = dict.fromkeys(_spared(recipe, original, impacts, max(errors)), _NO_GAIN)
+    elif is_alarming and options.mode != "weights" and not _gives_indices(recipe.graph):
+        reasons = dict.fromkeys(not_worth_their_harm(impacts), _NO_GAIN)
     if reasons := reasons | dict.fromkeys(returned, _RETURNED):
         quantized = recipe.graph_with(chosen := chosen.difference(reasons))
         errors = feedback.output_errors(observer, original, quantized)
@@ -65,18 +65,9 @@ def quantize(graph: Graph, types: Sequence[TensorType] | None, observer: Observe
     return Model(quantized, observer.settings, report)
 
 
-def _spared(recipe: Recipe, original: Model, impacts: Mapping[Node, float], error: float) -> list[Node]:
-    """The layers that return to float unasked."""
-    # Indices jump at any small change, so their error does not tell which layers matter.
-    has_indices = any(value.known_type and value.dtype.kind != "f" for _, value in recipe.graph.outputs)
-    if has_indices or not (layers := not_worth_their_harm(impacts)):
-        return []
-    without = recipe.graph_with(set(recipe.candidates).difference(layers))
-    return (
-        layers
-        if max(feedback.output_errors(recipe.observer, original, without)) < _ERROR_LEFT * error
-        else []
-    )
+def _gives_indices(graph: Graph) -> bool:
+    """Those jump at any small change, so their error does not tell which layers matter."""
+    return any(value.known_type and value.dtype.kind != "f" for _, value in graph.outputs)
 
 
 def _target(observer: Observer, options: Options) -> float | None:

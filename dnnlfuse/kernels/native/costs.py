@@ -20,6 +20,7 @@ from dnnlfuse.graph.queries import (
 )
 from dnnlfuse.graph.registry import primitive
 from dnnlfuse.kernels.native.tiling import Tiling, direct_cost
+from dnnlfuse.onednn.platform import Isa
 from dnnlfuse.plan.builder import PlanBuilder
 from dnnlfuse.plan.layout import Layout
 from dnnlfuse.selectors import Chain
@@ -158,7 +159,7 @@ def recurrent_is_faster(node: Node) -> bool:
 
 
 def is_faster_at_one_size(graph: Graph, target: Target) -> bool:
-    """Than in a plan for any size: what depends on sizes alone is a constant, and oneDNN may have VNNI."""
+    """Than in a plan for any size: what depends on sizes alone is a constant, and oneDNN may have AMX."""
     of_sizes: set[Value] = set()
     for node in graph.nodes:
         if all(value.constant or value in of_sizes for value in node.operands):
@@ -175,8 +176,10 @@ def _onednn_is_near_peak(target: Target) -> bool:
 
 
 def onednn_int8_is_slow(target: Target) -> bool:
-    """Unless it has VNNI and our kernels do not."""
-    return target.any_size or target.kernels_use_vnni or not target.platform.has_vnni
+    """Unless it has instructions that our kernels lack."""
+    platform = target.platform
+    has_more = platform.has(Isa.AVX512_CORE_AMX) or (platform.has_vnni and not target.kernels_use_vnni)
+    return target.any_size or not has_more
 
 
 def is_faster_in_bf16(target: Target, node: Node) -> bool:
@@ -239,13 +242,13 @@ def dots_are_faster(plan: PlanBuilder, chain: Chain, lanes: int) -> bool:
 
 def direct_int8_is_faster(plan: PlanBuilder, layer: Node, step: int) -> bool:
     target, (filters, channels, *kernel) = plan.target, layer.operands[1].shape
-    if target.any_size:
-        return True
+    if target.any_size or not onednn_int8_is_slow(target):
+        return target.any_size
     if target.kernels_use_vnni:  # oneDNN gathers no windows, which a few filters do not repay.
         is_narrow = filters <= target.platform.float_lanes and math.prod(kernel) > 1
         return not (is_narrow and channels > IMAGE_CHANNELS and products_in(layer) >= FEWEST_PRODUCTS)
     suits = _depth(layer) >= LEAST_INT8_DEPTH or (channels % step > 0 and not _onednn_is_near_peak(target))
-    return onednn_int8_is_slow(target) and (_is_among_many(plan) or (suits and _is_large_enough(plan, layer)))
+    return _is_among_many(plan) or (suits and _is_large_enough(plan, layer))
 
 
 def planes_of_codes_are_faster(plan: PlanBuilder, layer: Node) -> bool:

@@ -46,14 +46,26 @@ def test_a_small_step_alone_is_onednns_and_either_engine_is_right(size, engine, 
     assert_matches_reference(model, sketch.feeds, tolerance=1e-5)
 
 
+def int8_step(code):
+    sketch = Sketch()
+    parameters = sketch.constant(0.1, "float32"), sketch.constant(0, "int32")
+    x = sketch("dequantize", sketch("quantize", sketch.input(4, 64), *parameters, dtype="uint8"), *parameters)
+    weight = sketch("dequantize", sketch.constant(np.full((16, 64), code), "int8"), *parameters)
+    return compute_steps(sketch.model(sketch("fc", x, weight)), sketch.feeds)[-1]
+
+
 @pytest.mark.parametrize(("code", "is_taken"), [(64, True), (127, False)])
 def test_no_cost_rule_gives_a_kernel_weights_that_it_would_saturate(plan_as_if, monkeypatch, code, is_taken):
     plan_as_if(Isa.AVX2_VNNI)  # With VNNI, nothing divides large weights beforehand.
     monkeypatch.setattr(costs, "onednn_int8_is_slow", lambda _: True)
     monkeypatch.setattr(Target, "kernels_use_vnni", False)  # As when an old compiler built them.
-    sketch = Sketch()
-    parameters = sketch.constant(0.1, "float32"), sketch.constant(0, "int32")
-    x = sketch("dequantize", sketch("quantize", sketch.input(4, 64), *parameters, dtype="uint8"), *parameters)
-    weight = sketch("dequantize", sketch.constant(np.full((16, 64), code), "int8"), *parameters)
-    step = compute_steps(sketch.model(sketch("fc", x, weight)), sketch.feeds)[-1]
+    step = int8_step(code)
     assert step["impl"].startswith("direct_int8") == is_taken
+
+
+@pytest.mark.parametrize(("isa", "is_ours"), [(Isa.AVX512_CORE_VNNI, True), (Isa.AVX512_CORE_AMX, False)])
+def test_with_amx_dense_int8_layers_stay_with_onednn(plan_as_if, monkeypatch, isa, is_ours):
+    plan_as_if(isa)
+    monkeypatch.setattr(Target, "kernels_use_vnni", True)
+    step = int8_step(1)
+    assert step["engine"] == ("native" if is_ours else "onednn")
