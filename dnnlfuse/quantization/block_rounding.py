@@ -18,7 +18,7 @@ _BLOCK_LENGTHS = {4: 32, 8: 128}
 _SHORTEST_BLOCK = 16
 _FLOATS = (FLOAT32, np.dtype(np.float16))
 _FEWEST_TABLE_ELEMENTS, _NARROWEST_TABLE = 1 << 14, 32  # A smaller one may hold exact numbers, such as boxes.
-_SHRINKAGES = (1, 0.96, 0.92, 0.88, 0.84, 0.8)
+_SHRINKAGES = (1.04, 1, 0.96, 0.92, 0.88, 0.84)
 _CHUNK = 1 << 16  # Small enough for the temporaries to stay in cache.
 
 
@@ -120,11 +120,16 @@ def _best_grids(weights: Array, importance: Array, top: int) -> tuple[Array, Arr
         return whole, np.rint(-low / whole)
     scales = np.multiply.outer(np.array(_SHRINKAGES, FLOAT32), whole)
     zero_points = np.clip(np.rint(top / 2 - (low + high) / 2 / scales), 0, top)
-    ideal = weights / scales[..., None]
-    misses = np.clip(np.rint(ideal), -zero_points[..., None], top - zero_points[..., None]) - ideal
-    best = (
-        np.einsum("srbk,srbk,bk->srb", misses, misses, importance[0]) * np.square(_SHRINKAGES)[:, None, None]
-    ).argmin(axis=0)[None]
+    sizes = np.abs(ideal := weights / whole[..., None])
+    # Large weights matter more than their errors' squares say, so they are clipped less readily.
+    costs = importance * (sizes + np.sqrt(np.mean(sizes**2, axis=2, keepdims=True)))
+    lowest, shrunk = -zero_points[..., None], np.array(_SHRINKAGES, FLOAT32)[:, None, None]
+    codes = np.clip(np.rint(ideal / shrunk[..., None]), lowest, lowest + top)
+    energy = np.einsum("srbk,srbk,rbk->srb", codes, codes, costs)
+    fitted = np.einsum("srbk,rbk->srb", codes, ideal * costs)  # The least squares scale for those codes.
+    shrunk = np.where(energy > 0, fitted / np.maximum(energy, np.finfo(FLOAT32).tiny), shrunk)
+    misses = np.clip(np.rint(ideal / shrunk[..., None]), lowest, lowest + top) * shrunk[..., None] - ideal
+    best, scales = np.einsum("srbk,srbk,rbk->srb", misses, misses, costs).argmin(axis=0)[None], shrunk * whole
     return np.take_along_axis(scales, best, 0)[0], np.take_along_axis(zero_points, best, 0)[0]
 
 

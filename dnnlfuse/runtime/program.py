@@ -12,6 +12,7 @@ from dnnlfuse.graph import Array, Graph, Shape, TensorType
 from dnnlfuse.graph.declared import specialize_as_declared
 from dnnlfuse.graph.shape_advice import advising
 from dnnlfuse.graph.values import MAX_RANK
+from dnnlfuse.kernels.native.costs import onednn_int8_is_slow
 from dnnlfuse.onednn.forks import no_fork
 from dnnlfuse.onednn.threads import cause_of_short_team, team_size
 from dnnlfuse.runtime.finite import CheckedEnds
@@ -21,6 +22,7 @@ from dnnlfuse.runtime.settings import Settings
 from dnnlfuse.runtime.variation import Row
 from dnnlfuse.sizes import varies
 from dnnlfuse.sizes.evaluation import Numbers
+from dnnlfuse.target import Target
 
 _MAX_OVERRIDES = 4
 _NODES_SOON_PLANNED = 64
@@ -68,9 +70,13 @@ class Program:
 
 def _starts_with_a_family(graph: Graph, settings: Settings) -> bool:
     """If its file frees sizes. Not where oneDNN may be faster at one size, nor if a second plan is cheap."""
-    is_float32 = settings.precision == "f32" and not any(node.op == "dequantize" for node in graph.nodes)
     has_c_kernels = settings.backend.fuses and settings.native
-    return is_float32 and has_c_kernels and len(graph.nodes) > _NODES_SOON_PLANNED
+    if settings.precision != "f32" or not has_c_kernels or len(graph.nodes) <= _NODES_SOON_PLANNED:
+        return False
+    has_codes = any(node.op == "dequantize" for node in graph.nodes)
+    return not has_codes or onednn_int8_is_slow(
+        Target.of_this_machine(1, with_c_kernels=True, wants_bf16=False)
+    )
 
 
 def _overriding(graph: Graph, settings: Settings, *names: str) -> Program:

@@ -260,11 +260,11 @@ def planes_of_codes_are_faster(plan: PlanBuilder, layer: Node) -> bool:
 
 
 def depthwise_is_faster(plan: PlanBuilder, layer: Node) -> bool:
-    if is_int8(layer):
-        is_large = products_in(layer) >= FEWEST_DEPTHWISE_PRODUCTS
-        is_faster = _is_among_many(plan) or (is_large and not _onednn_is_near_peak(plan.target))
-        return plan.target.any_size or plan.target.kernels_use_vnni or is_faster
-    return plan.target.any_size or _is_large_enough(plan, layer)
+    target = plan.target
+    if target.any_size or not is_int8(layer):
+        return target.any_size or _is_large_enough(plan, layer)
+    gains = products_in(layer) >= FEWEST_DEPTHWISE_PRODUCTS and not _onednn_is_near_peak(target)
+    return target.kernels_use_vnni or _is_among_many(plan) or gains
 
 
 def _is_among_many(plan: PlanBuilder) -> bool:
