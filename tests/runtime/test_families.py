@@ -49,7 +49,7 @@ def test_one_plan_serves_every_batch_and_picture(monkeypatch, int8, switch):
     for shape in ((2, 9, 11), (3, 8, 8)):
         model(images(*shape))
     with counting_plans() as plans:
-        for shape in ((2, 32, 3), (5, 13, 13), (3, 2, 70)):
+        for shape in ((2, 32, 3), (5, 13, 13), (3, 2, 70), (2, 3, 3)):
             assert_matches_reference(model, {"data": images(*shape)}, tolerance=0.02 if int8 else 1e-4)
     assert not plans.called
 
