@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from dnnlfuse.graph.graph import Node
 from dnnlfuse.graph.registry import OPERATORS
 from dnnlfuse.graph.traits import Traits
@@ -30,6 +32,16 @@ def sums_products(node: Node) -> bool:
 def products_in(node: Node) -> int:
     count = traits_of(node).products
     return count(node) if count else 0
+
+
+def depth_of(layer: Node) -> int:
+    """How many weights one filter has."""
+    return math.prod(layer.operands[1].shape[1:])
+
+
+def is_channel_factor(node: Node) -> bool:
+    """Whether it is a gain or a shift that the quantizer put before a quantize node."""
+    return node.op in ("mul", "add") and not node.origins
 
 
 def window_of(node: Node) -> Window:

@@ -13,7 +13,7 @@ import numpy as np
 
 from dnnlfuse.graph import Editor, Graph, Node, Value
 from dnnlfuse.graph.affine import Affine, as_affine
-from dnnlfuse.graph.queries import channel_axis, is_layer
+from dnnlfuse.graph.queries import channel_axis, is_channel_factor, is_layer
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.quantization.rounding import in_whole_steps
 
@@ -26,7 +26,7 @@ def with_gains_in_writers(graph: Graph) -> Graph:
         if node.op != "quantize" or node.origins:
             continue
         x, added = node.operands[0], list[Node]()
-        while (step := _private_producer(graph, x)) and step.op in ("mul", "add") and not step.origins:
+        while (step := _private_producer(graph, x)) and is_channel_factor(step):
             x, added = step.operands[0], [step, *added]
         activation = step if step and step.op in _ACTIVATIONS else None
         layer = _private_producer(graph, activation.operands[0]) if activation else step

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 
 from dnnlfuse.graph import Node
-from dnnlfuse.graph.queries import products_in
+from dnnlfuse.graph.queries import depth_of, products_in
 
 # Below these, int8 saves less time than quantizing the input costs.
 _PAYING_PRODUCTS, _PAYING_REDUCTION = 100_000, 16
@@ -17,7 +17,7 @@ _FEW_PRODUCTS, _MINOR_SHARE = 2_000_000, 0.05
 
 
 def pays(layer: Node) -> bool:
-    return products_in(layer) >= _PAYING_PRODUCTS and _depth(layer) >= _PAYING_REDUCTION
+    return products_in(layer) >= _PAYING_PRODUCTS and depth_of(layer) >= _PAYING_REDUCTION
 
 
 def not_worth_their_harm(harms: Mapping[Node, float]) -> list[Node]:
@@ -35,8 +35,4 @@ def not_worth_their_harm(harms: Mapping[Node, float]) -> list[Node]:
 
 def _waits_for_results(layer: Node) -> bool:
     """With short filters on a large image, storing those takes longer than the products do."""
-    return _depth(layer) <= _SHORT_FILTER and math.prod(layer.output.shape[2:]) >= _LARGE_IMAGE
-
-
-def _depth(layer: Node) -> int:
-    return math.prod(layer.operands[1].shape[1:])
+    return depth_of(layer) <= _SHORT_FILTER and math.prod(layer.output.shape[2:]) >= _LARGE_IMAGE

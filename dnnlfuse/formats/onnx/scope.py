@@ -27,8 +27,8 @@ from dnnlfuse.graph.graph import ADDED_PREFIX
 
 MAX_DEPTH = 32
 MAX_NODES = 1_000_000
-_QUANTIZING = ("Mul", "Add", "QuantizeLinear")  # What our quantizer adds before a layer.
 """Counted with every function spelled out."""
+_QUANTIZING = ("Mul", "Add", "QuantizeLinear")  # What our quantizer adds before a layer.
 
 
 class _Recorder(Builder):

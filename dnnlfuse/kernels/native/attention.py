@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from dnnlfuse.graph import Graph, Node, Shape, Value
 from dnnlfuse.graph.operators.fused import GUARDS, whole_batches
-from dnnlfuse.graph.queries import traits_of
+from dnnlfuse.graph.queries import is_channel_factor, traits_of
 from dnnlfuse.graph.strides import View
 from dnnlfuse.graph.values import FLOAT32
 from dnnlfuse.kernels.matrices import layout_for_reader
@@ -76,7 +76,7 @@ def _may_round(plan: PlanBuilder, node: Node) -> bool:
     if varies(sizes) or sizes[0] % 2 or max(sizes) > _MOST_WORDS:
         return False
     reader = graph.sole_reader(node.output)
-    while reader and (traits_of(reader).rearranges or _has_gains(reader)):
+    while reader and (traits_of(reader).rearranges or is_channel_factor(reader)):
         reader = graph.sole_reader(reader.output)
     return bool(
         reader
@@ -84,10 +84,6 @@ def _may_round(plan: PlanBuilder, node: Node) -> bool:
         and reader.output.dtype.itemsize == 1
         and Quantization.of(reader).fixed
     )
-
-
-def _has_gains(node: Node) -> bool:
-    return node.op in ("mul", "add") and not node.origins
 
 
 def _as_read(plan: PlanBuilder, operand: Value, position: int) -> Tensor:

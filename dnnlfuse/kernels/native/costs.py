@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from dnnlfuse.graph import Graph, Node, Value
 from dnnlfuse.graph.queries import (
+    depth_of,
     filters_channels_apart,
     is_depthwise,
     is_int8,
@@ -235,7 +236,7 @@ def dots_are_faster(plan: PlanBuilder, chain: Chain, lanes: int) -> bool:
         _UNALIGNED_COST * math.prod(rows) * math.ceil(columns * channels / lanes) + _LANE_SUM_COST
     )
     along_filters = (
-        _depth(layer) * (1 if rows in ([], [1]) and columns == 1 else _GATHERING_COST) + _LANE_SUM_COST
+        depth_of(layer) * (1 if rows in ([], [1]) and columns == 1 else _GATHERING_COST) + _LANE_SUM_COST
     )
     return filters < lanes <= pixels and along_rows < along_filters and direct_is_faster(plan, chain)
 
@@ -247,7 +248,7 @@ def direct_int8_is_faster(plan: PlanBuilder, layer: Node, step: int) -> bool:
     if target.kernels_use_vnni:  # oneDNN gathers no windows, which a few filters do not repay.
         is_narrow = filters <= target.platform.float_lanes and math.prod(kernel) > 1
         return not (is_narrow and channels > IMAGE_CHANNELS and products_in(layer) >= FEWEST_PRODUCTS)
-    suits = _depth(layer) >= LEAST_INT8_DEPTH or (channels % step > 0 and not _onednn_is_near_peak(target))
+    suits = depth_of(layer) >= LEAST_INT8_DEPTH or (channels % step > 0 and not _onednn_is_near_peak(target))
     return _is_among_many(plan) or (suits and _is_large_enough(plan, layer))
 
 
@@ -263,8 +264,8 @@ def depthwise_is_faster(plan: PlanBuilder, layer: Node) -> bool:
     target = plan.target
     if target.any_size or not is_int8(layer):
         return target.any_size or _is_large_enough(plan, layer)
-    gains = products_in(layer) >= FEWEST_DEPTHWISE_PRODUCTS and not _onednn_is_near_peak(target)
-    return target.kernels_use_vnni or _is_among_many(plan) or gains
+    pays = products_in(layer) >= FEWEST_DEPTHWISE_PRODUCTS and not _onednn_is_near_peak(target)
+    return target.kernels_use_vnni or _is_among_many(plan) or pays
 
 
 def _is_among_many(plan: PlanBuilder) -> bool:
@@ -323,7 +324,3 @@ def _starts_sooner(plan: PlanBuilder) -> bool:
     """Among many steps, or after one of ours, oneDNN takes longer to start than a small step takes to run."""
     latest = next((step for step in reversed(plan.steps) if step.call and step.origins), None)
     return len(plan.graph.nodes) > FEW_NODES or bool(latest and latest.engine == "native")
-
-
-def _depth(layer: Node) -> int:
-    return math.prod(layer.operands[1].shape[1:])
