@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dnnlfuse.graph.graph import Graph, Input, Node
+from dnnlfuse.graph.queries import traits_of
 from dnnlfuse.graph.values import Value
 
 LOOPS = ("loop", "scan")
@@ -59,4 +60,4 @@ def is_blocked(node: Node) -> bool:
 
 
 def _reads_constants(node: Node) -> bool:
-    return all(value.constant for value in node.operands)
+    return all(value.constant for value in node.operands) and not traits_of(node).is_random

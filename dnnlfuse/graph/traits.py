@@ -74,6 +74,8 @@ class Traits:
     """The result has the shape of the first operand, whatever the others are."""
     rearranges: bool = False
     """The result holds all elements of the first operand, unchanged."""
+    is_random: bool = False
+    """Two runs of it differ, so it must run exactly once in each call."""
     separable: Callable[[Node], bool] = never
     """Whether no sample along axis 0 affects another. A batch can then run in slices."""
     pixelwise: Callable[[Node], bool] = never

@@ -19,26 +19,36 @@ def model_of(net: Any) -> Model | None:
     """
     if "mxnet" not in sys.modules:
         return None
-    from dnnlfuse.mxnet import executors, gluon, int8_block
+    from dnnlfuse.mxnet import executors, gluon
+    from dnnlfuse.mxnet.int8_block import Int8Block
+    from dnnlfuse.mxnet.model_block import ModelBlock
 
-    if isinstance(net, int8_block.Int8Block):
+    if isinstance(net, Int8Block | ModelBlock):
         return net.model
     return gluon.model_of(net) or executors.model_of(net)
 
 
-def _blank_int8_block() -> Any:
-    """For pickle, in a process that may not have imported MXNet yet."""
-    importlib.import_module("mxnet")
-    from dnnlfuse.mxnet.int8_block import Int8Block
+# Pickles name these two, which work in a process that has not imported MXNet yet.
 
-    return object.__new__(Int8Block)
+
+def _unpickled_int8_block() -> Any:
+    return _blank("int8_block", "Int8Block")
+
+
+def _blank_int8_block() -> Any:
+    return _blank("model_block", "ModelBlock")
+
+
+def _blank(module: str, name: str) -> Any:
+    importlib.import_module("mxnet")
+    return object.__new__(getattr(importlib.import_module(f"{__name__}.{module}"), name))
 
 
 def _register() -> None:
     """These modules need MXNet as they load, so none may be imported before it."""
-    from dnnlfuse.mxnet import changes, executors, gluon, quantize, selection
+    from dnnlfuse.mxnet import changes, contrib, executors, gluon, selection, unhybridized
 
-    for part in (changes, selection, gluon, executors, quantize):
+    for part in (changes, selection, gluon, unhybridized, executors, contrib):
         part.patch()
 
 

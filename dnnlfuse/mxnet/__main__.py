@@ -1,12 +1,10 @@
 """Run an unchanged MXNet script with DNNLFUSE as the backend of the whole program."""
 
 import argparse
-import os
-import runpy
 import sys
 from pathlib import Path
 
-from dnnlfuse.backends import BACKEND_VARIABLE
+from dnnlfuse.mxnet import launch
 
 
 def main() -> None:
@@ -18,10 +16,7 @@ def main() -> None:
     script = Path(sys.argv[0])
     if not script.exists():
         parser.error(f"there is no script {script}")
-    os.environ[BACKEND_VARIABLE] = "DNNLFUSE"
-    if not getattr(sys.flags, "safe_path", False):
-        sys.path[0] = str(script.resolve().parent)  # As `python script.py` has it.
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    launch.run(sys.argv[0])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Serving executors that have no gradients, and through them `Module` and `Symbol.eval`."""
+"""Serving executors, and through them `Module` and `Symbol.eval`."""
 
 from __future__ import annotations
 
@@ -12,14 +12,15 @@ import numpy as np
 
 from dnnlfuse.backends import BACKEND_VARIABLE
 from dnnlfuse.model import Model
-from dnnlfuse.mxnet import selection
-from dnnlfuse.mxnet.arrays import NDArray, overwrite
+from dnnlfuse.mxnet import launch, selection
+from dnnlfuse.mxnet.arrays import NDArray, device_of, new_array, overwrite
 from dnnlfuse.mxnet.cached_op import ServedOp
 from dnnlfuse.mxnet.library import IS_VERSION_1, mx, wrap
-from dnnlfuse.mxnet.server import Server
+from dnnlfuse.mxnet.server import MONITORED, Declined, Server, has_known_shape
 from dnnlfuse.mxnet.sharing import shared_graph
 
-_SERVER, _BOUND = "_dnnlfuse_server", "_dnnlfuse_bound_arrays"  # Kept on the executor.
+# Kept on the executor.
+_SERVER, _BOUND, _OWES_FORWARD = "_dnnlfuse_server", "_dnnlfuse_bound_arrays", "_dnnlfuse_owes_forward"
 _environment_lock = threading.RLock()
 
 
@@ -31,6 +32,7 @@ def patch() -> None:
         wrap(mx.executor.Executor, "forward", _forward)
     else:
         wrap(mx.executor.Executor, "__init__", _initialize)
+    wrap(mx.executor.Executor, "backward", _backward)
 
 
 def model_of(owner: Any) -> Model | None:
@@ -43,12 +45,18 @@ def model_of(owner: Any) -> Model | None:
     return server.model(arrays, [np.dtype(getattr(arrays[at], "dtype", np.float32)) for at in server.inputs])
 
 
-def _serve(executor: Any, symbol: Any, names: Sequence[str]) -> Server | None:
-    if len(set(names)) < len(names):  # Two variables of one name, which may hold different values.
-        return None
+def _serve(
+    executor: Any, symbol: Any, names: Sequence[str], objection: str | None, has_gradients: bool
+) -> Server:
     graph = shared_graph(symbol)
+    if len(set(names)) < len(names):
+        objection = "two of its variables have one name, and may hold different values"
+    elif getattr(executor, "_group2ctx", None):
+        objection = "group2ctx spreads it over devices"
+    elif has_gradients and graph.symbol.draws_random_numbers:
+        objection = "a later backward would need the same random numbers; bind it without gradients"
     inputs = [at for at, name in enumerate(names) if name not in graph.symbol.likely_parameters]
-    server = Server(graph, names, inputs)
+    server = Server(graph, names, inputs, objection)
     setattr(executor, _SERVER, server)
     return server
 
@@ -62,50 +70,72 @@ def _arrays(executor: Any) -> list[NDArray]:
 def _initialize(original: Any, executor: Any, sym: Any, *args: Any, **kwargs: Any) -> None:
     """MXNet 2 runs an executor on a CachedOp, and records even where there is no gradient to compute."""
     original(executor, sym, *args, **kwargs)
-    may_get_gradients = executor._args_grad or any(array is None for array in executor._args)
-    if (executor._requires_grad and may_get_gradients) or not selection.is_chosen_for(sym):
-        return
-    if server := _serve(executor, sym, executor._input_names):
-        executor._cached_op = ServedOp(executor._cached_op, server, has_gradients=False)
+    if choice := selection.choice_for(sym):
+        may_get_gradients = executor._args_grad or any(array is None for array in executor._args)
+        has_gradients = bool(executor._requires_grad and may_get_gradients)
+        server = _serve(executor, sym, executor._input_names, choice.objection, has_gradients)
+        executor._cached_op = ServedOp(executor._cached_op, server, heeds_recording=False)
 
 
 def _bind(original: Any, symbol: Any, *args: Any, **kwargs: Any) -> Any:
-    is_chosen = selection.is_chosen_for(symbol)
-    with _backend_for_mxnet(is_chosen):
+    choice = selection.choice_for(symbol)
+    with _backend_for_mxnet(bool(choice and not choice.objection)):
         executor = original(symbol, *args, **kwargs)
-    has_gradients = any(array is not None for array in executor.grad_arrays or ())
-    if is_chosen and not has_gradients and not executor._group2ctx:
-        _serve(executor, symbol, symbol.list_arguments() + symbol.list_auxiliary_states())
+    if choice:
+        names = symbol.list_arguments() + symbol.list_auxiliary_states()
+        has_gradients = any(array is not None for array in executor.grad_arrays or ())
+        _serve(executor, symbol, names, choice.objection, has_gradients)
         setattr(executor, _BOUND, [*executor.arg_arrays, *executor.aux_arrays])
     return executor
 
 
 def _reshape(original: Any, executor: Any, *args: Any, **kwargs: Any) -> Any:
     server = getattr(executor, _SERVER, None)
-    with _backend_for_mxnet(bool(server)):
+    with _backend_for_mxnet(bool(server and not server.objection)):
         reshaped = original(executor, *args, **kwargs)
     if server:
         setattr(reshaped, _SERVER, server)  # The model takes any shapes, so it is shared.
         # An array that keeps its shape keeps its memory, and under its old handle it needs no comparing.
         pairs = zip(_arrays(executor), [*reshaped.arg_arrays, *reshaped.aux_arrays], strict=True)
         setattr(reshaped, _BOUND, [old if old.shape == new.shape else new for old, new in pairs])
+        # MXNet passes the monitor on in C++ alone.
+        reshaped._monitor_callback, reshaped._monitor_all = executor._monitor_callback, executor._monitor_all
     return reshaped
 
 
 def _forward(original: Any, executor: Any, is_train: bool = False, **feeds: Any) -> Any:
-    server = getattr(executor, _SERVER, None)
-    if not server or is_train or executor._monitor_callback or not _fit(executor, feeds):
+    server: Server | None = getattr(executor, _SERVER, None)
+    setattr(executor, _OWES_FORWARD, False)
+    if not server or is_train or not _fit(executor, feeds):
         return original(executor, is_train, **feeds)
     for name, feed in feeds.items():
         executor.arg_dict[name][:] = feed
     executor.outputs = executor._get_outputs()  # A new list, since the caller may have changed the last.
-    results = server.run(_arrays(executor), executor.outputs)
-    # An output whose shape depends on values has no room until MXNet itself has run.
-    if results is None or [r.shape for r in results] != [output.shape for output in executor.outputs]:
-        return original(executor, is_train)
-    for output, result in zip(executor.outputs, results, strict=True):
-        overwrite(output, result)  # Module hands out these very arrays.
+    results = MONITORED if executor._monitor_callback else server.run(_arrays(executor), executor.outputs)
+    if isinstance(results, Declined):
+        return server.hand_back(results, lambda: original(executor, is_train))
+    for at, (output, result) in enumerate(zip(executor.outputs, results, strict=True)):
+        if has_known_shape(output) and output.shape == result.shape:
+            overwrite(output, result)  # Module hands out these very arrays.
+        else:
+            executor.outputs[at] = new_array(result, type(output), device_of(output))
+    setattr(executor, _OWES_FORWARD, True)
     return executor.outputs
+
+
+def _backward(original: Any, executor: Any, *args: Any, **kwargs: Any) -> Any:
+    """It needs the inner results, so MXNet first repeats a call that we served."""
+    served = getattr(executor, "_cached_op", None)
+    if getattr(executor, _OWES_FORWARD, False):
+        setattr(executor, _OWES_FORWARD, False)
+        mx.executor.Executor.forward.__wrapped__(executor, False)
+    elif isinstance(served, ServedOp) and (served.answered_last or executor.outputs is None):
+        executor._cached_op, served.answered_last = served.native, False
+        try:
+            executor.forward()
+        finally:
+            executor._cached_op = served
+    return original(executor, *args, **kwargs)
 
 
 def _fit(executor: Any, feeds: dict[str, Any]) -> bool:
@@ -118,16 +148,17 @@ def _fit(executor: Any, feeds: dict[str, Any]) -> bool:
 
 
 @contextmanager
-def _backend_for_mxnet(is_chosen: bool) -> Iterator[None]:
+def _backend_for_mxnet(is_served: bool) -> Iterator[None]:
     """MXNet 1 reads the variable in C++ as it binds, and raises on our name. `os.environ` is left alone.
 
     What we hand back runs unfused, because MXNet's fused layers miss changes to their weights.
     """
-    if not (is_chosen or selection.is_chosen_for_program()):
+    variable = os.environ.get(BACKEND_VARIABLE)
+    if not (is_served or selection.is_ours(variable) or (launch.is_launched and variable == "ONEDNN")):
         yield
         return
     with _environment_lock:
-        _tell_c("NONE" if is_chosen else None)
+        _tell_c("NONE" if is_served else None)
         try:
             yield
         finally:

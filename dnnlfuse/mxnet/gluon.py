@@ -51,13 +51,12 @@ def flattened(arguments: Any) -> list[NDArray]:
     return [array for array in mx.gluon.block._flatten(arguments, "input")[0] if array is not None]
 
 
-def is_chosen_for(block: Any) -> bool:
+def choice_for(block: Any) -> selection.Choice | None:
     if not isinstance(block, mx.gluon.HybridBlock):
-        return False
-    if backend := _named_backend(block):
-        return selection.is_ours(backend)
-    graph = block._cached_graph
-    return selection.is_chosen_for(graph[1]) if graph else selection.is_chosen_for_program()
+        return None
+    return selection.choice_for(
+        block._cached_graph[1] if block._cached_graph else None, _named_backend(block)
+    )
 
 
 def _named_backend(block: Any) -> str | None:
@@ -89,12 +88,12 @@ def _build_cache(original: Any, block: Any, *args: Any, **kwargs: Any) -> None:
         original(block, *args, **kwargs)
     finally:
         block._backend = backend
-    if isinstance(block._cached_op, ServedOp) or not is_chosen_for(block):  # An override may call its base.
-        return
+    if isinstance(block._cached_op, ServedOp) or not (choice := choice_for(block)):
+        return  # An override may call its base.
     slots, given = slots_of(block), flattened(args)
     fed = sorted((slot.argument, at) for at, slot in enumerate(slots) if slot.argument is not None)
-    graph = SharedGraph(LiveSymbol(block._cached_graph[1]))
-    server = Server(graph, [slot.name for slot in slots], [at for _, at in fed])
+    graph = SharedGraph(LiveSymbol(block._cached_graph[1], getattr(block, "quantization_report", None)))
+    server = Server(graph, [slot.name for slot in slots], [at for _, at in fed], choice.objection)
     block._cached_op = ServedOp(block._cached_op, server)
     setattr(block, _INPUT_DTYPES, [_dtype(given, argument) for argument, _ in fed])
 

@@ -2,55 +2,97 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+import ctypes
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
-from dnnlfuse.errors import InputError, UnsupportedError, warn
+from dnnlfuse.errors import UnsupportedError
+from dnnlfuse.formats.mxnet.symbol_file import parse_symbol
 from dnnlfuse.model import Model
-from dnnlfuse.mxnet import _blank_int8_block
-from dnnlfuse.mxnet.arrays import device_of, is_dense_on_cpu, new_array, view
-from dnnlfuse.mxnet.gluon import flattened
-from dnnlfuse.mxnet.library import mx
+from dnnlfuse.mxnet import _unpickled_int8_block, gluon
+from dnnlfuse.mxnet.arrays import NDArray, device_of, new_array
+from dnnlfuse.mxnet.int8_symbol import Int8Symbol
+from dnnlfuse.mxnet.library import c_api, check, is_tracing_by_arrays, mx
 from dnnlfuse.mxnet.tracing import Interface
 
-_Block: Any = mx.gluon.Block
+_SymbolBlock: Any = mx.gluon.SymbolBlock
 
 
-class Int8Block(_Block):  # type: ignore[misc]
-    """Takes and returns what the float block does. It holds its own weights, and has no parameters."""
+class Int8Block(_SymbolBlock):  # type: ignore[misc]
+    """Takes and returns what the float block does. It runs the very symbol that it exports."""
 
-    def __init__(self, model: Model, interface: Interface) -> None:
-        super().__init__()
-        self.model, self._interface = model, interface
-        self._reads = [(name, interface.inputs.index(name)) for name in model.input_names]
+    def __init__(self, int8: Int8Symbol, interface: Interface) -> None:
+        as_numpy = interface.output_kind is mx.np.ndarray
+        variables = [mx.sym.var(name, dtype=dtype) for name, dtype in int8.input_dtypes.items()]
+        super().__init__(int8.live(as_numpy), [v.as_np_ndarray() if as_numpy else v for v in variables])
+        self._int8, self._interface = replace(int8, params={}), interface
+        self.quantization_report = int8.report
+        for name, parameter in self.collect_params().items():
+            parameter.grad_req = "null"
+            values = new_array(int8.params[name], interface.output_kind, mx.cpu())
+            parameter._load_init(values, [mx.cpu()], cast_dtype=True, dtype_source="saved")
+
+    @property
+    def model(self) -> Model | None:
+        self._build_if_needed()
+        return gluon.model_of(self)
 
     def forward(self, *args: Any) -> Any:
-        arrays, interface = flattened(args), self._interface
-        if len(arrays) != len(interface.inputs):
-            raise InputError(f"the block takes {len(interface.inputs)} array(s), but got {len(arrays)}")
-        if not all(map(is_dense_on_cpu, arrays)):
-            raise InputError("an int8 block takes dense arrays on the CPU; copy its inputs there")
-        if mx.autograd.is_recording():
-            warn("no gradient flows through an int8 block; train the float block, and quantize it again")
-        results = self.model.run({name: view(arrays[index]) for name, index in self._reads})
-        device = device_of(arrays[0])
-        outputs = [new_array(result, interface.output_kind, device) for result in results]
-        return mx.gluon.block._regroup(outputs, interface.output_structure)
+        given, dtypes = self._interface.named(args), self._int8.input_dtypes
+        inputs = [_converted(given[name], dtype) for name, dtype in dtypes.items()]
+        if is_tracing_by_arrays():
+            outputs = self._replayed(dict(zip(dtypes, inputs, strict=True)))
+        else:
+            outputs = gluon.flattened(super().forward(*inputs))
+        return self._interface.structured(outputs)
 
-    def hybridize(self, *args: Any, **kwargs: Any) -> None:
-        """There is nothing left to do."""
+    def export(self, *args: Any, **kwargs: Any) -> Any:
+        self._build_if_needed()  # Or MXNet would write no parameters.
+        return super().export(*args, **kwargs)
 
-    optimize_for = hybridize
+    def _build_if_needed(self) -> None:
+        if self._cached_op is None:
+            self._build_cache(*(mx.nd.empty(1, dtype=dtype) for dtype in self._int8.input_dtypes.values()))
 
-    def export(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise UnsupportedError(
-            "an int8 block has no form in MXNet's files; write it with "
-            "dnnlfuse.mxnet.model_of(block).save(path), and read it with dnnlfuse.load(path)"
-        )
-
-    save_parameters = load_parameters = export
+    def _replayed(self, inputs: Mapping[str, NDArray]) -> list[NDArray]:
+        """MXNet 2 traces a parent by the operators that it calls, and lets no SymbolBlock be a child."""
+        symbol, parameters = parse_symbol(self._int8.text, "the int8 block"), self.collect_params()
+        device, results = device_of(next(iter(inputs.values()))), list[Sequence[NDArray]]()
+        for node in symbol.nodes:
+            if node.subgraphs:
+                raise UnsupportedError(
+                    f"node {node.name!r} ({node.op}) holds a graph, so MXNet 2 cannot trace this block as a "
+                    "child. Quantize the parent instead, or do not hybridize it."
+                )
+            if node.is_variable:
+                results.append(
+                    [inputs[node.name] if node.name in inputs else parameters[node.name].data(device)]
+                )
+            else:
+                results.append(
+                    _invoked(node.op, [results[at][output] for at, output in node.inputs], node.attrs)
+                )
+        return [results[at][output] for at, output in symbol.heads]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _blank_int8_block, (), vars(self)
+        params = {name: parameter.data().asnumpy() for name, parameter in self.collect_params().items()}
+        return _unpickled_int8_block, (), (replace(self._int8, params=params), self._interface)
+
+    def __setstate__(self, state: tuple[Int8Symbol, Interface]) -> None:
+        Int8Block.__init__(self, *state)
 
     def __repr__(self) -> str:
-        return f"Int8Block({self.model!r})"
+        return f"Int8Block({list(self._int8.input_dtypes)} -> {self._cached_graph[1].list_outputs()})"
+
+
+def _converted(x: Any, dtype: Any) -> Any:
+    return x.astype(dtype) if isinstance(x, mx.nd.NDArray) and x.dtype != dtype else x
+
+
+def _invoked(op: str, inputs: Sequence[NDArray], attrs: Mapping[str, str]) -> Sequence[NDArray]:
+    handle = ctypes.c_void_p()
+    check(c_api.NNGetOpHandle(op.encode(), ctypes.byref(handle)))
+    invoke = mx._ctypes.ndarray._imperative_invoke
+    results: list[NDArray] = invoke(handle.value, inputs, list(attrs), list(attrs.values()), None, True, True)
+    return results

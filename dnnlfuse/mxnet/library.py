@@ -22,3 +22,8 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         return wrapper(original, *args, **kwargs)
 
     setattr(owner, name, wrapped)
+
+
+def is_tracing_by_arrays() -> bool:
+    """Whether MXNet 2 is finding a block's graph, which it does by calling the block."""
+    return not IS_VERSION_1 and bool(mx._deferred_compute.is_deferred_compute())

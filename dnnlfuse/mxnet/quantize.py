@@ -1,9 +1,7 @@
-"""`quantize_net` for Gluon blocks, under our name and under MXNet's."""
+"""`quantize_net` for Gluon blocks."""
 
 from __future__ import annotations
 
-import functools
-import inspect
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
@@ -11,64 +9,39 @@ from typing import Any
 
 import numpy as np
 
-from dnnlfuse import quantization
 from dnnlfuse.errors import InputError, UnsupportedError, warn
-from dnnlfuse.mxnet import gluon
 from dnnlfuse.mxnet.int8_block import Int8Block
-from dnnlfuse.mxnet.library import IS_VERSION_1, mx, wrap
+from dnnlfuse.mxnet.library import mx
+from dnnlfuse.mxnet.model_block import ModelBlock
 from dnnlfuse.mxnet.tracing import trace
 
 
-def quantize_block(network: Any, **options: Any) -> Int8Block:
-    """The keywords are those of `dnnlfuse.quantize_net`."""
-    if isinstance(network, Int8Block):
+def quantize_block(network: Any, *, as_mxnet: bool = False, **options: Any) -> Int8Block | ModelBlock:
+    """The options are those of `dnnlfuse.quantize_net`. With `as_mxnet`, exclusions follow MXNet's rules."""
+    if isinstance(network, Int8Block | ModelBlock):
         raise InputError("this block is already quantized; quantize its float original instead")
     data = options.get("calib_data")
     batches = _batches(network, _zeros(options.get("data_shapes")) if data is None else data)
     if (first := next(batches, None)) is None:
         raise InputError("calib_data is empty; pass at least one batch (was the generator already used up?)")
-    model, interface = trace(network, first)
+    source, interface = trace(network, first)
 
     def feeds(batch: list[Any]) -> dict[str, Any]:
         named = zip(interface.inputs, _leaves(batch), strict=False)  # The rest are labels.
-        return {name: array for name, array in named if name in model.input_names}
+        return {name: array for name, array in named if name in source.model.input_names}
 
     if data is None:
         options["data_shapes"] = {name: array.shape for name, array in feeds(first).items()}
     else:
         options["calib_data"] = map(feeds, itertools.chain([first], batches))
     if metric := options.get("metric"):
-        options["metric"] = lambda candidate: metric(Int8Block(candidate, interface))
-    return Int8Block(quantization.quantize_net(model, **options), interface)
-
-
-def patch() -> None:
-    module = mx.contrib.quantization
-    names = ("quantize_net_v2", "quantize_net") if IS_VERSION_1 else ("quantize_net",)
-    fullest = getattr(module, names[0])
-    for name in names:
-        wrap(module, name, functools.partial(_under_mxnet_name, fullest))
-
-
-def _under_mxnet_name(fullest: Any, original: Any, *args: Any, **kwargs: Any) -> Any:
-    given = dict(zip(inspect.signature(original).parameters, args, strict=False)) | kwargs
-    device = given.get("device") or given.get("ctx") or mx.cpu()
-    if not gluon.is_chosen_for(given.get("network")) or not str(device).startswith("cpu"):
-        return original(*args, **kwargs)
-    data: Any = given.get("calib_data")
-    spare = data
-    if isinstance(given.get("calib_data"), Iterator) and not hasattr(data, "provide_data"):
-        first = list(itertools.islice(data, 1))  # A block is refused on this, and MXNet then needs it.
-        given["calib_data"], spare = itertools.chain(first, data), itertools.chain(first, data)
+        options["metric"] = lambda candidate: metric(ModelBlock(candidate, interface))
+    model = source.quantized(options, as_mxnet=as_mxnet)
     try:
-        if IS_VERSION_1 and given.get("LayerOutputCollector") is not None:
-            raise UnsupportedError("a LayerOutputCollector of MXNet 1 reads MXNet's own handles")
-        return quantize_block(**given)
+        return Int8Block(source.written(model), interface)
     except UnsupportedError as error:
-        warn(f"DNNLFUSE leaves this block to MXNet's quantizer: {error}")
-    if hasattr(data, "provide_data"):
-        data.reset()
-    return fullest(**given | {"calib_data": spare})
+        warn(f"this int8 block can be neither exported nor a child in a hybridized block: {error}")
+    return ModelBlock(model, interface)
 
 
 def _batches(block: Any, data: Any) -> Iterator[list[Any]]:

@@ -27,7 +27,9 @@ class Build:
     """None if it was refused."""
     reads: list[tuple[str, int]]
     """The name and position of each input that the model reads."""
-    runs_shapes: dict[tuple[Any, ...], bool] = field(default_factory=dict)
+    verdicts: dict[tuple[Any, ...], Any] = field(default_factory=dict)
+    """For the shapes that have come: why they were declined, or None."""
+    refusal: str = ""
     calls: int = 0
 
 

@@ -1,4 +1,4 @@
-"""A block's float model, found without changing the block."""
+"""A block's float graph, found without changing the block."""
 
 from __future__ import annotations
 
@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from dnnlfuse.errors import InputError
-from dnnlfuse.model import Model
+from dnnlfuse.errors import InputError, warn
 from dnnlfuse.mxnet.arrays import kind_of_outputs
 from dnnlfuse.mxnet.gluon import flattened, slots_of
+from dnnlfuse.mxnet.int8_symbol import FloatSymbol
 from dnnlfuse.mxnet.library import IS_VERSION_1, mx
-from dnnlfuse.mxnet.translation import LiveSymbol
 
 
 @dataclass(frozen=True)
@@ -24,8 +23,19 @@ class Interface:
     output_structure: Any
     output_kind: type
 
+    def named(self, args: Sequence[Any]) -> dict[str, Any]:
+        """The flattened arguments of a call to the int8 block."""
+        if len(arrays := flattened(args)) != len(self.inputs):
+            raise InputError(f"the block takes {len(self.inputs)} array(s), but got {len(arrays)}")
+        if mx.autograd.is_recording():
+            warn("no gradient flows through an int8 block; train the float block, and quantize it again")
+        return dict(zip(self.inputs, arrays, strict=True))
 
-def trace(block: Any, example: Sequence[Any]) -> tuple[Model, Interface]:
+    def structured(self, outputs: list[Any]) -> Any:
+        return mx.gluon.block._regroup(outputs, self.output_structure)
+
+
+def trace(block: Any, example: Sequence[Any]) -> tuple[FloatSymbol, Interface]:
     """`example` is a batch: the block's arguments, and perhaps labels after them."""
     if not isinstance(block, mx.gluon.HybridBlock):
         raise InputError(f"{type(block).__name__} is not a HybridBlock, so it has no graph to quantize")
@@ -39,8 +49,8 @@ def trace(block: Any, example: Sequence[Any]) -> tuple[Model, Interface]:
     parameters = {
         slot.name: slot.parameter.list_data()[0].asnumpy() for slot in slots_of(twin) if slot.parameter
     }
-    kind = kind_of_outputs(getattr(twin._cached_op, "_native", twin._cached_op))
-    return LiveSymbol(symbol).to_model(parameters, dtypes), Interface(names, twin._out_format, kind)
+    kind = kind_of_outputs(getattr(twin._cached_op, "native", twin._cached_op))
+    return FloatSymbol(symbol, parameters, dtypes), Interface(names, twin._out_format, kind)
 
 
 def _built_twin(block: Any, example: list[Any]) -> tuple[Any, list[Any]]:

@@ -12,14 +12,17 @@ import numpy as np
 
 from dnnlfuse.backends import Backend
 from dnnlfuse.errors import UnsupportedError
+from dnnlfuse.formats.mxnet.operators.sampling import SAMPLERS
+from dnnlfuse.formats.mxnet.reversible import ReversibleTranslation
 from dnnlfuse.formats.mxnet.symbol_file import SymbolFile, parse_symbol
-from dnnlfuse.formats.mxnet.translate import translate
-from dnnlfuse.graph import Array, TensorType
+from dnnlfuse.formats.mxnet.translate import Translation
+from dnnlfuse.graph import Array, Builder, TensorType
 from dnnlfuse.graph.cut import WAYS_OUT
 from dnnlfuse.model import Model
 from dnnlfuse.mxnet.library import IS_VERSION_1, mx
 from dnnlfuse.mxnet.selection import NAME
 from dnnlfuse.onednn.threads import default_thread_count
+from dnnlfuse.reports.quantization import QuantizationReport
 from dnnlfuse.runtime.settings import Settings
 
 _ADVICE_FOR_FILES = re.compile("|".join(WAYS_OUT))
@@ -49,8 +52,8 @@ def current_settings() -> Settings:
 
 
 class LiveSymbol:
-    def __init__(self, symbol: Any) -> None:
-        self.symbol, self._text = symbol, text_of(symbol)
+    def __init__(self, symbol: Any, report: QuantizationReport | None = None) -> None:
+        self.symbol, self._text, self._report = symbol, text_of(symbol), report
 
     @functools.cached_property
     def file(self) -> SymbolFile:
@@ -64,10 +67,24 @@ class LiveSymbol:
             nodes[entry.node].name for node in nodes if node.op in _LAYERS for entry in node.inputs[1:]
         ]
         named = [name for name in self.symbol.list_inputs() if name.endswith(_PARAMETER_ENDINGS)]
-        return frozenset([*weights, *named, *self.symbol.list_auxiliary_states()])
+        initialized = [node.name for node in nodes if node.is_variable and "__init__" in node.attrs]
+        return frozenset([*weights, *named, *initialized, *self.symbol.list_auxiliary_states()])
+
+    @functools.cached_property
+    def draws_random_numbers(self) -> bool:
+        return _draws(self.file)
 
     def to_model(self, parameters: Mapping[str, Array], inputs: Mapping[str, Any]) -> Model:
-        """`inputs` gives each one's dtype, in the model's order. The parameters are not copied."""
+        """`inputs` gives the dtypes and the order of the model's inputs. The parameters are not copied."""
+        return self._model(Translation(self._typed(parameters, inputs), parameters, Builder()), list(inputs))
+
+    def to_reversible_model(
+        self, parameters: Mapping[str, Array], inputs: Mapping[str, Any]
+    ) -> tuple[Model, ReversibleTranslation]:
+        translation = ReversibleTranslation(self._typed(parameters, inputs), parameters)
+        return self._model(translation, list(inputs)), translation
+
+    def _typed(self, parameters: Mapping[str, Array], inputs: Mapping[str, Any]) -> SymbolFile:
         for name, array in parameters.items():
             if array.dtype.kind not in "biu" and array.dtype != np.float32:
                 raise UnsupportedError(f"parameter {name!r} is {array.dtype}, and only float32 is fused")
@@ -79,13 +96,16 @@ class LiveSymbol:
             replace(node, attrs={**node.attrs, **codes.get(node.name, {})}) if node.is_variable else node
             for node in self.file.nodes
         )
+        return replace(self.file, nodes=nodes)
+
+    def _model(self, translation: Translation, order: Sequence[str]) -> Model:
         try:
-            graph = translate(replace(self.file, nodes=nodes), parameters)
+            graph = translation.graph(self.file.heads)
         except UnsupportedError as error:
             raise UnsupportedError(_ADVICE_FOR_FILES.split(str(error))[0].strip()) from error
-        order = list(inputs)
-        graph = replace(graph, inputs=tuple(sorted(graph.inputs, key=lambda item: order.index(item.name))))
-        return Model(graph, current_settings())
+        places = {name: at for at, name in enumerate(order)}
+        inputs = sorted(graph.inputs, key=lambda item: places.get(item.name, len(order)))
+        return Model(replace(graph, inputs=tuple(inputs)), current_settings(), self._report)
 
     def expected_outputs(self, arrays: Mapping[str, Array]) -> list[tuple[Any, Any]] | None:
         """Each output's shape and dtype as far as MXNet knows them, or None if it rejects these arrays."""
@@ -96,6 +116,13 @@ class LiveSymbol:
             return None
         unknown = [None] * len(self.file.heads)
         return list(zip(shapes or unknown, dtypes or unknown, strict=True))
+
+
+def _draws(symbol: SymbolFile) -> bool:
+    return any(
+        node.op in SAMPLERS or node.attrs.get("mode") == "always" or any(map(_draws, node.subgraphs))
+        for node in symbol.nodes
+    )
 
 
 def check_outputs(outputs: Sequence[Array], expected: Sequence[tuple[Any, Any]]) -> None:

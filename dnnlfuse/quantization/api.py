@@ -61,7 +61,8 @@ def quantize_net(
         exclude_layers_match: The same, by parts of names.
         exclude_operators: The same, by the source file's operator names.
         calib_data: One array, or any iterable of arrays, tuples or mappings. It is read once.
-        data_shapes: The inputs' shapes, by name or in order. Needed for int8 without `calib_data`.
+        data_shapes: The inputs' shapes, by name or in order. Without `calib_data`, they let layers be
+            folded and weighed before they are rounded. `calib_mode="none"` can do without.
         calib_mode: How ranges are chosen: `mse` (least squared error, for each channel; the default with
             `calib_data`), `naive` (the extremes), `entropy`, `custom`, or `none` (measured at each call).
         num_calib_batches: Read no more batches than this.
@@ -112,7 +113,7 @@ def quantize_net(
                     "calib_data is empty; pass at least one batch (was the generator already used up?)"
                 )
         observer = Observer(batches, program_of(network).settings, logger or logging.getLogger("dnnlfuse"))
-        if calib_data is None and not data_shapes and options.mode == "weights":
+        if calib_data is None and not data_shapes and (options.mode == "weights" or calib_mode == "none"):
             return quantize(graph, None, observer, options)
         return quantize(graph, batches.types or _declared_types(graph, data_shapes), observer, options)
 
@@ -183,7 +184,7 @@ def check_counts(**counts: int | None) -> None:
 
 def _declared_types(graph: Graph, shapes: Any) -> list[TensorType]:
     if not shapes:
-        raise InputError("quantize_net needs calib_data or, with calib_mode='none', data_shapes")
+        raise InputError("quantize_net needs calib_data, or else data_shapes or calib_mode='none'")
     if not isinstance(shapes, Mapping):
         listed = [shapes] if isinstance(shapes[0], Integral) else shapes
         # MXNet's DataDesc is a (name, shape) pair.

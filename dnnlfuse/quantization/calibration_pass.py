@@ -9,6 +9,7 @@ import numpy as np
 
 from dnnlfuse.errors import InputError
 from dnnlfuse.graph import Array
+from dnnlfuse.graph.operators.sampling import seeded
 from dnnlfuse.model import Model
 from dnnlfuse.quantization.pieces import Piece
 from dnnlfuse.quantization.statistics import Statistic
@@ -29,7 +30,7 @@ class CalibrationPass:
         """`first` is the position of the first of these pieces in all of the data."""
         for position, piece in enumerate(pieces, first):
             calls = [[*piece.feeds, variant] for variant in self.variants] or [piece.feeds]
-            arrays = [array for model in self.models for feeds in calls for array in _outputs(model, feeds)]
+            arrays = [x for model in self.models for feeds in calls for x in _outputs(model, feeds, position)]
             for index, name in self.finite.items():
                 if not np.isfinite(arrays[index]).all():
                     raise self._not_finite(piece, name)
@@ -46,5 +47,6 @@ class CalibrationPass:
         )
 
 
-def _outputs(model: Model, feeds: Sequence[Array]) -> list[Array]:
-    return model.run(dict(zip(model.input_names, feeds, strict=True)))
+def _outputs(model: Model, feeds: Sequence[Array], seed: int) -> list[Array]:
+    with seeded(seed):  # Models that are compared must draw the same random numbers.
+        return model.run(dict(zip(model.input_names, feeds, strict=True)))

@@ -18,6 +18,10 @@ _FUSED_NAMES = {
 }
 
 
+def listed(given: Names) -> list[str]:
+    return list(map(str, [given] if isinstance(given, str) else given or ()))
+
+
 def excluded_origins(graph: Graph, layers: Names, layers_match: Names, operators: Names) -> frozenset[Origin]:
     known = {(origin, node.op) for node in nodes_within(graph) for origin in node.origins}
     names, ops = sorted(origin.name for origin, _ in known), sorted(origin.op for origin, _ in known)
@@ -26,7 +30,7 @@ def excluded_origins(graph: Graph, layers: Names, layers_match: Names, operators
         keyword: str, given: Names, test: Callable[[str, Origin, str], bool], hints: list[str]
     ) -> set[Origin]:
         found: set[Origin] = set()
-        for text in map(str, [given] if isinstance(given, str) else given or ()):
+        for text in listed(given):
             if not (matches := {origin for origin, op in known if test(text, origin, op)}):
                 raise InputError(
                     f"{keyword}: {text!r} matches nothing in this model.{did_you_mean(text, hints)}"

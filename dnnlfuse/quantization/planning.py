@@ -20,7 +20,7 @@ from dnnlfuse.quantization.encoding import Encoding
 from dnnlfuse.quantization.fragile import fragile_layers
 from dnnlfuse.quantization.observer import Observer
 from dnnlfuse.quantization.options import Options
-from dnnlfuse.quantization.placement import Placement, Placer
+from dnnlfuse.quantization.placement import Placement, Placer, objection_to_weights
 from dnnlfuse.quantization.preparation import prepare, prepare_without_types, with_batch_norms_as_layers
 from dnnlfuse.quantization.recipe import Recipe
 from dnnlfuse.quantization.rounding import round_weight
@@ -29,6 +29,7 @@ _EXCLUDED = "it is excluded"
 _TOO_SMALL = "it is too small for int8 to pay, and quantize_mode='full' would take it"
 _SPARED = "in float it merges with its neighbours, which spares more time than int8 would"
 _UNREACHED = "it lies in a branch or a loop that no calibration data reaches"
+_ENCLOSED = "it lies inside an operator that an MXNet symbol can hold only as a whole"
 _MAY_HOLD_WEIGHTS = ("matmul_with_vectors", "rnn", "stacked_rnn")
 
 
@@ -62,30 +63,35 @@ def recipe_for(graph: Graph, types: Sequence[TensorType], observer: Observer, op
             )
             weights[node] = round_weight(node, moments.pop(node, None), per_channel, encoding or None)
 
-    bodies, unreached = _recipes_of_bodies(graph, observer, options)
-    in_float = {node: reason for node, reason in reasons.items() if reason} | dict.fromkeys(
-        unreached, _UNREACHED
-    )
+    bodies, in_bodies = _recipes_of_bodies(graph, observer, options)
+    in_float = {node: reason for node, reason in reasons.items() if reason} | in_bodies
     return Recipe(graph, placer.place, observer, weights, encodings, options.dtype, blocks, in_float, bodies)
 
 
 def recipe_without_types(graph: Graph, observer: Observer, options: Options) -> Recipe:
-    """Each weight gets its nearest codes, in every branch and loop too."""
+    """Each weight gets its nearest codes, in every branch and loop too. Ranges are measured at each call."""
     graph = prepare_without_types(graph, observer.settings.backend)
     left_out = fragile_layers(graph, observer) | dict.fromkeys(options.excluded, _EXCLUDED)
-    blocks, reasons, bodies = {}, {}, dict[Node, dict[str, Recipe]]()
+    weights, blocks, reasons, bodies = {}, {}, dict[Node, str](), dict[Node, dict[str, Recipe]]()
     for node in observer.progress(graph.nodes, "Rounding weights", len(graph.nodes)):
+        if node.op == "enclosed":
+            reasons |= dict.fromkeys(_stored_layers(node.attrs["body"]), _ENCLOSED)
+            continue
         if weight_places(node):
-            if reason := next(filter(None, map(left_out.get, node.origins)), None) or objection_to_blocks(
-                node
-            ):
+            in_int8 = is_layer(node) and options.mode != "weights"
+            objection = objection_to_weights(node.operands[1:]) if in_int8 else objection_to_blocks(node)
+            if reason := next(filter(None, map(left_out.get, node.origins)), objection):
                 reasons[node] = reason
+            elif in_int8:
+                weights[node] = round_weight(node, None, node.op != "fc" or options.fc_per_channel)
             else:
                 blocks[node] = round_in_blocks(node, options.weight_bits)
         for key, body in bodies_of(node).items():
             with contextlib.suppress(Error):  # A branch that is never taken need not fit its constants.
                 bodies.setdefault(node, {})[key] = recipe_without_types(body, observer, options)
-    return Recipe(graph, lambda _: Placement(), observer, {}, None, options.dtype, blocks, reasons, bodies)
+    return Recipe(
+        graph, lambda _: Placement(), observer, weights, None, options.dtype, blocks, reasons, bodies
+    )
 
 
 def _objection(placer: Placer, node: Node, options: Options) -> str | None:
@@ -143,22 +149,28 @@ def _encodings(
 
 def _recipes_of_bodies(
     graph: Graph, observer: Observer, options: Options
-) -> tuple[dict[Node, dict[str, Recipe]], list[Node]]:
-    """Also gives the layers of the bodies that have none."""
+) -> tuple[dict[Node, dict[str, Recipe]], dict[Node, str]]:
+    """Also gives the layers of the bodies that have none, with the reason."""
     recipes: dict[Node, dict[str, Recipe]] = {}
-    unreached = []
+    in_float: dict[Node, str] = {}
     for node in graph.nodes:
         for key, body in bodies_of(node).items():
-            if not (layers := list(filter(_may_have_weights, nodes_within(body)))):
-                continue
-            batches = BodyBatches(observer, graph, node, key)
-            batches.fill(body, None, None)
-            if batches.pieces:
-                inner, typed = replace(observer, batches=batches), as_model_graph(body, batches.types)
-                recipes.setdefault(node, {})[key] = recipe_for(typed, batches.types, inner, options)
-            else:
-                unreached += [layer for layer in layers if any(x.constant for x in layer.operands)]
-    return recipes, unreached
+            if node.op == "enclosed":
+                in_float |= dict.fromkeys(_stored_layers(body), _ENCLOSED)
+            elif any(map(_may_have_weights, nodes_within(body))):
+                batches = BodyBatches(observer, graph, node, key)
+                batches.fill(body, None, None)
+                if batches.pieces:
+                    inner, typed = replace(observer, batches=batches), as_model_graph(body, batches.types)
+                    recipes.setdefault(node, {})[key] = recipe_for(typed, batches.types, inner, options)
+                else:
+                    in_float |= dict.fromkeys(_stored_layers(body), _UNREACHED)
+    return recipes, in_float
+
+
+def _stored_layers(body: Graph) -> list[Node]:
+    layers = filter(_may_have_weights, nodes_within(body))
+    return [layer for layer in layers if any(x.constant for x in layer.operands)]
 
 
 def _may_have_weights(node: Node) -> bool:

@@ -26,7 +26,7 @@ _RETURNED = "it was returned to float to meet max_error"
 
 
 def quantize(graph: Graph, types: Sequence[TensorType] | None, observer: Observer, options: Options) -> Model:
-    """Weights alone can be rounded without the inputs' `types`."""
+    """Without the inputs' `types`, every layer is rounded as it stands."""
     recipe = (
         recipe_without_types(graph, observer, options)
         if types is None

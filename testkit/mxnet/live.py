@@ -111,3 +111,28 @@ def assert_serves(net, plain, *inputs):
 def int8_error(actual, expected):
     assert type(actual) is type(expected)
     return np.linalg.norm(actual.asnumpy() - expected.asnumpy()) / np.linalg.norm(expected.asnumpy())
+
+
+def checkpoint_of(net, *inputs):
+    """Its symbol, its arguments and its auxiliary states."""
+    net.hybridize()
+    net(*inputs)
+    if VERSION_1:
+        symbol, named = net._cached_graph[1], {name: p.data() for name, p in net.collect_params().items()}
+    else:
+        symbol, saved = net.export(None)
+        named = {name[4:]: values for name, values in saved.items()}
+    lists = symbol.list_arguments(), symbol.list_auxiliary_states()
+    return symbol, *({name: named[name] for name in names if name in named} for names in lists)
+
+
+def calibration_data(x):
+    """In the form that this MXNet's own quantizer takes."""
+    if VERSION_1:
+        return mx.io.NDArrayIter(x, batch_size=8)
+    return mx.gluon.data.DataLoader(mx.gluon.data.ArrayDataset(x), batch_size=8)
+
+
+def bound(symbol, arguments, states=None, **options):
+    symbol = symbol if VERSION_1 else symbol.as_nd_ndarray()
+    return (symbol.bind if VERSION_1 else symbol._bind)(mx.cpu(), arguments, aux_states=states, **options)

@@ -40,7 +40,13 @@ class Attributes:
         """For attributes that play no part in inference."""
         self._understood.update(keys)
 
+    def ignore_the_rest(self) -> None:
+        self.ignore(*self._texts)
+
     def not_understood(self) -> list[str]:
+        """None if nothing was asked for: MXNet never parses those of an operator without parameters."""
+        if not self._understood:
+            return []
         return [key for key in self._texts if key not in self._understood and not _HINTS.fullmatch(key)]
 
     def text(self, key: str, default: str = _REQUIRED) -> str:

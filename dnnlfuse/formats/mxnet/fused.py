@@ -59,7 +59,7 @@ def _layer(site: Site, *, is_fc: bool) -> Sequence[Value]:
 def _batch_norm_with_relu(site: Site) -> Sequence[Value]:
     """MXNet 2.0 writes the attributes in the subgraph only."""
     inner = [node for graph in site.node.subgraphs for node in graph.nodes if "BatchNorm" in node.op]
-    site.attrs.ignore(*site.node.attrs)
+    site.attrs.ignore_the_rest()
     merged = replace(site.node, attrs={**site.node.attrs, **(inner[0].attrs if inner else {})})
     return _inner_results(site, merged, site.inputs)
 

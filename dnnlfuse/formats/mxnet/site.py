@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from dnnlfuse.formats.mxnet.attributes import Attributes
 from dnnlfuse.formats.mxnet.codes import Codes, calibration
 from dnnlfuse.formats.mxnet.operators import TRANSLATORS
-from dnnlfuse.formats.mxnet.symbol_file import SymbolNode
+from dnnlfuse.formats.mxnet.symbol_file import SymbolFile, SymbolNode
 from dnnlfuse.graph import Builder, Value
 
 
@@ -18,6 +18,8 @@ class Site:
     attrs: Attributes
     inputs: Sequence[Value]
     codes: Codes
+    inline: Callable[[Builder, SymbolFile, Sequence[Value]], list[Value]]
+    """Adds a subgraph's nodes, for these values of its variables, and gives its outputs."""
 
     @property
     def build(self) -> Builder:

@@ -1,4 +1,4 @@
-"""Parsing `-symbol.json`, as any version of MXNet wrote it."""
+"""Parsing `-symbol.json`, as any version of MXNet wrote it, and writing it."""
 
 from __future__ import annotations
 
@@ -57,6 +57,28 @@ def parse_symbol(content: bytes | str, label: str) -> SymbolFile:
         return _graph(document, label, depth=0)
     except ValueError as error:
         raise FormatError(f"{label} is not a valid MXNet symbol file: {error}") from error
+
+
+def as_json(symbol: SymbolFile) -> str:
+    attrs = {"mxnet_version": ["int", symbol.version]}
+    if symbol.numpy_shapes:
+        attrs["is_np_shape"] = ["int", 1]
+    return json.dumps(_document(symbol) | {"attrs": attrs}, ensure_ascii=False)
+
+
+def _document(symbol: SymbolFile) -> dict[str, Any]:
+    records = [
+        {
+            "op": node.op,
+            "name": node.name,
+            "attrs": dict(node.attrs),
+            "inputs": [[*e, 0] for e in node.inputs],
+        }
+        | ({"subgraphs": list(map(_document, node.subgraphs))} if node.subgraphs else {})
+        for node in symbol.nodes
+    ]
+    variables = [index for index, node in enumerate(symbol.nodes) if node.is_variable]
+    return {"nodes": records, "arg_nodes": variables, "heads": [[*head, 0] for head in symbol.heads]}
 
 
 def _graph(document: Any, label: str, depth: int) -> SymbolFile:

@@ -14,9 +14,14 @@ from dnnlfuse.graph.values import Value
 @composite
 def if_(build: Builder, condition: Value, *captured: Value, then: Graph, otherwise: Graph) -> list[Value]:
     """Both branches take `captured` as their inputs, so whatever they read counts as read."""
-    branch = then if only_element(condition)[0] else otherwise
-    new = build.replay(branch, captured)
-    return [new.get(value, value) for _, value in branch.outputs]
+    return enclosed(build, *captured, body=then if only_element(condition)[0] else otherwise)
+
+
+@composite
+def enclosed(build: Builder, *operands: Value, body: Graph, **_: Any) -> list[Value]:
+    """A graph that the quantizer leaves whole. The other attributes are its front end's."""
+    new = build.replay(body, operands)
+    return [new.get(value, value) for _, value in body.outputs]
 
 
 @composite
@@ -27,6 +32,12 @@ def leading(build: Builder, x: Value, count: Value, *, axis: int) -> Value:
     What follows then depends on the count alone.
     """
     return build("slice", x, axes=(axis,), bounds=((0, *contents(count), 1),))
+
+
+@composite
+def padded_to(build: Builder, x: Value, *, rows: int) -> Value:
+    """With zeros after its own rows."""
+    return build("pad", x, pads=((0, rows - x.shape[0]), *[(0, 0)] * (x.rank - 1)))
 
 
 @composite

@@ -46,7 +46,8 @@ def register_operator(
 
     Args:
         name: The operator's name in the file, or the `op_type` of MXNet's `Custom`. An ONNX domain
-            goes in front, as in `com.example:Op`. An operator that dnnlfuse has is never replaced.
+            goes in front, as in `com.example:Op`. An operator that dnnlfuse has is not replaced,
+            unless it draws random numbers.
             A second registration of a name replaces the first.
         function: Called as `function(*arrays, **attributes)`, with copies of the node's inputs, and None
             for one that is left out. MXNet's attributes are strings. It returns an array, or a tuple or

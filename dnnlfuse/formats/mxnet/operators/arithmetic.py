@@ -58,7 +58,7 @@ def scalar_operands(build: Builder, attrs: Attributes, data: Value) -> tuple[Val
 
 def _promotion(row: Eltwise, spelling: str, attrs: Attributes) -> dict[str, str]:
     """The type in which integers are computed, if not their own."""
-    is_int = attrs.flag("is_int", True)
+    is_int = "scalar" not in row.parameters or attrs.flag("is_int", True)
     is_real = spelling.startswith("_npi_") and row.name in _REAL_VALUED and attrs.version >= 20000
     if is_real or "true_divide" in spelling:
         return {"promote": "float32"}

@@ -30,13 +30,11 @@ def softmax_activation(build: Builder, attrs: Attributes, data: Value) -> Value:
 def logistic_regression_output(
     build: Builder, attrs: Attributes, data: Value, label: Value | None = None
 ) -> Value:
-    attrs.ignore("grad_scale")
+    attrs.ignore_the_rest()
     return build("sigmoid", data)
 
 
 @translates("LinearRegressionOutput MAERegressionOutput SVMOutput MakeLoss make_loss")
 def plain_output(build: Builder, attrs: Attributes, data: Value, label: Value | None = None) -> Value:
-    attrs.ignore(
-        "grad_scale", "valid_thresh", "normalization", "margin", "regularization_coefficient", "use_linear"
-    )
+    attrs.ignore_the_rest()  # They steer the gradient alone.
     return build("identity", data)

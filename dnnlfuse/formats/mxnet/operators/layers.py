@@ -155,8 +155,7 @@ def batch_norm_with_relu(
 
 @translates("Dropout _npx_dropout")
 def dropout(build: Builder, attrs: Attributes, data: Value) -> Value:
-    attrs.ignore("axes")
-    if attrs.number("p", 0.5) > 0 and attrs.text("mode", "training") != "training":
-        raise NotImplementedError("with mode='always' its result is random")
-    attrs.ignore("mode")
+    ratio, axes = attrs.number("p", 0.5), attrs.integers("axes", ())
+    if attrs.choice("mode", {"training": False, "always": True}, "training") and ratio > 0:
+        return build("dropout", data, ratio=ratio, shared_axes=axes)
     return build("identity", data)

@@ -1,0 +1,106 @@
+"""MXNet's symbolic ways to quantize, which give a symbol and its parameters."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dnnlfuse.errors import InputError
+from dnnlfuse.graph import Array
+from dnnlfuse.mxnet.arrays import NDArray, new_array
+from dnnlfuse.mxnet.int8_symbol import FloatSymbol
+from dnnlfuse.mxnet.library import mx
+from dnnlfuse.mxnet.translation import LiveSymbol
+
+Params = Mapping[str, NDArray]
+Checkpoint = tuple[Any, dict[str, NDArray], dict[str, NDArray]]
+
+
+def quantize_symbol(
+    symbol: Any, params: Params, data_names: Sequence[str], options: Mapping[str, Any]
+) -> Checkpoint:
+    """The options are `quantize_net`'s."""
+    options, variables = dict(options), symbol.list_inputs()
+    stored = {name: params[name].asnumpy() for name in variables if name in params and name not in data_names}
+    dtypes = {}
+    if (data := options.get("calib_data")) is None or options.get("calib_mode") == "none":
+        options = {"calib_mode": "none", **options, "calib_data": None}
+    else:
+        batches = _named_batches(data, data_names)
+        first = list(itertools.islice(batches, 1))
+        dtypes = {name: _dtype_of(x) for batch in first for name, x in batch.items() if name in variables}
+    source = FloatSymbol(symbol, stored, dtypes)
+    if options["calib_data"] is not None:
+        reads = source.model.input_names
+        options["calib_data"] = (
+            {name: x for name, x in batch.items() if name in reads}
+            for batch in itertools.chain(first, batches)
+        )
+    # Scripts assign the result to their `aux_params`, and go on to use those with the float symbol.
+    states = [name for name in symbol.list_auxiliary_states() if name in stored]
+    int8 = source.written(source.quantized(options, as_mxnet=True), states)
+    result = int8.live(as_numpy := mx.util.is_np_array() or isinstance(symbol, mx.sym.np._Symbol))
+    kind = mx.np.ndarray if as_numpy else mx.nd.NDArray
+
+    def arrays(names: Iterable[str]) -> dict[str, NDArray]:
+        return {name: new_array(int8.params[name], kind, mx.cpu()) for name in names if name in int8.params}
+
+    return result, arrays(result.list_arguments()), arrays(result.list_auxiliary_states())
+
+
+def _dtype_of(array: Any) -> np.dtype[Any]:
+    return np.dtype(np.float32 if isinstance(array, np.ndarray) and array.dtype == float else array.dtype)
+
+
+def _named_batches(data: Any, data_names: Sequence[str]) -> Iterator[Mapping[str, Any]]:
+    if hasattr(data, "provide_data"):
+        data.reset()  # A DataIter stays at its end after an epoch.
+        data_names = [entry[0] for entry in data.provide_data]
+    label_names = [entry[0] for entry in getattr(data, "provide_label", None) or ()]
+    for batch in [data] if hasattr(data, "shape") or isinstance(data, Mapping) else data:
+        if isinstance(batch, mx.io.DataBatch):
+            labels = zip(label_names, batch.label or (), strict=False)
+            yield dict([*zip(data_names, batch.data, strict=False), *labels])
+        elif isinstance(batch, Mapping):
+            yield batch
+        else:
+            yield dict(zip(data_names, batch if isinstance(batch, list | tuple) else [batch], strict=False))
+
+
+class InputCollector:
+    """What `quantize_graph` returns for the float network's monitor. Our quantizer needs the inputs alone."""
+
+    def __init__(self, symbol: Any, params: Params, options: Mapping[str, Any]) -> None:
+        self._symbol, self._params, self._options = symbol, params, options
+        self.include_layers = self.include_layer = [
+            name for name in symbol.list_inputs() if name not in params
+        ]
+        operators = [node.name for node in LiveSymbol(symbol).file.nodes if not node.is_variable]
+        self._last_output = f"{operators[-1]}_"
+        self._batches: list[dict[str, Array]] = []
+        self._open: dict[str, Array] = {}
+
+    def collect(self, name: bytes | str, *rest: Any) -> None:
+        """MXNet 1 gives a handle, which becomes ours to free. MXNet 2 gives the operator and an array."""
+        array, name = rest[-1], name.decode() if isinstance(name, bytes) else name
+        if not isinstance(array, mx.nd.NDArray):
+            array = mx.nd.NDArray(ctypes.cast(array, mx.base.NDArrayHandle), writable=False)
+        if name in self.include_layers:
+            self._open[name] = array.asnumpy()
+        elif self._open and name.startswith(f"{self._last_output}out"):
+            self._batches.append(self._open)
+            self._open = {}
+
+    def calibrated(self, params: Params, options: Mapping[str, Any]) -> Checkpoint:
+        """Of `params`, those that the float network has replace the ones given before."""
+        if not (batches := [*self._batches, *filter(None, [self._open])]):
+            raise InputError(
+                "the collector has seen no input; run the float network with collector.collect as its "
+                "monitor or hook, and with monitor_all=True"
+            )
+        options = {**self._options, **options, "calib_data": batches}
+        return quantize_symbol(self._symbol, {**self._params, **params}, self.include_layers, options)
