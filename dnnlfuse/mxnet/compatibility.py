@@ -3,12 +3,13 @@
 This file imports nothing of dnnlfuse, so that it can also serve an MXNet that is to stay plain.
 """
 
+import functools
 import importlib.util
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -26,22 +27,68 @@ _REMOVED_FUNCTIONS = (
     *("alltrue", "sometrue", "product", "round_", "msort", "in1d", "trapz"),
     *("mirr", "npv", "pmt", "ppmt", "pv", "rate"),  # Finance, gone since NumPy 1.20.
 )
+# The modules that read removed names when they are called, with their names for NumPy.
+_LATE_READERS = {
+    "gluon.contrib.estimator.event_handler": "np",
+    "ndarray.numpy._op": "_np",
+    "symbol.numpy._symbol": "_np",
+}
 _NUMPY_SCALAR = re.compile(r"\bnp\.(?:u?int|float)\d+\(([^()]*)\)")
 
 
 @contextmanager
 def importing_mxnet() -> Iterator[None]:
     """Import MXNet inside this."""
-    if "bool" not in vars(np):  # NumPy 1.24 to 1.26. MXNet reads it at run time too, so it stays.
-        vars(np)["bool"] = bool
+    for alias in (
+        bool,
+        int,
+        float,
+        object,
+    ):  # MXNet, GluonCV and their users' scripts read these at run time.
+        vars(np).setdefault(alias.__name__, alias)
     if "distutils" not in sys.modules and not importlib.util.find_spec("distutils"):  # Python 3.12 and later.
         _provide_distutils_version()
     with _removed_numpy_names():
         yield
-    if _NUMPY_SCALAR.match(repr(np.int64(0))):
-        for name in ("mxnet._ctypes.ndarray", "mxnet._ctypes.symbol"):
-            if (module := sys.modules.get(name)) and "c_str_array" in vars(module):
-                vars(module)["c_str_array"] = _with_plain_numbers(module.c_str_array)
+    _mend_calls()
+
+
+def _mend_calls() -> None:
+    def loaded(name: str) -> dict[str, Any]:
+        return vars(sys.modules.get(f"mxnet.{name}", SimpleNamespace()))
+
+    for name, alias in _LATE_READERS.items():
+        loaded(name)[alias] = _OldNumpy("numpy")
+    for name in ("_ctypes.ndarray", "_ctypes.symbol", "io.io"):
+        if to_c := loaded(name).get("c_str_array"):
+            loaded(name)["c_str_array"] = _with_plain_numbers(to_c)
+    for function in filter(None, map(loaded("recordio").get, ("pack", "pack_img"))):
+        names = tuple("tobytes" if name == "tostring" else name for name in function.__code__.co_names)
+        function.__code__ = function.__code__.replace(co_names=names)  # Arrays have lost that method.
+    quantization = loaded("contrib.quantization")
+    if "_get_optimal_threshold" in quantization:
+        quantization["_get_optimal_threshold"] = _with_scalars(quantization["_get_optimal_threshold"])
+    elif collector := quantization.get("_LayerHistogramCollector"):
+        collector.get_optimal_threshold = staticmethod(_with_scalars(collector.get_optimal_threshold))
+
+
+class _OldNumpy(ModuleType):
+    """NumPy for one of MXNet's modules alone."""
+
+    Inf, compat = np.inf, SimpleNamespace(basestring=str)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np, name)
+
+
+def _with_scalars(function: Callable[..., tuple[Any, ...]]) -> Callable[..., tuple[Any, ...]]:
+    """Entropy calibration gives arrays of one element, which NumPy no longer takes for numbers."""
+
+    @functools.wraps(function)
+    def mended(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        return tuple(np.ravel(result)[0] for result in function(*args, **kwargs))
+
+    return mended
 
 
 @contextmanager

@@ -10,9 +10,10 @@ from typing import Any
 
 from dnnlfuse.errors import UnsupportedError, warn
 from dnnlfuse.mxnet import gluon, selection
+from dnnlfuse.mxnet.collector import InputCollector
 from dnnlfuse.mxnet.library import IS_VERSION_1, mx, wrap
 from dnnlfuse.mxnet.quantize import quantize_block
-from dnnlfuse.mxnet.quantize_symbol import Checkpoint, InputCollector, quantize_symbol
+from dnnlfuse.mxnet.quantize_symbol import Checkpoint, quantize_symbol
 
 _Arguments = Mapping[str, Any]
 _RENAMED = {"excluded_sym_names": "exclude_layers", "excluded_op_names": "exclude_operators"}

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from dnnlfuse.errors import InputError
-from dnnlfuse.graph import Array
 from dnnlfuse.mxnet.arrays import NDArray, new_array
 from dnnlfuse.mxnet.int8_symbol import FloatSymbol
 from dnnlfuse.mxnet.library import mx
-from dnnlfuse.mxnet.translation import LiveSymbol
 
 Params = Mapping[str, NDArray]
 Checkpoint = tuple[Any, dict[str, NDArray], dict[str, NDArray]]
@@ -69,38 +65,3 @@ def _named_batches(data: Any, data_names: Sequence[str]) -> Iterator[Mapping[str
             yield batch
         else:
             yield dict(zip(data_names, batch if isinstance(batch, list | tuple) else [batch], strict=False))
-
-
-class InputCollector:
-    """What `quantize_graph` returns for the float network's monitor. Our quantizer needs the inputs alone."""
-
-    def __init__(self, symbol: Any, params: Params, options: Mapping[str, Any]) -> None:
-        self._symbol, self._params, self._options = symbol, params, options
-        self.include_layers = self.include_layer = [
-            name for name in symbol.list_inputs() if name not in params
-        ]
-        operators = [node.name for node in LiveSymbol(symbol).file.nodes if not node.is_variable]
-        self._last_output = f"{operators[-1]}_"
-        self._batches: list[dict[str, Array]] = []
-        self._open: dict[str, Array] = {}
-
-    def collect(self, name: bytes | str, *rest: Any) -> None:
-        """MXNet 1 gives a handle, which becomes ours to free. MXNet 2 gives the operator and an array."""
-        array, name = rest[-1], name.decode() if isinstance(name, bytes) else name
-        if not isinstance(array, mx.nd.NDArray):
-            array = mx.nd.NDArray(ctypes.cast(array, mx.base.NDArrayHandle), writable=False)
-        if name in self.include_layers:
-            self._open[name] = array.asnumpy()
-        elif self._open and name.startswith(f"{self._last_output}out"):
-            self._batches.append(self._open)
-            self._open = {}
-
-    def calibrated(self, params: Params, options: Mapping[str, Any]) -> Checkpoint:
-        """Of `params`, those that the float network has replace the ones given before."""
-        if not (batches := [*self._batches, *filter(None, [self._open])]):
-            raise InputError(
-                "the collector has seen no input; run the float network with collector.collect as its "
-                "monitor or hook, and with monitor_all=True"
-            )
-        options = {**self._options, **options, "calib_data": batches}
-        return quantize_symbol(self._symbol, {**self._params, **params}, self.include_layers, options)

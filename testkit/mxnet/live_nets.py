@@ -70,7 +70,9 @@ def spelled_activations():
 
 
 def decoder():
-    up = nn.Conv2DTranspose(16, 3, 2, padding=1, output_padding=1, groups=2, activation="relu")
+    up = nn.Conv2DTranspose(
+        16, 3, 2, padding=1, output_padding=1, groups=2, in_channels=16, activation="relu"
+    )
     return sequence(_conv(3, strides=2, dilation=2, activation="relu"), up, _conv(1)), [_images()]
 
 

@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 
 import dnnlfuse
-from dnnlfuse.mxnet.int8_symbol import FloatSymbol
 from testkit.mxnet import live_nets, rerun
 from testkit.mxnet.live import (
     OWN_BACKEND,
@@ -30,6 +29,7 @@ from testkit.mxnet.live import (
 )
 
 quantization = mx.contrib.quantization
+FloatSymbol = dnnlfuse.mxnet.int8_symbol.FloatSymbol  # It cannot be imported before MXNet.
 FROM_FLOAT = 0.08
 # A sum that differs in its last bit can move a code by one, and the layers after it spread that.
 FROM_ROUNDING = 0.004

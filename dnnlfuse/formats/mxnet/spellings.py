@@ -57,15 +57,23 @@ def _times(x: Expression, scalar: float) -> Call:
     return Call("_mul_scalar", x, scalar=scalar)
 
 
-_add, _sub, _mul, _div, _maximum, _minimum = _BINARY = [
-    functools.partial(Call, f"broadcast_{op}") for op in ("add", "sub", "mul", "div", "maximum", "minimum")
-]
-SPELLINGS.update(zip(("add", "sub", "mul", "div", "maximum", "minimum"), _BINARY, strict=True))
+def _unblocked(x: Operand) -> Expression:
+    """MXNet 2.0 raises if a tensor that oneDNN laid out in blocks is broadcast against another."""
+    return x if x.stored_shape else _times(x, 1)
+
+
+def _binary(op: str, left: Operand, right: Operand) -> Call:
+    return Call(f"broadcast_{op}", _unblocked(left), _unblocked(right))
+
+
+_BINARY = ("add", "sub", "mul", "div", "maximum", "minimum")
+_add, _sub, _mul, _div, _maximum = (functools.partial(Call, f"broadcast_{op}") for op in _BINARY[:5])
+SPELLINGS.update((op, functools.partial(_binary, op)) for op in _BINARY)
 
 
 @_spells
 def quantize(x: Operand, scale: Operand, zero_point: Operand, *, dtype: str) -> Call:
-    limits, codes = np.iinfo(dtype), _add(Call("rint", _div(x, scale)), _float(zero_point))
+    limits, codes = np.iinfo(dtype), _add(Call("rint", _div(_unblocked(x), scale)), _float(zero_point))
     return Call("Cast", Call("clip", codes, a_min=limits.min, a_max=limits.max), dtype=dtype)
 
 
@@ -177,11 +185,16 @@ def batch_norm(
 def layer_norm(
     x: Operand, gamma: Operand | None = None, beta: Operand | None = None, *, epsilon: float
 ) -> Call:
-    centred = _sub(x, Call("mean", x, axis=-1, keepdims=True))
+    centred = _sub(_unblocked(x), Call("mean", x, axis=-1, keepdims=True))
     variance = Call("mean", Call("square", centred), axis=-1, keepdims=True)
     result = _div(centred, Call("sqrt", Call("_plus_scalar", variance, scalar=epsilon)))
     result = _mul(result, gamma) if gamma else result
     return _add(result, beta) if beta else result
+
+
+def _zero_for_each_sample(sequence: Operand) -> Call:
+    """Of shape (1, batch, 1)."""
+    return Call("zeros_like", _sliced(_sliced(sequence, 0, 0, 1), 2, 0, 1))
 
 
 @_spells
@@ -208,8 +221,7 @@ def rnn(
 
     pairs = (input_weight, hidden_weight), (input_bias, hidden_bias)
     packed = concat(*(_reshaped(concat(*map(by_side, pair), axis=1), -1) for pair in pairs), axis=0)
-    one_of_each_sample = Call("zeros_like", _sliced(_sliced(x, 0, 0, 1), 2, 0, 1))
-    zeros = Call("broadcast_axis", one_of_each_sample, axis=(0, 2), size=(sides, units))
+    zeros = Call("broadcast_axis", _zero_for_each_sample(x), axis=(0, 2), size=(sides, units))
     states = [hidden or zeros, memory or zeros][: 1 + (cell == "lstm")]
     attrs = {"mode": _RNN_MODES[cell], "state_size": units, "num_layers": 1, "state_outputs": True}
     attrs |= {"bidirectional": direction == "bidirectional", "use_sequence_length": lengths is not None}
@@ -253,8 +265,11 @@ def split(x: Operand, *, axis: int, sizes: Shape) -> list[Call]:
 
 
 @_spells
-def expand_like(x: Operand, model: Operand, *, axes: Shape, model_axes: Shape) -> Call:
-    return Call("broadcast_like", x, model, lhs_axes=axes, rhs_axes=model_axes)
+def expand_like(state: Operand, sequence: Operand, *, axes: Shape, model_axes: Shape) -> Call:
+    """MXNet's `broadcast_like` refuses a state that has the batch's size already."""
+    if (axes, model_axes) != ((1,), (1,)):
+        raise NotImplementedError("only a recurrent layer's state can be expanded")
+    return _add(state, _zero_for_each_sample(sequence))
 
 
 def _eltwise(row: Eltwise, x: Operand, *, promote: str | None = None, **parameters: float) -> Call:
