@@ -3,6 +3,9 @@
 These are the ones that the quantizer makes or changes. MXNet's own int8 operators have no zero points and
 round the weights anew, so codes are made and read in plain arithmetic instead.
 
+MXNet 2.0 raises where oneDNN broadcasts in float32 into memory that a convolution has used. So arithmetic
+that broadcasts is done in float64, or else on an operand that was spread out first.
+
 Exported files are recognised by these spellings, so a released one never changes. A spelling takes what the
 operator takes, and raises NotImplementedError for a form that it lacks.
 """
@@ -41,8 +44,8 @@ def _spells(function: _Function) -> _Function:
     return function
 
 
-def _float(x: Expression) -> Call:
-    return Call("Cast", x, dtype="float32")
+def _cast(x: Expression, dtype: str = "float64") -> Call:
+    return Call("Cast", x, dtype=dtype)
 
 
 def _reshaped(x: Expression, *shape: int) -> Call:
@@ -57,13 +60,14 @@ def _times(x: Expression, scalar: float) -> Call:
     return Call("_mul_scalar", x, scalar=scalar)
 
 
-def _unblocked(x: Operand) -> Expression:
-    """MXNet 2.0 raises if a tensor that oneDNN laid out in blocks is broadcast against another."""
-    return x if x.stored_shape else _times(x, 1)
+def spread(small: Expression, x: Expression) -> Call:
+    """Broadcast against `x`, whatever their ranks."""
+    return _maximum(small, Call("_minus_scalar", Call("zeros_like", x), scalar=math.inf))
 
 
 def _binary(op: str, left: Operand, right: Operand) -> Call:
-    return Call(f"broadcast_{op}", _unblocked(left), _unblocked(right))
+    sides = (spread(one, other) if one.stored_shape else one for one, other in ((left, right), (right, left)))
+    return Call(f"broadcast_{op}", *sides)
 
 
 _BINARY = ("add", "sub", "mul", "div", "maximum", "minimum")
@@ -73,25 +77,25 @@ SPELLINGS.update((op, functools.partial(_binary, op)) for op in _BINARY)
 
 @_spells
 def quantize(x: Operand, scale: Operand, zero_point: Operand, *, dtype: str) -> Call:
-    limits, codes = np.iinfo(dtype), _add(Call("rint", _div(_unblocked(x), scale)), _float(zero_point))
-    return Call("Cast", Call("clip", codes, a_min=limits.min, a_max=limits.max), dtype=dtype)
+    limits, codes = np.iinfo(dtype), _add(Call("rint", _div(_cast(x), _cast(scale))), _cast(zero_point))
+    return _cast(Call("clip", codes, a_min=limits.min, a_max=limits.max), dtype)
 
 
 @_spells
 def dequantize(codes: Operand, scale: Operand, zero_point: Operand, *, axis: int | None = None) -> Call:
-    spread = scale if axis is None else _reshaped(scale, -1, *[1] * (len(codes.shape) - 1 - axis))
-    return _mul(_sub(_float(codes), _float(zero_point)), spread)
+    steps = scale if axis is None else _reshaped(scale, -1, *[1] * (len(codes.shape) - 1 - axis))
+    return _cast(_mul(_sub(_cast(codes), _cast(zero_point)), _cast(steps)), "float32")
 
 
 @_spells
 def measure_range(x: Operand, *, dtype: str) -> list[Call]:
     row = _reshaped(x, 1, -1)
-    depth = Call("relu", Call("negative", Call("min", row, axis=1)))
-    height = Call("relu", Call("max", row, axis=1))
+    depth = _cast(Call("relu", Call("negative", Call("min", row, axis=1))))
+    height = _cast(Call("relu", Call("max", row, axis=1)))
     span, steps = (_maximum(depth, height), 127) if dtype == "int8" else (_add(depth, height), 255)
     scale = Call("_maximum_scalar", Call("_div_scalar", span, scalar=steps), scalar=1e-30)
     zero_point = Call("zeros_like", scale) if dtype == "int8" else Call("rint", _div(depth, scale))
-    return [scale, Call("Cast", zero_point, dtype="int32")]
+    return [_cast(scale, "float32"), _cast(zero_point, "int32")]
 
 
 @_spells
@@ -99,12 +103,12 @@ def dequantize_blocks(
     codes: Operand, scale: Operand, zero_point: Operand, *, bits: int, row_shape: Shape
 ) -> Call:
     *rows, count, _ = codes.shape
-    steps = _reshaped(_float(codes), -1, 1)
+    steps = _reshaped(_cast(codes), -1, 1)
     if bits == 4:
         high = Call("floor", _times(steps, 1 / 16))
         steps = concat(_sub(steps, _times(high, 16)), high, axis=1)
-    steps = _sub(_reshaped(steps, math.prod(rows) * count, -1), _reshaped(_float(zero_point), -1, 1))
-    lines = _reshaped(_mul(steps, _reshaped(scale, -1, 1)), math.prod(rows), -1)
+    steps = _sub(_reshaped(steps, math.prod(rows) * count, -1), _reshaped(_cast(zero_point), -1, 1))
+    lines = _reshaped(_cast(_mul(steps, _reshaped(_cast(scale), -1, 1)), "float32"), math.prod(rows), -1)
     by_position = _reshaped(_sliced(lines, 1, 0, math.prod(row_shape)), math.prod(rows), -1, row_shape[0])
     return _reshaped(transpose(by_position, axes=(0, 2, 1)), *rows, *row_shape)
 
@@ -185,11 +189,11 @@ def batch_norm(
 def layer_norm(
     x: Operand, gamma: Operand | None = None, beta: Operand | None = None, *, epsilon: float
 ) -> Call:
-    centred = _sub(_unblocked(x), Call("mean", x, axis=-1, keepdims=True))
+    centred = _sub(x, spread(Call("mean", x, axis=-1, keepdims=True), x))
     variance = Call("mean", Call("square", centred), axis=-1, keepdims=True)
-    result = _div(centred, Call("sqrt", Call("_plus_scalar", variance, scalar=epsilon)))
-    result = _mul(result, gamma) if gamma else result
-    return _add(result, beta) if beta else result
+    result = _div(centred, spread(Call("sqrt", Call("_plus_scalar", variance, scalar=epsilon)), x))
+    result = _mul(result, spread(gamma, x)) if gamma else result
+    return _add(result, spread(beta, x)) if beta else result
 
 
 def _zero_for_each_sample(sequence: Operand) -> Call:
@@ -269,7 +273,7 @@ def expand_like(state: Operand, sequence: Operand, *, axes: Shape, model_axes: S
     """MXNet's `broadcast_like` refuses a state that has the batch's size already."""
     if (axes, model_axes) != ((1,), (1,)):
         raise NotImplementedError("only a recurrent layer's state can be expanded")
-    return _add(state, _zero_for_each_sample(sequence))
+    return spread(state, _zero_for_each_sample(sequence))
 
 
 def _eltwise(row: Eltwise, x: Operand, *, promote: str | None = None, **parameters: float) -> Call:

@@ -19,7 +19,7 @@ from dnnlfuse.formats.mxnet.expressions import Call, Expression, Operand, as_res
 from dnnlfuse.formats.mxnet.marks import OPERATOR_KEY, ORIGINS_KEY
 from dnnlfuse.formats.mxnet.params_file import DTYPES
 from dnnlfuse.formats.mxnet.reversible import ReversibleTranslation, is_stored_weight, mark_of
-from dnnlfuse.formats.mxnet.spellings import SPELLINGS, concat
+from dnnlfuse.formats.mxnet.spellings import SPELLINGS, concat, spread
 from dnnlfuse.formats.mxnet.symbol_file import Entry, SymbolFile, SymbolNode
 from dnnlfuse.graph import Array, Graph, Node, Value
 from dnnlfuse.graph.graph import describe
@@ -138,7 +138,7 @@ class _Writer:
         return self._add(replace(variable, attrs={**variable.attrs, **stated}))
 
     def _with_states(self, entry: Entry) -> Entry:
-        """The same numbers, plus a zero that depends on the states."""
+        """The same numbers, broadcast against one that depends on the states."""
         names, self._states_to_keep, parts = self._states_to_keep, [], []
         for at, name in enumerate(names, 1):
             state, zeros = Operand(at, None), Call("_zeros", shape=self._source.params[name].shape)
@@ -146,9 +146,9 @@ class _Writer:
             parts.append(
                 Call("BatchNorm", row, zeros, zeros, state, state, fix_gamma=False, use_global_stats=True)
             )
-        zero = Call("zeros_like", Call("max", concat(*parts, axis=1), axis=1))
+        tied = spread(Operand(0, None), Call("max", concat(*parts, axis=1), axis=1))
         operands = [entry, *(self._copy(Entry(self._variables[name], 0)) for name in names)]
-        return self._expression(Call("broadcast_add", Operand(0, None), zero), operands, "folded_states", {})
+        return self._expression(tied, operands, "folded_states", {})
 
     def _copy(self, entry: Entry) -> Entry:
         """An output of the source, with all that it depends on."""
