@@ -46,9 +46,9 @@ def _blank(module: str, name: str) -> Any:
 
 def _register() -> None:
     """These modules need MXNet as they load, so none may be imported before it."""
-    from dnnlfuse.mxnet import changes, contrib, executors, gluon, selection, unhybridized
+    from dnnlfuse.mxnet import changes, contrib, control_flow, executors, gluon, selection, unhybridized
 
-    for part in (changes, selection, gluon, unhybridized, executors, contrib):
+    for part in (changes, selection, gluon, unhybridized, executors, contrib, control_flow):
         part.patch()
 
 

@@ -62,6 +62,8 @@ def _mend_calls() -> None:
     for name in ("_ctypes.ndarray", "_ctypes.symbol", "io.io"):
         if to_c := loaded(name).get("c_str_array"):
             loaded(name)["c_str_array"] = _with_plain_numbers(to_c)
+    if to_c := loaded("symbol.symbol").get("c_str"):  # It writes a variable's shape.
+        loaded("symbol.symbol")["c_str"] = lambda text, to_c=to_c: to_c(_plain(text))
     for function in filter(None, map(loaded("recordio").get, ("pack", "pack_img"))):
         names = tuple("tobytes" if name == "tostring" else name for name in function.__code__.co_names)
         function.__code__ = function.__code__.replace(co_names=names)  # Arrays have lost that method.
@@ -121,5 +123,9 @@ def _version_numbers(version: str) -> tuple[int, ...]:
 
 
 def _with_plain_numbers(to_c: Callable[[Sequence[str]], Any]) -> Callable[[Sequence[str]], Any]:
+    return lambda texts: to_c(list(map(_plain, texts)))
+
+
+def _plain(text: str) -> str:
     """Attributes reach C++ as text, where NumPy 2 spells a kernel `(np.int64(3), np.int64(3))`."""
-    return lambda texts: to_c([_NUMPY_SCALAR.sub(r"\1", text) if "np." in text else text for text in texts])
+    return _NUMPY_SCALAR.sub(r"\1", text) if "np." in text else text

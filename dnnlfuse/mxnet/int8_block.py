@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import ctypes
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from dnnlfuse.errors import UnsupportedError
-from dnnlfuse.formats.mxnet.symbol_file import parse_symbol
 from dnnlfuse.model import Model
 from dnnlfuse.mxnet import _unpickled_int8_block, gluon
 from dnnlfuse.mxnet.arrays import NDArray, device_of, new_array
 from dnnlfuse.mxnet.int8_symbol import Int8Symbol
-from dnnlfuse.mxnet.library import c_api, check, is_tracing_by_arrays, mx
+from dnnlfuse.mxnet.library import IS_VERSION_1, c_api, check, is_tracing_by_arrays, mx
 from dnnlfuse.mxnet.tracing import Interface
 
 _SymbolBlock: Any = mx.gluon.SymbolBlock
@@ -25,7 +25,15 @@ class Int8Block(_SymbolBlock):  # type: ignore[misc]
     def __init__(self, int8: Int8Symbol, interface: Interface) -> None:
         as_numpy = interface.output_kind is mx.np.ndarray
         variables = [mx.sym.var(name, dtype=dtype) for name, dtype in int8.input_dtypes.items()]
-        super().__init__(int8.live(as_numpy), [v.as_np_ndarray() if as_numpy else v for v in variables])
+        # MXNet 2 takes any two variables of one name for one, even those of two blocks.
+        suffix = "" if IS_VERSION_1 else f"_{uuid.uuid4().hex}"
+        super().__init__(
+            int8.live(as_numpy, suffix), [v.as_np_ndarray() if as_numpy else v for v in variables]
+        )
+        if suffix:
+            self._reg_params = {
+                name.removesuffix(suffix): each for name, each in self.collect_params().items()
+            }
         self._int8, self._interface = replace(int8, params={}), interface
         self.quantization_report = int8.report
         for name, parameter in self.collect_params().items():
@@ -57,7 +65,7 @@ class Int8Block(_SymbolBlock):  # type: ignore[misc]
 
     def _replayed(self, inputs: Mapping[str, NDArray]) -> list[NDArray]:
         """MXNet 2 traces a parent by the operators that it calls, and lets no SymbolBlock be a child."""
-        symbol, parameters = parse_symbol(self._int8.text, "the int8 block"), self.collect_params()
+        symbol, parameters = self._int8.file, self.collect_params()
         device, results = device_of(next(iter(inputs.values()))), list[Sequence[NDArray]]()
         for node in symbol.nodes:
             if node.subgraphs:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dnnlfuse import quantization
 from dnnlfuse.errors import InputError
-from dnnlfuse.formats.mxnet.symbol_file import as_json
+from dnnlfuse.formats.mxnet.symbol_file import SymbolFile, as_json
 from dnnlfuse.formats.mxnet.write import write_symbol
 from dnnlfuse.graph import Array
 from dnnlfuse.model import Model, program_of
@@ -21,14 +21,21 @@ from dnnlfuse.reports.quantization import QuantizationReport
 
 @dataclass(frozen=True)
 class Int8Symbol:
-    text: str
+    file: SymbolFile
     params: Mapping[str, Array]
     input_dtypes: Mapping[str, Any]
     """Of the inputs that it reads, in order."""
     report: QuantizationReport | None
 
-    def live(self, as_numpy: bool) -> Any:
-        symbol = (mx.sym.load_json if IS_VERSION_1 else mx.sym.fromjson)(self.text)
+    def live(self, as_numpy: bool, suffix: str = "") -> Any:
+        """The names of its parameters end in `suffix`."""
+        nodes = tuple(
+            replace(node, name=node.name + suffix) if node.is_variable and node.name in self.params else node
+            for node in self.file.nodes
+        )
+        symbol = (mx.sym.load_json if IS_VERSION_1 else mx.sym.fromjson)(
+            as_json(replace(self.file, nodes=nodes))
+        )
         return symbol.as_np_ndarray() if as_numpy else symbol
 
 
@@ -49,4 +56,4 @@ class FloatSymbol:
         graph = program_of(quantized).graph
         symbol, params = write_symbol(graph, self._translation, kept_states)
         dtypes = {item.name: item.dtype for item in graph.inputs}
-        return Int8Symbol(as_json(symbol), params, dtypes, quantized.quantization_report)
+        return Int8Symbol(symbol, params, dtypes, quantized.quantization_report)

@@ -172,7 +172,10 @@ class Server:
 
 def has_known_shape(output: NDArray) -> bool:
     """One that depends on values is open until MXNet itself has run."""
-    return bool(output.shape) and min(output.shape) > 0
+    try:
+        return bool(output.shape) and min(output.shape) > 0
+    except mx.MXNetError:
+        return False
 
 
 def _types_of(outputs: Sequence[NDArray]) -> list[tuple[Any, Any]] | None:

@@ -32,6 +32,13 @@ class Registered(NamedTuple):
         optional = [key for key in attrs if key not in required]
         return cls(handle, name.value.decode(), len(arguments) - len(attrs), required, optional)
 
+    def ignores(self, key: str) -> bool:
+        """Whether it can be given this attribute, which is none of its own."""
+        base, symbol = import_mxnet().base, ctypes.c_void_p()
+        texts = base.c_str_array([key])
+        failed = base._LIB.MXSymbolCreateAtomicSymbol(self.handle, 1, texts, texts, ctypes.byref(symbol))
+        return not (failed and key.encode() in base._LIB.MXGetLastError())
+
     def __call__(self, arrays: Sequence[np.ndarray], attrs: Mapping[str, object]) -> list[np.ndarray]:
         mx = import_mxnet()
         operands = [mx.nd.array(array, dtype=array.dtype) for array in arrays]

@@ -22,7 +22,9 @@ def test_float(folder, backend):
 
 
 @pytest.mark.parametrize("backend", ["ONEDNN", "REFERENCE"])
-@pytest.mark.parametrize("folder", shared_folders("faults/wrong"))
+@pytest.mark.parametrize(
+    "folder", [*shared_folders("faults/wrong"), *shared_folders("faults/refused", "mx-*")]
+)
 def test_rare_forms(folder, backend):
     path, feeds, expected = read_case(folder)
     assert_close(dnnlfuse.load(path, backend=backend).run(feeds), expected)

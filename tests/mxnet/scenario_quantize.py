@@ -8,10 +8,12 @@ import pytest
 
 import dnnlfuse
 from testkit.mxnet.live import (
+    OWN_BACKEND,
     VERSION_1,
     Lambda,
     array,
     assert_same,
+    assert_serves,
     images,
     int8_error,
     model_of,
@@ -20,6 +22,7 @@ from testkit.mxnet.live import (
     runs_in_dnnlfuse,
     runs_in_mxnet,
     seeded,
+    sequence,
     served,
     small_layers,
     small_net,
@@ -100,6 +103,40 @@ def test_a_metric_gets_blocks():
     assert int8_error(block(x), net(x)) <= 1e-4
 
 
+@pytest.mark.parametrize("hybridizes", [False, True])
+def test_a_child_beside_its_float_original(hybridizes):
+    net, x = small_net(), images(16)
+    block = dnnlfuse.quantize_net(net, calib_data=x)
+    expected = net(x) - block(x)
+    whole = sequence(Lambda(lambda self, F, x: self.net(x) - self.block(x), net=net, block=block))
+    whole.hybridize(hybridizes)
+    with runs_in_dnnlfuse():
+        assert_same(whole(x), expected)
+
+
+@pytest.mark.skipif(VERSION_1, reason="MXNet 1 refuses two parameters of one name")
+def test_two_children_whose_parameters_have_the_same_names():
+    first, x = dnnlfuse.quantize_net(small_net(), calib_data=images(16)), images()
+    second = copy.deepcopy(first)
+    next(p for name, p in second.collect_params().items() if name.endswith("bias")).data()[:] = 1
+    expected = first(x) - second(x)
+    whole = Lambda(lambda self, F, x: self.first(x) - self.second(x), first=first, second=second)
+    whole.hybridize()
+    assert_same(whole(x), expected)
+
+
+def test_the_kind_of_block_that_a_metric_gets_and_that_old_pickles_hold():
+    candidates, x = [], images(16)
+    block = dnnlfuse.quantize_net(
+        small_net(), calib_data=x, max_error=1, metric=lambda b: candidates.append(b) or 0
+    )
+    content = pickle.dumps(candidates[0])
+    assert b"_blank_int8_block" in content
+    assert_same(pickle.loads(content)(x), block(x))
+    with pytest.raises(dnnlfuse.UnsupportedError, match="model_of"):
+        candidates[0].export("net")
+
+
 def test_what_scripts_do_with_the_result(tmp_path):
     block, x = dnnlfuse.quantize_net(small_net(), calib_data=images(16)), images()
     expected = block(x)
@@ -108,9 +145,17 @@ def test_what_scripts_do_with_the_result(tmp_path):
     assert_same(pickle.loads(pickle.dumps(block))(x), expected)
     model_of(block).save(tmp_path / "int8.dnnlfuse")
     assert_same(xp.array(dnnlfuse.load(tmp_path / "int8.dnnlfuse")(x)), expected)
-    for write in (block.export, block.save_parameters):
-        with pytest.raises(dnnlfuse.UnsupportedError, match="model_of"):
-            write(str(tmp_path / "int8"))
+    assert_same(block(x.astype("float64")), expected)
+    assert model_of(block).quantization_report.layers
+    block.optimize_for(x, backend=OWN_BACKEND)
+    assert_serves(block, lambda _: expected, x)
+    block.save_parameters(str(tmp_path / "saved"))
+    other = copy.deepcopy(block)
+    for parameter in other.collect_params().values():
+        parameter.data()[:] = 1
+    assert int8_error(other(x), expected) > 1
+    other.load_parameters(str(tmp_path / "saved"))
+    assert_same(other(x), expected)
     with pytest.warns(UserWarning, match="no gradient"), mx.autograd.record():
         block(x)
 

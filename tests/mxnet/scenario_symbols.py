@@ -15,7 +15,6 @@ from testkit.mxnet.live import (
     mx,
     only_version_1,
     runs_in_dnnlfuse,
-    runs_in_mxnet,
 )
 
 SHAPE = (2, 3, 6, 6)
@@ -90,16 +89,36 @@ def test_an_executor_sees_every_argument_change(choose, make):
         assert_serves(executor.forward, plain.forward)
 
 
-def test_training_and_gradients_are_mxnets(choose):
-    plain = bind(network(), args_grad={"fc_weight": nd(4, 128)}, grad_req={"fc_weight": "write"})
-    executor = bind(choose(network()), args_grad={"fc_weight": nd(4, 128)}, grad_req={"fc_weight": "write"})
-    for is_train in (True, False):
-        with runs_in_mxnet():
+def test_an_executor_with_gradients_infers_with_us_and_its_backward_is_mxnets(choose):
+    def with_gradients(symbol):
+        return bind(symbol, args_grad={"fc_weight": nd(4, 128)}, grad_req={"fc_weight": "write"})
+
+    plain, executor = with_gradients(network()), with_gradients(choose(network()))
+    for seed, is_train in enumerate((False, True, False, False)):
+        with runs_in_dnnlfuse(calls=not is_train):
+            answers = [
+                each.forward(is_train, data=nd(*SHAPE, seed=seed))[0].copy() for each in (executor, plain)
+            ]
             for each in (executor, plain):
-                each.forward(is_train=is_train)
                 each.backward([nd(2, 4)])
+        assert_same(*answers)
         assert_same(executor.grad_dict["fc_weight"], plain.grad_dict["fc_weight"])
-    assert model_of(executor) is None
+
+
+@only_version_1
+def test_a_module_that_is_bound_for_training(choose):
+    def outputs_and_gradients(symbol, calls):
+        module, (arguments, states) = mx.mod.Module(symbol, label_names=None), values()
+        module.bind([("data", SHAPE)], inputs_need_grad=True)
+        module.set_params({name: x for name, x in arguments.items() if name != "data"}, states)
+        with runs_in_dnnlfuse(calls):
+            module.forward(mx.io.DataBatch([nd(5, *SHAPE[1:])]), is_train=False)
+        outputs = module.get_outputs()[0].copy()
+        module.backward([nd(5, 4)])
+        return [outputs, *module.get_input_grads()]
+
+    expected = outputs_and_gradients(network(), calls=0)
+    assert_same(outputs_and_gradients(choose(network()), calls=1), expected)
 
 
 def test_is_train_uses_the_batchs_statistics(choose):

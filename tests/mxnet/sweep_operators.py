@@ -4,6 +4,7 @@ An operator that needs no attribute gets a case from its signature. Any other ha
 own in mxnet_operators/.
 """
 
+import contextlib
 import json
 import re
 from pathlib import Path
@@ -13,7 +14,10 @@ import numpy as np
 import pytest
 
 import dnnlfuse
+from dnnlfuse.formats.mxnet.attributes import Attributes
 from dnnlfuse.formats.mxnet.operators import TRANSLATORS
+from dnnlfuse.formats.mxnet.operators.sampling import SAMPLERS
+from dnnlfuse.graph import Builder, Value
 from testkit.checks import assert_close
 from testkit.mxnet.operators import normal
 from testkit.mxnet.registry import Registered
@@ -146,6 +150,22 @@ def in_dnnlfuse(name, arrays, attrs):
 
 
 @pytest.mark.parametrize("name", REGISTERED)
+def test_an_attribute_is_ignored_where_mxnet_ignores_it(name):
+    translator, attrs = TRANSLATORS[name], Attributes({"group": "4"})
+    slots = [slot for slot in translator.slots.parameters.values() if slot.kind != slot.VAR_POSITIONAL]
+    with contextlib.suppress(ValueError, NotImplementedError):  # For want of its required attributes.
+        translator(Builder(), attrs, [Value() for _ in slots])
+    if REGISTERED[name].ignores("group"):
+        assert not attrs.not_understood()
+    else:
+        assert attrs.not_understood() or name in (
+            "BilinearSampler",
+            "MakeLoss",
+            "SVMOutput",
+        )  # Whose own are idle.
+
+
+@pytest.mark.parametrize("name", [name for name in REGISTERED if name not in SAMPLERS])
 def test_operator(name):
     operator = REGISTERED[name]
     if not (cases := cases_of(operator)):
@@ -157,3 +177,69 @@ def test_operator(name):
             expected, found = operator(arrays, attrs)[:1], in_dnnlfuse(name, arrays, attrs)
             assert found[0].dtype == expected[0].dtype
             assert_close(found, expected, 1e-5)
+
+
+DRAWS = 20_000
+# For each distribution, its parameters in order: as numbers, and a second set for a second row of inputs.
+PARAMETERS = {
+    "uniform": {"low": (-1, 2), "high": (3, 2.5)},
+    "normal": {"loc": (1, -2), "scale": (2, 0.5)},
+    "gamma": {"alpha": (0.7, 4), "beta": (2, 0.5)},
+    "exponential": {"lam": (2, 0.3)},
+    "poisson": {"lam": (2, 30)},
+    "binomial": {"n": (5, 40), "p": (0.3, 0.8)},
+    "negative_binomial": {"k": (3, 8), "p": (0.3, 0.8)},
+    "generalized_negative_binomial": {"mu": (3, 8), "alpha": (0.5, 0)},
+}
+NUMPY_PARAMETERS = {
+    **{name: PARAMETERS[name] for name in ("uniform", "normal")},
+    **dict.fromkeys(("laplace", "logistic", "gumbel"), PARAMETERS["normal"]),
+    **dict.fromkeys(("exponential", "rayleigh"), {"scale": (2, 0.3)}),  # noqa: RUF024
+    **dict.fromkeys(("weibull", "pareto", "powerd"), {"a": (3, 1.5)}),  # noqa: RUF024
+    "gamma": {"shape": (0.7, 4), "scale": (2, 0.5)},
+}
+
+
+def sampling_cases(operator):
+    """A case is its arrays, its attributes, and the axis along which its draws lie."""
+    kind, _, name = operator.name[1:].partition("_")
+    if name in ("multinomial", "categorical"):
+        chances = np.float32([[0.1, 0, 0.6, 0.3], [0.5, 0.5, 0, 0]])
+        return [([chances], {"shape": DRAWS}, 1), ([chances[0]], {"shape": DRAWS, "dtype": "float32"}, 0)]
+    if name == "randint":
+        return [([], {"low": -2, "high": 5, "shape": (DRAWS,)}, 0)]
+    if name == "bernoulli":
+        return [([], {"prob": 0.3, "logit": None, "is_logit": False, "size": (DRAWS,)}, 0)]
+    if operator.name == "_shuffle":
+        return [([normal(DRAWS, 2)], {}, 0)]
+    given = (NUMPY_PARAMETERS if kind == "npi" else PARAMETERS)[name.removesuffix("_like").removesuffix("_n")]
+    numbers, rows = {key: pair[0] for key, pair in given.items()}, list(map(np.float32, given.values()))
+    if kind == "sample":
+        return [(rows, {"shape": DRAWS}, 1)]
+    if kind == "random":
+        return [
+            ([normal(DRAWS)], numbers, 0) if name.endswith("like") else ([], {**numbers, "shape": DRAWS}, 0)
+        ]
+    size = (DRAWS,) if name.endswith("_n") else (DRAWS, 2)
+    return [([], {**numbers, "size": (DRAWS,)}, 0), (rows, {**dict.fromkeys(given), "size": size}, 0)]
+
+
+@pytest.mark.parametrize("name", sorted(SAMPLERS & REGISTERED.keys()))
+def test_a_sampler_has_mxnets_distribution(name):
+    operator = REGISTERED[name]
+    if operator.name == "_sample_multinomial" and not IS_VERSION_1:
+        with pytest.raises(dnnlfuse.UnsupportedError, match="counts"):
+            in_dnnlfuse(name, [LEFT[0], LEFT], {})
+        return
+    np.random.seed(0)
+    mx.random.seed(0)
+    with mx.np_shape(not IS_VERSION_1 or name.startswith("_np")):
+        for arrays, attrs, axis in sampling_cases(operator):
+            expected, [found] = operator(arrays, attrs)[0], in_dnnlfuse(name, arrays, attrs)
+            assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+            for ours, theirs in zip(
+                *(np.moveaxis(x, axis, -1).reshape(-1, DRAWS) for x in (found, expected)), strict=True
+            ):
+                points = np.quantile(theirs, np.linspace(0, 1, 41))
+                shares = [(x[:, None] <= points).mean(axis=0) for x in (ours, theirs)]
+                assert np.abs(shares[0] - shares[1]).max() < 0.025  # Five standard deviations.

@@ -20,6 +20,10 @@ _Fill = Callable[[Builder, list[Value], list[Value]], Sequence[Value]]
 
 def _subgraphs(site: Site, count: int) -> tuple[SymbolFile, ...]:
     site.attrs.ignore("num_args", "num_outputs")
+    if site.node.op.startswith("_npx") and "num_outputs" not in site.attrs:
+        raise NotImplementedError(
+            "MXNet 2.0 wrote it without its attributes; export it with dnnlfuse.mxnet imported"
+        )
     if len(site.node.subgraphs) != count:
         raise ValueError(f"it holds {len(site.node.subgraphs)} subgraph(s), expected {count}")
     return site.node.subgraphs
@@ -58,27 +62,32 @@ def _foreach(site: Site) -> Sequence[Value]:
     """Its inputs are the sequences, the states and the rest. It gives the stacked results first."""
     (step,), stacked = _subgraphs(site, 1), site.attrs.integer("num_out_data")
     read, kept, rest = (site.attrs.integers(f"{key}_locs") for key in ("in_data", "in_state", "remain"))
-    own = len(read) + len(kept)
-    if sorted([*read, *kept, *rest]) != list(range(len(site.inputs))) or len(step.heads) != stacked + len(
-        kept
-    ):
+    own, states = len(read) + len(kept), len(step.heads) - stacked
+    # MXNet 2 takes a state once for each time that the body reads it, and says which one it is.
+    order = site.attrs.integers("in_state_index", tuple(range(len(kept))))
+    if sorted([*read, *kept, *rest]) != list(range(len(site.inputs))):
         raise ValueError("its inputs do not fit its body")
+    if set(order) != set(range(states)):
+        raise NotImplementedError("its body must read every state that it gives")
 
     def fill(build: Builder, inputs: list[Value], around: list[Value]) -> list[Value]:
-        slices = [build("scalar_as_vector", part) for part in inputs[len(kept) :]]
-        placed = dict(zip([*kept, *read, *rest], [*inputs[: len(kept)], *slices, *around], strict=True))
+        slices = [build("scalar_as_vector", part) for part in inputs[states:]]
+        placed = dict(
+            zip([*read, *kept, *rest], [*slices, *(inputs[at] for at in order), *around], strict=True)
+        )
         results = site.inline(build, step, [placed[at] for at in range(len(placed))])
         return [*results[stacked:], *results[:stacked]]
 
     settings = {
-        "body": _body(site, own, site.inputs[own:], fill),
-        "states": len(kept),
+        "body": _body(site, states + len(read), site.inputs[own:], fill),
+        "states": states,
         **dict.fromkeys(("read_axes", "read_backwards"), (0,) * len(read)),
         **dict.fromkeys(("write_axes", "write_backwards"), (0,) * stacked),
     }
-    operands = [*site.inputs[len(read) : own], *site.inputs[: len(read)], *_captured(site.inputs[own:])]
+    first = [site.inputs[len(read) + order.index(at)] for at in range(states)]
+    operands = [*first, *site.inputs[: len(read)], *_captured(site.inputs[own:])]
     results = site.build.record("scan", operands, settings, [None] * len(step.heads))
-    return [*results[len(kept) :], *results[: len(kept)]]
+    return [*results[states:], *results[:states]]
 
 
 def _while_loop(site: Site) -> Sequence[Value]:

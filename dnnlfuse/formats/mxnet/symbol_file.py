@@ -12,6 +12,8 @@ from dnnlfuse.errors import FormatError
 MAX_SUBGRAPH_DEPTH = 8
 MAX_NODE_OUTPUTS = 65536
 MAX_UNREAD_OUTPUTS = 2**18
+OWNERS_ATTRIBUTES = "__dnnlfuse_owners_attributes__"
+"""On the first node of a subgraph: those that MXNet 2.0 fails to write for the node that holds it."""
 
 
 class Entry(NamedTuple):
@@ -113,6 +115,8 @@ def _node(record: Any, index: int, label: str, depth: int) -> SymbolNode:
     subgraphs = tuple(
         _graph(inner, label, depth + 1) for inner in _field(record, "subgraphs", list, where, [])
     )
+    if subgraphs and (noted := subgraphs[0].nodes[0].attrs.get(OWNERS_ATTRIBUTES)):
+        attrs = dict(pair.partition("=")[::2] for pair in noted.split(";")) | attrs
     return SymbolNode(_field(record, "op", str, where), name, attrs, inputs, subgraphs)
 
 

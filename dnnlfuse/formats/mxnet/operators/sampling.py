@@ -57,9 +57,9 @@ def _like(distribution: str, defaults: _Defaults, build: Builder, attrs: Attribu
 
 
 def _for_each(distribution: str, count: int, build: Builder, attrs: Attributes, *parameters: Value) -> Value:
+    form = {"before": (), "after": attrs.integers("shape", ()), "dtype": _dtype(attrs)}
     if len(parameters) != count:
         raise ValueError(f"it has {len(parameters)} inputs, expected {count}")
-    form = {"before": (), "after": attrs.integers("shape", ()), "dtype": _dtype(attrs)}
     return build("draw_around", *parameters, distribution=distribution, **form)
 
 
@@ -123,9 +123,9 @@ def bernoulli(build: Builder, attrs: Attributes, *inputs: Value) -> Value:
 
 @translates("_sample_multinomial sample_multinomial _sample_categorical sample_categorical")
 def categorical(build: Builder, attrs: Attributes, data: Value, chances: Value | None = None) -> list[Value]:
+    form = {"shape": attrs.integers("shape", ()), "dtype": _dtype(attrs, "int32")}
     if chances:
         raise NotImplementedError("only its form that draws classes is supported, not that which counts them")
-    form = {"shape": attrs.integers("shape", ()), "dtype": _dtype(attrs, "int32")}
     results = build.add("draw_classes", [data], form, outputs=1 + attrs.flag("get_prob"))
     return [build("scalar_as_vector", result) for result in results]
 
