@@ -14,7 +14,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-_REMOVED_CONSTANTS = {
+# MXNet, GluonCV, GluonTS and their users' scripts read these at any time. Each means what it always did.
+_OLD_NAMES = {
+    **{kind.__name__: kind for kind in (bool, int, float, object)},
     "PZERO": 0.0,
     "NZERO": -0.0,
     "PINF": np.inf,
@@ -22,30 +24,24 @@ _REMOVED_CONSTANTS = {
     "Inf": np.inf,
     "NAN": np.nan,
     "NaN": np.nan,
+    "alltrue": np.all,
+    "sometrue": np.any,
+    "product": np.prod,
+    "round_": np.round,
+    "float_": np.float64,
 }
 _REMOVED_FUNCTIONS = (
-    *("alltrue", "sometrue", "product", "round_", "msort", "in1d", "trapz"),
+    *("msort", "in1d", "trapz"),
     *("mirr", "npv", "pmt", "ppmt", "pv", "rate"),  # Finance, gone since NumPy 1.20.
 )
-# The modules that read removed names when they are called, with their names for NumPy.
-_LATE_READERS = {
-    "gluon.contrib.estimator.event_handler": "np",
-    "ndarray.numpy._op": "_np",
-    "symbol.numpy._symbol": "_np",
-}
 _NUMPY_SCALAR = re.compile(r"\bnp\.(?:u?int|float)\d+\(([^()]*)\)")
 
 
 @contextmanager
 def importing_mxnet() -> Iterator[None]:
     """Import MXNet inside this."""
-    for alias in (
-        bool,
-        int,
-        float,
-        object,
-    ):  # MXNet, GluonCV and their users' scripts read these at run time.
-        vars(np).setdefault(alias.__name__, alias)
+    for name, value in _OLD_NAMES.items():
+        vars(np).setdefault(name, value)
     if "distutils" not in sys.modules and not importlib.util.find_spec("distutils"):  # Python 3.12 and later.
         _provide_distutils_version()
     with _removed_numpy_names():
@@ -57,8 +53,8 @@ def _mend_calls() -> None:
     def loaded(name: str) -> dict[str, Any]:
         return vars(sys.modules.get(f"mxnet.{name}", SimpleNamespace()))
 
-    for name, alias in _LATE_READERS.items():
-        loaded(name)[alias] = _OldNumpy("numpy")
+    for name in ("ndarray.numpy._op", "symbol.numpy._symbol"):
+        loaded(name)["_np"] = _WithCompat("numpy")
     for name in ("_ctypes.ndarray", "_ctypes.symbol", "io.io"):
         if to_c := loaded(name).get("c_str_array"):
             loaded(name)["c_str_array"] = _with_plain_numbers(to_c)
@@ -67,6 +63,9 @@ def _mend_calls() -> None:
     for function in filter(None, map(loaded("recordio").get, ("pack", "pack_img"))):
         names = tuple("tobytes" if name == "tostring" else name for name in function.__code__.co_names)
         function.__code__ = function.__code__.replace(co_names=names)  # Arrays have lost that method.
+    if metric := (loaded("metric") or loaded("gluon.metric")).get("EvalMetric"):
+        for name in {"reset", "reset_local"} & vars(metric).keys():
+            setattr(metric, name, _with_wide_sums(getattr(metric, name)))
     quantization = loaded("contrib.quantization")
     if "_get_optimal_threshold" in quantization:
         quantization["_get_optimal_threshold"] = _with_scalars(quantization["_get_optimal_threshold"])
@@ -74,13 +73,25 @@ def _mend_calls() -> None:
         collector.get_optimal_threshold = staticmethod(_with_scalars(collector.get_optimal_threshold))
 
 
-class _OldNumpy(ModuleType):
-    """NumPy for one of MXNet's modules alone."""
+class _WithCompat(ModuleType):
+    """NumPy as MXNet's `pad` needs it."""
 
-    Inf, compat = np.inf, SimpleNamespace(basestring=str)
+    compat = SimpleNamespace(basestring=str)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(np, name)
+
+
+def _with_wide_sums(reset: Callable[[Any], None]) -> Callable[[Any], None]:
+    """In NumPy 2 a float plus a float32 is a float32, in which a long sum loses its small terms."""
+
+    @functools.wraps(reset)
+    def mended(metric: Any) -> None:
+        reset(metric)
+        for name in {"sum_metric", "global_sum_metric"} & vars(metric).keys():
+            setattr(metric, name, np.float64(getattr(metric, name)))
+
+    return mended
 
 
 def _with_scalars(function: Callable[..., tuple[Any, ...]]) -> Callable[..., tuple[Any, ...]]:
@@ -95,9 +106,8 @@ def _with_scalars(function: Callable[..., tuple[Any, ...]]) -> Callable[..., tup
 
 @contextmanager
 def _removed_numpy_names() -> Iterator[None]:
-    """Lend NumPy its old names, then take them back so that no other code comes to lean on them."""
-    old_names = _REMOVED_CONSTANTS | dict.fromkeys(_REMOVED_FUNCTIONS, _removed_function)
-    lent = {name: value for name, value in old_names.items() if name not in vars(np)}
+    """Lend NumPy stand-ins, then take them back so that no other code mistakes them for the real ones."""
+    lent = {name: _removed_function for name in _REMOVED_FUNCTIONS if name not in vars(np)}
     vars(np).update(lent)
     try:
         yield

@@ -1,9 +1,12 @@
 """What MXNet itself needs from a current NumPy, with no backend chosen."""
 
-import numpy as np
-import pytest
+import json
 
-from testkit.mxnet.live import calibration_data, images, int8_error, mx, nn, seeded, small_net
+import numpy as np
+
+from testkit.mxnet.live import VERSION_1, calibration_data, images, int8_error, mx, nn, seeded, small_net, xp
+
+metrics = mx.metric if VERSION_1 else mx.gluon.metric
 
 
 def test_entropy_calibration():
@@ -19,11 +22,16 @@ def test_a_record_with_several_labels():
     assert (header.label.tolist(), content) == ([1, 2.5], b"image")
 
 
+def test_a_metric_sums_in_float64():
+    loss = metrics.Loss()
+    loss.update(None, [xp.array([2.0**24]), xp.ones(1)])
+    assert json.dumps(loss.get()[1]) == str((2**24 + 1) / 2)
+
+
 def test_an_estimators_handler():
-    metric = (mx.metric if hasattr(mx, "metric") else mx.gluon.metric).Accuracy()
-    handler = mx.gluon.contrib.estimator.EarlyStoppingHandler(metric, mode="min")
+    handler = mx.gluon.contrib.estimator.EarlyStoppingHandler(metrics.Accuracy(), mode="min")
     handler.train_begin(None)
-    assert handler.best == np.inf and not hasattr(np, "Inf")
+    assert handler.best == np.inf
 
 
 def test_padding_in_numpys_way():
@@ -40,6 +48,6 @@ def test_numpy_integers_as_sizes(tmp_path):
     assert rows.next().data[0].shape == (2, 2)
 
 
-@pytest.mark.parametrize("alias", [bool, int, float, object])
-def test_the_aliases_that_old_scripts_use(alias):
-    assert np.dtype(getattr(np, alias.__name__)) == np.dtype(alias)
+def test_the_names_that_old_scripts_use():
+    assert np.array([1.5], np.float).astype(np.int) == 1 and np.product([2, 3]) == 6
+    assert np.isnan(np.NaN) and not hasattr(np, "npv")
