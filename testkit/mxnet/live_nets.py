@@ -48,8 +48,8 @@ def dense_connections():
         return sequence(nn.BatchNorm(), nn.Activation("relu"), *last)
 
     children = {
-        "stem": _conv(3),
-        "grow": unit(_conv(3, padding=1)),
+        "stem": _conv(3, use_bias=False),
+        "grow": unit(_conv(3, padding=1, use_bias=False)),
         "transition": unit(_conv(1), nn.AvgPool2D()),
     }
     return Lambda(function, **children), [_images()]

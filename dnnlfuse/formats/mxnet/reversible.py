@@ -1,7 +1,8 @@
 """A translation that can be written back as a symbol, even after the quantizer has changed it.
 
 Each source node becomes one of three things: a single node that can be written as the source has it, nodes
-that all have spellings, or one `enclosed` node, which the quantizer leaves whole.
+that all have spellings (as a layer must, since it may gain a bias), or one `enclosed` node, which the
+quantizer leaves whole.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from dnnlfuse.formats.mxnet.symbol_file import Entry, SymbolFile
 from dnnlfuse.formats.mxnet.translate import Translation
 from dnnlfuse.formats.translation import faults_in
 from dnnlfuse.graph import Array, Builder, Graph, Input, Node, Value
+from dnnlfuse.graph.queries import is_layer
 
 
 def mark_of(node: Node, graph: Graph) -> Mark:
@@ -55,9 +57,11 @@ class ReversibleTranslation(Translation):
             return results
         # What reads constants alone and is no constant, such as a random number, has lost its source's form.
         has_types = any(node.output.known_type for node in added.nodes)
-        if not has_types and len(added.nodes) == 1 and _is_whole(added.nodes[0], inputs, results):
+        is_spelled = all(_has_spelling(node, added) for node in added.nodes)
+        is_whole = len(added.nodes) == 1 and _is_whole(added.nodes[0], inputs, results)
+        if is_whole and not has_types and not (is_spelled and is_layer(added.nodes[0])):
             self._as_in_source[_identity(added.nodes[0])] = index
-        elif has_types or not all(_has_spelling(node, added) for node in added.nodes):
+        elif has_types or not is_spelled:
             del self.build.nodes[first:]
             return self._enclosed(index, added, inputs)
         return results
@@ -77,7 +81,8 @@ class ReversibleTranslation(Translation):
 
 
 def _identity(node: Node) -> Hashable:
-    return node.origins, node.op, repr(sorted(node.attrs.items()))
+    present = tuple(value is not None for value in node.inputs)
+    return node.origins, node.op, present, repr(sorted(node.attrs.items()))
 
 
 def _is_whole(node: Node, inputs: Sequence[Value], results: Sequence[Value]) -> bool:
