@@ -59,6 +59,7 @@ CASES = {
         "Activation",
         *[(LEFT, {"act_type": kind}) for kind in ("relu", "sigmoid", "tanh", "softrelu", "softsign")],
     ),
+    **each("_npx_constraint_check", (LEFT > -3, {"msg": "too low"})),
     **each("Dropout", (LEFT, {"p": 0.3})),
     **each("_zeros_without_dtype", ({"shape": (2, 3), "dtype": 0},)),
     **each("_npi_squeeze", (CUBE[:1, :, :1], {}), (CUBE[:1, :, :1], {"axis": (2,)})),

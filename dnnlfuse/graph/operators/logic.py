@@ -7,7 +7,7 @@ import numpy as np
 from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.arithmetic import broadcast_type
-from dnnlfuse.graph.registry import Operator, composite, operator, register
+from dnnlfuse.graph.registry import Operator, OutOfRangeError, composite, operator, register
 from dnnlfuse.graph.traits import Traits, broadcasts_within_samples
 from dnnlfuse.graph.values import Array, TensorType, Value
 
@@ -59,3 +59,11 @@ def finite(build: Builder, x: Value) -> Value:
         return x
     largest = float(np.finfo(x.dtype).max)
     return build("clip", x, a_min=-largest, a_max=largest)
+
+
+@operator(lambda x, *, complaint: TensorType((), np.dtype(bool)))
+def required(x: Array, *, complaint: str) -> Array:
+    """True, provided that all of `x` is."""
+    if not x.all():
+        raise OutOfRangeError(complaint)
+    return np.array(True)

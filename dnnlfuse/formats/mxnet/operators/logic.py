@@ -95,3 +95,9 @@ def nan_to_num(build: Builder, attrs: Attributes, data: Value) -> Value:
         if key in attrs:
             result = filled(build, build(f"is{key}", data), result, attrs.number(key))
     return filled(build, build("isnan", data), result, attrs.number("nan", 0.0))
+
+
+@translates("_npx_constraint_check")
+def constraint_check(build: Builder, attrs: Attributes, data: Value) -> Value:
+    """Gluon's distributions check their parameters with it."""
+    return build("required", data, complaint=attrs.text("msg", "a constraint is violated"))

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from dnnlfuse.formats.mxnet.attributes import Attributes
-from dnnlfuse.formats.mxnet.operators.registry import TRANSLATORS, translates
+from dnnlfuse.formats.mxnet.operators.registry import TRANSLATORS, Translate, translates
 from dnnlfuse.graph import Builder, Value
 
 _Defaults = Mapping[str, float]
@@ -56,17 +56,23 @@ def _like(distribution: str, defaults: _Defaults, build: Builder, attrs: Attribu
     return build("draw_like", data, *_numbers(build, attrs, defaults), distribution=distribution)
 
 
-def _for_each(distribution: str, count: int, build: Builder, attrs: Attributes, *parameters: Value) -> Value:
+def _for_each(distribution: str, build: Builder, attrs: Attributes, data: Value, *rest: Value) -> Value:
     form = {"before": (), "after": attrs.integers("shape", ()), "dtype": _dtype(attrs)}
-    if len(parameters) != count:
-        raise ValueError(f"it has {len(parameters)} inputs, expected {count}")
-    return build("draw_around", *parameters, distribution=distribution, **form)
+    return build("draw_around", data, *rest, distribution=distribution, **form)
+
+
+def _for_each_of(count: int, distribution: str) -> Translate:
+    """The number of inputs is read from the signature."""
+    if count == 1:
+        return lambda build, attrs, data: _for_each(distribution, build, attrs, data)
+    return lambda build, attrs, first, second: _for_each(distribution, build, attrs, first, second)
 
 
 def _numbers_or_inputs(
     build: Builder, attrs: Attributes, keys: Sequence[str], inputs: Sequence[Value]
 ) -> list[Value]:
     """A parameter that is no attribute is the next input."""
+    attrs.ignore("num_args")  # `dnnlfuse.sym` counts the inputs.
     if sum(key not in attrs for key in keys) != len(inputs):
         raise ValueError(f"each of {', '.join(keys)} must be either an attribute or an input")
     supply = iter(inputs)
@@ -95,7 +101,7 @@ _declared_before = set(TRANSLATORS)
 
 for _name, (_distribution, _defaults) in _CLASSIC.items():
     translates(f"_random_{_name} random_{_name}")(functools.partial(_of_shape, _distribution, _defaults))
-    translates(f"_sample_{_name} sample_{_name}")(functools.partial(_for_each, _distribution, len(_defaults)))
+    translates(f"_sample_{_name} sample_{_name}")(_for_each_of(len(_defaults), _distribution))
     if _name != "binomial":
         translates(f"_random_{_name}_like")(functools.partial(_like, _distribution, _defaults))
 for _name in _NUMPY_FORMS:
