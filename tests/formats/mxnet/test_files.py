@@ -99,7 +99,7 @@ def test_the_builder_makes_the_variables_that_mxnet_makes():
 
 
 def test_every_unsupported_node_is_listed_in_one_message(tmp_path):
-    y = sym.relu(sym.tanh(sym.exp(sym.Variable("x"), name="a"), name="b"), name="c", mystery=1)
+    y = sym.softmax(sym.tanh(sym.exp(sym.Variable("x"), name="a"), name="b"), name="c", mystery=1)
     document = json.loads(y.tojson())
     document["nodes"][2]["op"] = "Private"
     (tmp_path / "m-symbol.json").write_text(json.dumps(document))
