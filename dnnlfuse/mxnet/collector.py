@@ -44,9 +44,9 @@ class InputCollector:
         while node and node not in self._operands:
             node = node.rpartition("_")[0]
         self._node, self._place = node, self._place + 1 if node == self._node else 0
-        variables = self._operands.get(node, [])[self._place :][:1] if len(rest) > 1 else [name]
-        if variables and variables[0] in self.include_layers:
-            self._open[variables[0]] = array.asnumpy()
+        variable = next(iter(self._operands.get(node, [])[self._place :]), None) if len(rest) > 1 else name
+        if variable and variable in self.include_layers:
+            self._open[variable] = array.asnumpy()
         elif node == next(reversed(self._operands)) and (role.startswith("out") or role.isdecimal()):
             self._end_batch()
 

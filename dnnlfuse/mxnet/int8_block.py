@@ -30,10 +30,8 @@ class Int8Block(_SymbolBlock):  # type: ignore[misc]
         super().__init__(
             int8.live(as_numpy, suffix), [v.as_np_ndarray() if as_numpy else v for v in variables]
         )
-        if suffix:
-            self._reg_params = {
-                name.removesuffix(suffix): each for name, each in self.collect_params().items()
-            }
+        # Under their whole names, or MXNet 1 could not load the parameters that it saves.
+        self._reg_params = {name.removesuffix(suffix): each for name, each in self.collect_params().items()}
         self._int8, self._interface = replace(int8, params={}), interface
         self.quantization_report = int8.report
         for name, parameter in self.collect_params().items():

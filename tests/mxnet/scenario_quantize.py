@@ -118,7 +118,7 @@ def test_a_child_beside_its_float_original(hybridizes):
 def test_two_children_whose_parameters_have_the_same_names():
     first, x = dnnlfuse.quantize_net(small_net(), calib_data=images(16)), images()
     second = copy.deepcopy(first)
-    next(p for name, p in second.collect_params().items() if name.endswith("bias")).data()[:] = 1
+    next(p for name, p in second.collect_params().items() if "float32" in name).data()[:] = 1
     expected = first(x) - second(x)
     whole = Lambda(lambda self, F, x: self.first(x) - self.second(x), first=first, second=second)
     whole.hybridize()

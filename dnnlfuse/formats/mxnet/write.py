@@ -1,6 +1,7 @@
 """Writing a quantized graph as a symbol and its parameters.
 
-Whatever calibration finds is a parameter, so two calibrations of a network can share a symbol file.
+Whatever calibration finds is a parameter, so two calibrations of a network can share a symbol file. Scales,
+zero points and biases lie in one vector for each type, since every parameter costs each call some time.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import json
 import zlib
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +38,12 @@ def write_symbol(
     return _Writer(graph, source, kept_states).written()
 
 
+class _Pack(NamedTuple):
+    variable: int
+    entry: Entry
+    parts: list[Array]
+
+
 class _Writer:
     def __init__(self, graph: Graph, source: ReversibleTranslation, kept_states: Collection[str]) -> None:
         self._graph, self._source, self._constants = graph, source, source.constants()
@@ -47,7 +55,7 @@ class _Writer:
         self._entries = {
             item.value: self._copy(Entry(self._variables[item.name], 0)) for item in graph.inputs
         }
-        self._new_variables: list[int] = []
+        self._packs: dict[np.dtype[Any], _Pack] = {}
         self._states_to_keep = list(kept_states)
 
     def written(self) -> tuple[SymbolFile, dict[str, Array]]:
@@ -57,7 +65,7 @@ class _Writer:
             except NotImplementedError as error:
                 raise UnsupportedError(f"{describe(node.origins)}: {error}") from error
         heads = self._heads()
-        self._sign()
+        self._close_packs()
         return replace(self._source.symbol, nodes=tuple(self._nodes), heads=heads), self._params
 
     def _operator(self, node: Node, name: str) -> list[Entry]:
@@ -114,32 +122,52 @@ class _Writer:
             entry = self._constants.get(value)
             if entry and self._source.symbol.nodes[entry.node].is_variable and value.rank:
                 self._entries[value] = self._copy(entry)
+            elif value.type.size == max(value.shape, default=1) > 0 and role != "codes":
+                self._entries[value] = self._packed(np.atleast_1d(value.array()), f"{reader}_{role}")
             else:
-                # By the ending `weight_quantize`, MXNet's initializers know codes.
-                name = self._unique(f"{reader}_{'quantize' if role == 'codes' else role}")
-                self._entries[value] = self._new_variable(name, np.atleast_1d(value.array()))
+                self._entries[value] = self._new_variable(reader, role, value.array())
         return self._entries[value]
 
-    def _new_variable(self, name: str, array: Array) -> Entry:
-        """Scripts time a symbol without its parameters, so each says how it can be initialized."""
-        usual = json.dumps(["constant", {"value": float(array.mean()) if array.size else 0}])
-        attrs = {} if array.dtype == np.int8 and name.endswith("weight_quantize") else {"__init__": usual}
-        self._new_variables.append(self._parameter(SymbolNode("null", name, attrs, ()), array))
-        entry = Entry(self._new_variables[-1], 0)
-        return self._with_states(entry) if array.dtype == FLOAT32 and self._states_to_keep else entry
+    def _new_variable(self, reader: str, role: str, array: Array) -> Entry:
+        """Scripts time a symbol without its parameters. MXNet's initializers know codes by this name."""
+        name = self._unique(f"{reader}_{'quantize' if role == 'codes' else role}")
+        attrs = {} if array.dtype == np.int8 and name.endswith("weight_quantize") else _initial(array.dtype)
+        return Entry(self._add(self._described(SymbolNode("null", name, attrs, ()), array)), 0)
 
-    def _parameter(self, variable: SymbolNode, array: Array) -> int:
-        """MXNet could not infer its shape and type back through a spelling."""
+    def _packed(self, vector: Array, name: str) -> Entry:
+        if vector.dtype not in self._packs:
+            entry = Entry(self._add(SymbolNode("null", "", _initial(vector.dtype), ())), 0)
+            tied = self._with_states(entry) if vector.dtype == FLOAT32 and self._states_to_keep else entry
+            self._packs[vector.dtype] = _Pack(entry.node, tied, [])
+        pack = self._packs[vector.dtype]
+        begin = sum(part.size for part in pack.parts)
+        pack.parts.append(vector.ravel())
+        part = Call("slice_axis", Operand(0, None), axis=0, begin=begin, end=begin + vector.size)
+        shaped = part if vector.ndim == 1 else Call("Reshape", part, shape=vector.shape)
+        return self._expression(shaped, [pack.entry], name, {})
+
+    def _close_packs(self) -> None:
+        """Their names depend on all operators, so the parameters of another structure do not load."""
+        structure = [
+            (node.op, sorted(node.attrs.items()), node.inputs) for node in self._nodes if node.inputs
+        ]
+        signature = zlib.crc32(repr(structure).encode())
+        for dtype, (at, _, parts) in self._packs.items():
+            variable = replace(self._nodes[at], name=f"{_PREFIX}{dtype}_vectors_{signature:08x}")
+            self._nodes[at] = self._described(variable, np.concatenate(parts))
+
+    def _described(self, variable: SymbolNode, array: Array) -> SymbolNode:
+        """As a parameter. MXNet could not infer its shape and type back through a spelling."""
         self._params[variable.name] = array
         stated = {
             "__shape__": str(array.shape),
             "__dtype__": str(list(map(np.dtype, DTYPES)).index(array.dtype)),
         }
-        return self._add(replace(variable, attrs={**variable.attrs, **stated}))
+        return replace(variable, attrs={**variable.attrs, **stated})
 
     def _with_states(self, entry: Entry) -> Entry:
         """The same numbers, broadcast against one that depends on the states."""
-        names, self._states_to_keep, parts = self._states_to_keep, [], []
+        names, parts = self._states_to_keep, []
         for at, name in enumerate(names, 1):
             state, zeros = Operand(at, None), Call("_zeros", shape=self._source.params[name].shape)
             row = Call("expand_dims", zeros, axis=0)
@@ -160,7 +188,7 @@ class _Writer:
         for index in sorted(needed):
             node = nodes[index]
             if node.is_variable and node.name in self._source.params:
-                self._copies[index] = self._parameter(node, self._source.params[node.name])
+                self._copies[index] = self._add(self._described(node, self._source.params[node.name]))
             else:
                 inputs = tuple(Entry(self._copies[at], output) for at, output in node.inputs)
                 self._copies[index] = self._add(replace(node, inputs=inputs))
@@ -180,16 +208,6 @@ class _Writer:
             heads.append(entry)
         return tuple(heads)
 
-    def _sign(self) -> None:
-        """One name depends on all operators, so the parameters of another structure do not load."""
-        structure = [
-            (node.op, sorted(node.attrs.items()), node.inputs) for node in self._nodes if node.inputs
-        ]
-        for at in self._new_variables[:1]:
-            name = self._nodes[at].name
-            self._rename(at, signed := f"signed{zlib.crc32(repr(structure).encode()):08x}_{name}")
-            self._params[signed] = self._params.pop(name)
-
     def _add(self, node: SymbolNode) -> int:
         self._nodes.append(node)
         return len(self._nodes) - 1
@@ -201,6 +219,11 @@ class _Writer:
         candidates = itertools.chain([name], (f"{name}{number}" for number in itertools.count(1)))
         self._taken.add(name := next(each for each in candidates if each not in self._taken))
         return name
+
+
+def _initial(dtype: np.dtype[Any]) -> dict[str, str]:
+    """A value that is as good for a scale as for a bias."""
+    return {"__init__": json.dumps(["constant", {"value": 1 / 32 if dtype.kind == "f" else 0}])}
 
 
 def _names(graph: Graph) -> Iterable[str]:
