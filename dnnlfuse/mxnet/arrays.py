@@ -28,6 +28,15 @@ def is_dense_on_cpu(array: NDArray) -> bool:
     )
 
 
+def shape_if_known(output: NDArray) -> tuple[int, ...] | None:
+    """An executor's output whose shape depends on values has none until MXNet itself has run."""
+    try:
+        shape: tuple[int, ...] | None = output.shape
+    except mx.MXNetError:
+        return None
+    return shape
+
+
 def view(array: NDArray) -> Array:
     """Its contents, not copied. Never keep this: MXNet may later repack them in place."""
     check(c_api.MXNDArrayWaitToRead(array.handle))

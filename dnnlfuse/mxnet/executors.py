@@ -13,10 +13,10 @@ import numpy as np
 from dnnlfuse.backends import BACKEND_VARIABLE
 from dnnlfuse.model import Model
 from dnnlfuse.mxnet import launch, selection
-from dnnlfuse.mxnet.arrays import NDArray, device_of, new_array, overwrite
+from dnnlfuse.mxnet.arrays import NDArray, device_of, new_array, overwrite, shape_if_known
 from dnnlfuse.mxnet.cached_op import ServedOp
 from dnnlfuse.mxnet.library import IS_VERSION_1, mx, wrap
-from dnnlfuse.mxnet.server import MONITORED, Declined, Server, has_known_shape
+from dnnlfuse.mxnet.server import MONITORED, Declined, Server
 from dnnlfuse.mxnet.sharing import shared_graph
 
 # Kept on the executor.
@@ -115,7 +115,7 @@ def _forward(original: Any, executor: Any, is_train: bool = False, **feeds: Any)
     if isinstance(results, Declined):
         return server.hand_back(results, lambda: original(executor, is_train))
     for at, (output, result) in enumerate(zip(executor.outputs, results, strict=True)):
-        if has_known_shape(output) and output.shape == result.shape:
+        if shape_if_known(output) == result.shape:
             overwrite(output, result)  # Module hands out these very arrays.
         else:
             executor.outputs[at] = new_array(result, type(output), device_of(output))

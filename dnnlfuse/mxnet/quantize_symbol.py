@@ -23,14 +23,14 @@ def quantize_symbol(
     options, variables = dict(options), symbol.list_inputs()
     stored = {name: params[name].asnumpy() for name in variables if name in params and name not in data_names}
     dtypes = {}
-    if (data := options.get("calib_data")) is None or options.get("calib_mode") == "none":
-        options = {"calib_mode": "none", **options, "calib_data": None}
+    if (data := options.get("calib_data")) is None:
+        options["calib_mode"] = options.get("calib_mode") or "none"
     else:
         batches = _named_batches(data, data_names)
         first = list(itertools.islice(batches, 1))
         dtypes = {name: _dtype_of(x) for batch in first for name, x in batch.items() if name in variables}
     source = FloatSymbol(symbol, stored, dtypes)
-    if options["calib_data"] is not None:
+    if data is not None:
         reads = source.model.input_names
         options["calib_data"] = (
             {name: x for name, x in batch.items() if name in reads}

@@ -10,7 +10,7 @@ from dnnlfuse.errors import Error, warn
 from dnnlfuse.graph import Array
 from dnnlfuse.graph.operators.sampling import seeded
 from dnnlfuse.model import Model
-from dnnlfuse.mxnet.arrays import NDArray, is_dense_on_cpu, view
+from dnnlfuse.mxnet.arrays import NDArray, is_dense_on_cpu, shape_if_known, view
 from dnnlfuse.mxnet.changes import Snapshot
 from dnnlfuse.mxnet.library import mx
 from dnnlfuse.mxnet.sharing import Build, SharedGraph
@@ -170,15 +170,9 @@ class Server:
             warn(f"DNNLFUSE leaves {declined.scope} to MXNet: {declined.cause}")
 
 
-def has_known_shape(output: NDArray) -> bool:
-    """One that depends on values is open until MXNet itself has run."""
-    try:
-        return bool(output.shape) and min(output.shape) > 0
-    except mx.MXNetError:
-        return False
-
-
 def _types_of(outputs: Sequence[NDArray]) -> list[tuple[Any, Any]] | None:
-    return (
-        [(output.shape, output.dtype) for output in outputs] if all(map(has_known_shape, outputs)) else None
-    )
+    """Their shapes and dtypes, unless a shape depends on values."""
+    shapes = list(map(shape_if_known, outputs))
+    if not all(shape and min(shape) > 0 for shape in shapes):
+        return None
+    return [(shape, output.dtype) for shape, output in zip(shapes, outputs, strict=True)]

@@ -19,6 +19,7 @@ from testkit.mxnet.live import (
     model_of,
     mx,
     nn,
+    only_version_1,
     runs_in_dnnlfuse,
     runs_in_mxnet,
     seeded,
@@ -66,6 +67,7 @@ def test_each_form_of_calibration_data(form):
 def test_without_data_and_with_deferred_initialization():
     net = small_layers()
     net.initialize(mx.init.Xavier())
+    mx.random.seed(0)
     assert_int8(dnnlfuse.quantize_net(net, data_shapes=[(2, 3, 6, 6)]), net, images())
 
 
@@ -93,6 +95,20 @@ def test_a_scalar_output():
     net = seeded(Lambda(lambda self, F, x: (self.a(x) ** 2).sum(), a=nn.Dense(8)), x)
     answer = dnnlfuse.quantize_net(net, calib_data=x)(x)
     assert answer.shape == () and int8_error(answer, net(x)) < TOLERANCE
+
+
+@only_version_1
+def test_numpy_mode(tmp_path):
+    with mx.util.np_shape(), mx.util.np_array():
+        net, x = sequence(nn.Dense(8, activation="relu"), nn.Dense(4)), array(16, 6).as_np_ndarray()
+        mx.random.seed(0)
+        net.initialize()
+        block = dnnlfuse.quantize_net(net, calib_data=x)
+        assert int8_error(block(x), net(x)) < TOLERANCE
+        block.export(prefix := str(tmp_path / "net"))
+        imported = mx.gluon.SymbolBlock.imports(f"{prefix}-symbol.json", "data", f"{prefix}-0000.params")
+        expected = block(x)
+        assert_serves(imported, lambda _: expected, x)
 
 
 def test_a_metric_gets_blocks():

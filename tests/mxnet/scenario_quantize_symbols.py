@@ -44,7 +44,8 @@ def precisions(net):
 
 
 def quantized(*checkpoint, **options):
-    return quantization.quantize_model(*checkpoint, calib_data=calibration_data(images(16)), **options)
+    data = None if options.get("calib_mode") == "none" else calibration_data(images(16))
+    return quantization.quantize_model(*checkpoint, calib_data=data, **options)
 
 
 @pytest.mark.parametrize("is_fused", [False, True])
@@ -130,6 +131,22 @@ def test_mxnet_quantizes_a_symbol_that_we_cannot_run(checkpoint):
         int8, *_ = quantized(symbol, *params, calib_mode="naive", **labels)
     assert "_contrib_quantized_conv" in int8.tojson()
     assert sum("DNNLFUSE" in str(each.message) for each in caught) == 1
+
+
+def test_names_stay_text_and_may_repeat(checkpoint):
+    def layer(x, weight):
+        return mx.sym.tanh(
+            mx.sym.FullyConnected(x, mx.sym.var(weight), num_hidden=8, no_bias=True, name=name), name=name
+        )
+
+    name, x = 'couche "é" \\ 层', array(16, 8).as_nd_ndarray()
+    symbol = layer(layer(mx.sym.var("data"), "w"), "v")
+    arguments = {key: array(8, 8, seed=seed).as_nd_ndarray() / 4 for seed, key in enumerate("wv")}
+    int8, int8_arguments, _ = quantization.quantize_model(symbol, arguments, {}, calib_data=[x])
+    executor = bound(int8, {**int8_arguments, "data": x})
+    assert int8_error(executor.forward()[0], bound(symbol, {**arguments, "data": x}).forward()[0]) < 0.04
+    assert int8.list_outputs() == symbol.list_outputs()
+    assert model_of(executor).output_names == [f"{name}_output"]
 
 
 def test_a_quantized_symbol_is_refused(checkpoint):
