@@ -31,7 +31,9 @@ class Loop:
         body = body.with_values({inner: outer for inner, outer in around.items() if outer.constant})
         captured = {inner: Value(outer.type) for inner, outer in around.items() if not outer.constant}
         inputs = (*body.inputs[: self.own], *(Input("", value) for value in captured.values()))
-        self._body = replace(body.with_values(captured), inputs=inputs)
+        # Calibration leaves its types in a body. They would get it other plans than its saved file has.
+        untyped = {item.value: Value() for item in body.inputs[: self.own]}
+        self._body = replace(body.with_values(captured), inputs=inputs).with_values(untyped)
         self._part = new_part(self._body)
 
     def run(

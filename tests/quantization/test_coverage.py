@@ -68,6 +68,7 @@ def test_weights_alone_are_rounded_in_every_branch(net, branching):
     assert 0 < worst_error(small, branching, net.feeds) < 0.01
 
 
+@pytest.mark.int8
 def test_a_loop(net):
     inputs = [("round", TensorProto.INT64), ("goes_on", TensorProto.BOOL), ("state", TensorProto.FLOAT)]
     x, rounds = net.input(64, 16), net.fed(np.array(3))
