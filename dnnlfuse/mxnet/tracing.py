@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from dnnlfuse.mxnet.arrays import kind_of_outputs
 from dnnlfuse.mxnet.gluon import flattened, slots_of
 from dnnlfuse.mxnet.int8_symbol import FloatSymbol
 from dnnlfuse.mxnet.library import IS_VERSION_1, mx
+from dnnlfuse.mxnet.translation import LiveSymbol
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,16 @@ class Interface:
     """A name for each flattened argument."""
     output_structure: Any
     output_kind: type
+    ignored: int = 0
+    """How many more arrays may follow, to no effect."""
 
     def named(self, args: Sequence[Any]) -> dict[str, Any]:
         """The flattened arguments of a call to the int8 block."""
-        if len(arrays := flattened(args)) != len(self.inputs):
+        if not 0 <= len(arrays := flattened(args)) - len(self.inputs) <= self.ignored:
             raise InputError(f"the block takes {len(self.inputs)} array(s), but got {len(arrays)}")
         if mx.autograd.is_recording():
             warn("no gradient flows through an int8 block; train the float block, and quantize it again")
-        return dict(zip(self.inputs, arrays, strict=True))
+        return dict(zip(self.inputs, arrays, strict=False))
 
     def structured(self, outputs: list[Any]) -> Any:
         return mx.gluon.block._regroup(outputs, self.output_structure)
@@ -41,8 +44,9 @@ def trace(block: Any, example: Sequence[Any]) -> tuple[FloatSymbol, Interface]:
         raise InputError(f"{type(block).__name__} is not a HybridBlock, so it has no graph to quantize")
     as_numpy = mx.util.is_np_array() or not IS_VERSION_1
     twin, arguments = _built_twin(block, _as_argument(example, as_numpy))
-    variables, symbol = twin._cached_graph
-    names = [variable.name for variable in variables]
+    most = len(_input_names(twin))
+    twin, arguments = _without_idle_arguments(block, twin, arguments)
+    names = _input_names(twin)
     dtypes = {name: np.dtype(array.dtype) for name, array in zip(names, flattened(arguments), strict=False)}
     if len(dtypes) < len(names):
         raise InputError(f"the block takes {len(names)} arrays, but a batch has only {len(dtypes)}")
@@ -50,7 +54,8 @@ def trace(block: Any, example: Sequence[Any]) -> tuple[FloatSymbol, Interface]:
         slot.name: slot.parameter.list_data()[0].asnumpy() for slot in slots_of(twin) if slot.parameter
     }
     kind = kind_of_outputs(getattr(twin._cached_op, "native", twin._cached_op))
-    return FloatSymbol(symbol, parameters, dtypes), Interface(names, twin._out_format, kind)
+    interface = Interface(names, twin._out_format, kind, ignored=most - len(names))
+    return FloatSymbol(twin._cached_graph[1], parameters, dtypes), interface
 
 
 def _built_twin(block: Any, example: list[Any]) -> tuple[Any, list[Any]]:
@@ -68,6 +73,34 @@ def _built_twin(block: Any, example: list[Any]) -> tuple[Any, list[Any]]:
         else:
             return twin, example[:count]
     raise InputError(f"the block cannot be called on the first batch: {failure!r}") from failure
+
+
+def _without_idle_arguments(block: Any, twin: Any, arguments: list[Any]) -> tuple[Any, list[Any]]:
+    """A label can land in an optional argument that only training reads, such as a detector's true boxes."""
+    while len(names := _input_names(twin)) > 1 and names[-1] not in twin._cached_graph[1].list_inputs():
+        try:
+            shorter, fewer = _built_twin(block, arguments[:-1])
+        except InputError:  # It is not optional.
+            break
+        if _input_names(shorter) == names or _structure(shorter) != _structure(twin):
+            break
+        twin, arguments = shorter, fewer
+    return twin, arguments
+
+
+def _input_names(twin: Any) -> list[str]:
+    return [variable.name for variable in twin._cached_graph[0]]
+
+
+def _structure(twin: Any) -> object:
+    """Its graph without the names that depend on the trace: those of operators and of inputs."""
+    places = {name: str(at) for at, name in enumerate(_input_names(twin))}
+    symbol = LiveSymbol(twin._cached_graph[1]).file
+    nodes = [
+        replace(node, name=places.get(node.name, node.name) if node.is_variable else "")
+        for node in symbol.nodes
+    ]
+    return nodes, symbol.heads, twin._out_format
 
 
 def _as_argument(item: Any, as_numpy: bool) -> Any:

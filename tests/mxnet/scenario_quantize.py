@@ -89,6 +89,34 @@ def test_inputs_keep_their_order_and_outputs_their_structure():
     assert max(int8_error(first, first_float), int8_error(second, second_float)) < TOLERANCE
 
 
+def test_labels_that_land_in_arguments_for_training(tmp_path):
+    x, labels = images(16), xp.zeros(16)
+    net = Lambda(lambda self, F, x, boxes=None, classes=None: self.net(x), net=small_net())
+    block = dnnlfuse.quantize_net(net, calib_data=loader(x, labels, labels))
+    assert_int8(block, net, x)
+    assert_same(block(x, labels, labels), block(x))
+    with pytest.raises(dnnlfuse.InputError, match="takes 1 array"):
+        block(x, labels, labels, labels)
+    block.export(str(tmp_path / "net"))
+    assert list(dnnlfuse.load(tmp_path / "net-symbol.json").input_names) == ["data"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda self, F, x, unread: self.net(x),
+        lambda self, F, x, unread=None: self.net(x) * (1 if unread is None else 2),
+    ],
+    ids=["required", "chooses the graph"],
+)
+def test_an_unread_argument_that_cannot_be_left_out(function):
+    x, unread, net = images(16), xp.zeros(16), Lambda(function, net=small_net())
+    block = dnnlfuse.quantize_net(net, calib_data=loader(x, unread))
+    assert int8_error(block(x, unread), net(x, unread)) < TOLERANCE
+    with pytest.raises(dnnlfuse.InputError, match="takes 2 array"):
+        block(x)
+
+
 @pytest.mark.skipif(VERSION_1, reason="MXNet 1's arrays have at least one axis")
 def test_a_scalar_output():
     x = array(16, 6)
