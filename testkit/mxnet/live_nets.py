@@ -116,6 +116,18 @@ def shared_heads():
     return Lambda(function, conv=_conv(3), drop=nn.Dropout(0.5), dense=nn.Dense(4)), [_images()]
 
 
+def around_a_loop():
+    """For MXNet 1."""
+
+    def function(self, F, x):
+        x = self.before(x)
+        sums, _ = F.contrib.foreach(lambda row, total: [F.tanh(row + total)] * 2, x, F.sum(x, axis=0) * 0)
+        return self.after(sums)
+
+    dense = {name: nn.Dense(16, flatten=False) for name in ("before", "after")}
+    return Lambda(function, **dense), [array(5, 16, 24)]
+
+
 NETS = (
     *(residual, dense_connections, spelled_activations, decoder),
     *(transformer, recurrent, given_states, shared_heads),

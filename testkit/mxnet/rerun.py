@@ -8,6 +8,7 @@ import importlib
 import pickle
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,19 +18,23 @@ from testkit.mxnet.shim import import_mxnet
 
 def _block(mx, prefix, feeds):
     block = mx.gluon.SymbolBlock.imports(f"{prefix}-symbol.json", list(feeds), f"{prefix}-0000.params")
-    block.hybridize(static_alloc=True, static_shape=True)
+    # With static shapes, plain MXNet 1.9.1 gets a loop wrong, in its own float files too.
+    block.hybridize(
+        static_alloc=True, static_shape="_foreach" not in Path(f"{prefix}-symbol.json").read_text()
+    )
     for _ in range(2):  # A second call shows whether MXNet has spoilt a weight that it computed.
         outputs = block(*feeds.values())
     return block, outputs if isinstance(outputs, list | tuple) else [outputs]
 
 
-def _module(mx, prefix, feeds):
+def _module(mx, prefix, feeds, for_training=False):
     symbol, arguments, states = mx.model.load_checkpoint(prefix, 0)
     module = mx.mod.Module(symbol, list(feeds), None)
-    module.bind([mx.io.DataDesc(name, x.shape, x.dtype) for name, x in feeds.items()], for_training=False)
+    shapes = [mx.io.DataDesc(name, x.shape, x.dtype) for name, x in feeds.items()]
+    module.bind(shapes, for_training=for_training)
     module.set_params(arguments, states)
     for _ in range(2):
-        module.forward(mx.io.DataBatch(list(feeds.values())))
+        module.forward(mx.io.DataBatch(list(feeds.values())), is_train=False)
     return module, module.get_outputs()
 
 
@@ -50,7 +55,7 @@ def main(folder, how):
         feeds = {
             name: (mx.nd if is_version_1 else mx.np).array(x, dtype=x.dtype) for name, x in arrays.items()
         }
-        for run in [_block, _module][: 1 + is_version_1]:
+        for run in [_block, _module, partial(_module, for_training=True)] if is_version_1 else [_block]:
             net, outputs = run(mx, str(path.with_suffix("")), feeds)
             shapes = {name: x.shape for name, x in arrays.items()}
             precisions = backend and layer_precisions(backend.model_of(net), shapes)

@@ -100,12 +100,15 @@ FLOWS = {
     "measured": (residual, partial(exported, calib_mode="none")),
     "measured-int8": (residual, partial(exported, calib_mode="none", quantized_dtype="int8")),
     "weights": (residual, partial(exported, quantize_mode="weights", weight_bits=4)),
+    "exclusion": (residual, partial(exported, exclude_layers=[f"sg_{OWN_BACKEND.lower()}_conv_bn_act_0"])),
     "child": (residual, as_child),
     "model": (residual, partial(by_model, "quantize_model")),
     "model-without-data": (residual, partial(by_model, "quantize_model", calib_mode="none")),
     "model-fused": (residual, partial(by_model, "quantize_model", fuses=True, calib_mode="naive")),
     "model-library": (residual, partial(by_model, f"quantize_model_{OWN_BACKEND.lower()}")),
     "graph": (residual, by_graph),
+    # Plain MXNet 2.0 cannot load the loops that it writes.
+    **({"loop": (live_nets.around_a_loop, exported)} if VERSION_1 else {}),
 }
 
 
@@ -129,7 +132,7 @@ def cases(folder):
             ) as write,
             warnings.catch_warnings(),
         ):
-            warnings.filterwarnings("error", "DNNLFUSE leaves this|this int8 block")
+            warnings.filterwarnings("error", "DNNLFUSE leaves this|this int8 block|.*match nothing")
             flow(net, inputs, str(folder / name))
         np.savez(folder / name, **feeds)
         found[name] = feeds, expected, write.call_args.args[1]

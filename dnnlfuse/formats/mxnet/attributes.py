@@ -44,7 +44,7 @@ class Attributes:
         self.ignore(*self._texts)
 
     def not_understood(self) -> list[str]:
-        """None if nothing was asked for: MXNet never parses those of an operator without parameters."""
+        """Empty if nothing was asked for: MXNet never parses those of an operator without parameters."""
         if not self._understood:
             return []
         return [key for key in self._texts if key not in self._understood and not _HINTS.fullmatch(key)]
