@@ -8,14 +8,14 @@ from numbers import Integral
 from os import PathLike
 from os.path import exists, isdir
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 from dnnlfuse.backends import Backend
-from dnnlfuse.errors import InputError, warn, within_memory
+from dnnlfuse.errors import FormatError, InputError, UnsupportedError, warn, within_memory
 from dnnlfuse.formats import onnx_extra, saved
 from dnnlfuse.formats.archives import is_archive
 from dnnlfuse.formats.files import as_path
-from dnnlfuse.formats.folders import File, in_archive, in_folder, on_disk, only
+from dnnlfuse.formats.folders import File, in_archive, in_folder, in_memory, on_disk, only
 from dnnlfuse.formats.mxnet import checkpoint
 from dnnlfuse.formats.mxnet.symbol_file import SymbolFile, parse_symbol
 from dnnlfuse.formats.mxnet.translate import translate
@@ -37,7 +37,7 @@ _SUFFIXES = (onnx_extra.SUFFIX, saved.SUFFIX)
 
 
 def load(
-    path: str | PathLike[str] | Symbol | Model,
+    path: str | PathLike[str] | bytes | BinaryIO | Symbol | Model,
     params: Params | None = None,
     *,
     outputs: str | Sequence[str] | None = None,
@@ -50,7 +50,8 @@ def load(
 
     Args:
         path: A `-symbol.json` file, a checkpoint prefix, a `.params`, `.onnx` or `.dnnlfuse` file, a
-            folder or an archive that holds one model, a symbol, an `onnx.ModelProto` or a model.
+            folder or an archive that holds one model, a symbol, an `onnx.ModelProto` or a model. Or
+            the content of an `.onnx` or `.dnnlfuse` file, as bytes or as a binary file object.
         params: A `.params` file or a mapping of arrays. By default, the newest epoch beside the symbol.
         outputs: Names of inner nodes at which to cut the graph.
         backend: `ONEDNN`, `NONE` (nothing fused) or `REFERENCE` (NumPy alone). By default
@@ -97,9 +98,13 @@ def _read_graph(source: object, params: Params | None, outputs: list[str] | None
         return _from_onnx(source, params, outputs)
     if isinstance(source, Model):
         return _self_contained(program_of(source).graph, params, outputs)
-    if not isinstance(source, str | PathLike):
-        raise InputError(f"the first argument must be a path or a symbol, not {type(source).__name__}")
-    return _from_file(_model_file(as_path(source)), params, outputs)
+    if isinstance(source, str | PathLike):
+        return _from_file(_model_file(as_path(source)), params, outputs)
+    if isinstance(source, bytes | bytearray | memoryview) or hasattr(source, "read"):
+        return _from_file(_unpacked(in_memory(cast("BinaryIO", source))), params, outputs)
+    raise InputError(
+        f"the first argument must be a path, bytes, a binary file or a symbol, not {type(source).__name__}"
+    )
 
 
 def _model_file(path: Path) -> File:
@@ -111,7 +116,10 @@ def _model_file(path: Path) -> File:
         if not exists(path):  # noqa: PTH110
             raise InputError(f"there is no file or folder {path}, and no checkpoint {candidates[1]}")
         return _only_model(in_folder(path), path)
-    file = on_disk(found)
+    return _unpacked(on_disk(found))
+
+
+def _unpacked(file: File) -> File:
     if not _starts_as_a_model(file) and is_archive(file.name, file.content):
         return _only_model(in_archive(file), file)
     return file
@@ -138,6 +146,14 @@ def _from_file(file: File, params: Params | File | None, outputs: list[str] | No
         return _self_contained(graph, params, outputs)
     if onnx_extra.is_onnx(file.name, file.head):
         return _from_onnx(file, params, outputs)
+    if onnx_extra.is_ort_format(file.head):
+        raise UnsupportedError(
+            f"{file} is in ONNX Runtime's own format; load the .onnx file that it was made from"
+        )
+    if not file.has_folder and not file.head.lstrip().startswith(b"{"):
+        raise FormatError(
+            f"{file} is neither an ONNX nor a .dnnlfuse file; if it is a path, pass it as a str"
+        )
     if checkpoint.is_params(file):
         if params is not None:
             raise InputError(f"{file} holds parameters; pass the symbol file first, and this one as params=")

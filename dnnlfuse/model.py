@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from os import PathLike
 from typing import Any
 
@@ -14,6 +15,8 @@ from dnnlfuse.errors import InputError
 from dnnlfuse.formats import onnx_extra, saved
 from dnnlfuse.formats.files import as_path, write_atomically
 from dnnlfuse.graph import Array, Graph
+from dnnlfuse.graph.description import TensorInfo
+from dnnlfuse.graph.output_types import described_outputs
 from dnnlfuse.onednn.forks import no_fork
 from dnnlfuse.reports.explanation import Explanation
 from dnnlfuse.reports.quantization import QuantizationReport
@@ -38,6 +41,20 @@ class Model:
     def output_names(self) -> list[str]:
         """The outputs, in the file's order and under the source framework's names."""
         return [output.name for output in self._graph.outputs]
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        """Each input's `name`, `dtype` and `shape`. A size is a number, the file's name for it, or None."""
+        return [TensorInfo(item.name, item.dtype, item.shape) for item in self._graph.inputs]
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        """As `inputs`. What the file does not declare is worked out from the graph, as far as it can be."""
+        return list(self._outputs)
+
+    @cached_property
+    def _outputs(self) -> list[TensorInfo]:
+        return described_outputs(self._graph)
 
     @property
     def backend(self) -> str:

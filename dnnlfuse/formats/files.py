@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import shutil
@@ -32,6 +33,22 @@ def as_path(given: str | os.PathLike[str]) -> Path:
 def read_bytes(path: Path) -> bytes:
     with _reading(path):
         return checked_content(path.read_bytes(), str(path))
+
+
+def read_stream(stream: BinaryIO) -> bytes:
+    if isinstance(stream, io.TextIOBase):
+        raise InputError("the model's file is open as text; open it with mode 'rb'")
+    try:
+        content = stream.read()
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"cannot read the model's stream: {error}") from error
+    if not isinstance(content, bytes | bytearray):
+        raise InputError(f"the model's stream gives {type(content).__name__}; open it with mode 'rb'")
+    if not content:
+        raise FormatError(
+            "the model's stream is empty or at its end; if it was written or read, call seek(0)"
+        )
+    return bytes(content)
 
 
 @contextmanager

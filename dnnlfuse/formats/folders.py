@@ -9,14 +9,14 @@ import os
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from dnnlfuse.errors import InputError, some_of
 from dnnlfuse.formats.archives import MAX_MEMBERS, unpack
-from dnnlfuse.formats.files import HEAD_SIZE, checked_content, opened, read_bytes
+from dnnlfuse.formats.files import HEAD_SIZE, checked_content, opened, read_bytes, read_stream
 
 MAX_FOLDER_DEPTH = 8
 
@@ -29,7 +29,8 @@ class File:
     neighbours: Callable[[], Iterable[File]]
     """The files of the same folder, this one among them."""
     source: Path | None = None
-    """None for an archive's member."""
+    """None for an archive's member, and for what was given in memory."""
+    has_folder: bool = True
 
     def open(self) -> AbstractContextManager[BinaryIO]:
         """A stream that can seek. A pipe cannot, so it is read whole."""
@@ -59,6 +60,17 @@ def on_disk(path: Path) -> File:
     return File(
         PurePosixPath(path), partial(read_bytes, path), partial(in_folder, path.parent, depth=0), path
     )
+
+
+def in_memory(given: bytes | bytearray | memoryview | BinaryIO) -> File:
+    """A stream is read from where it stands. If it is a file on disk, it keeps that file's neighbours."""
+    if isinstance(given, bytes | bytearray | memoryview):
+        content, name, label = bytes(given), None, "the model given as bytes"
+    else:
+        content, name, label = read_stream(given), getattr(given, "name", None), "the model given as a stream"
+    if isinstance(name, str | os.PathLike) and os.path.isfile(name):  # noqa: PTH113
+        return replace(on_disk(Path(name)), read=partial(checked_content, content, str(name)), source=None)
+    return File(PurePosixPath(label), partial(checked_content, content, label), list, has_folder=False)
 
 
 def visible_files(

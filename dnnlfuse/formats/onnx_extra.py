@@ -14,6 +14,11 @@ def is_onnx(name: str, head: bytes) -> bool:
     return name.lower().endswith(SUFFIX) or (head[:1] == b"\x08" and b"\x01" <= head[1:2] <= b"\x20")
 
 
+def is_ort_format(head: bytes) -> bool:
+    """A FlatBuffer, whose identifier follows the root's offset."""
+    return head[4:8] == b"ORTM"
+
+
 def require_onnx(label: str) -> None:
     if importlib.util.find_spec("onnx") is None:
         raise UnsupportedError(

@@ -8,12 +8,14 @@ import math
 import os
 import struct
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from dnnlfuse.errors import FormatError, UnsupportedError
 from dnnlfuse.graph import Array, Constant, Graph, Input, Node, Origin, Output, TensorType, Value
+from dnnlfuse.graph.description import DeclaredShape, Metadata, TensorInfo
 from dnnlfuse.graph.graph import describe
 from dnnlfuse.graph.operators.custom import REGISTERED, unregistered
 from dnnlfuse.graph.registry import OPERATORS
@@ -89,6 +91,7 @@ class _Writer:
             "outputs": [[name, self._name(value)] for name, value in graph.outputs],
             "unread_inputs": sorted(graph.unread_inputs),
             "overridable": {name: self._name(value) for name, value in graph.overridable.items()},
+            **_description(graph),
         }
 
     def _input(self, item: Input) -> dict[str, Any]:
@@ -128,6 +131,35 @@ class _Writer:
         return self._names[key]
 
 
+def _description(graph: Graph) -> dict[str, Any]:
+    """The optional fields, which only a model from ONNX has."""
+    declared = {
+        name: {"dtype": None if item.dtype is None else item.dtype.name, "shape": item.shape}
+        for name, item in graph.declared_outputs.items()
+    }
+    metadata = {key: value for key, value in asdict(graph.metadata).items() if value}
+    return {
+        key: value for key, value in {"declared_outputs": declared, "metadata": metadata}.items() if value
+    }
+
+
+def _declared_shape(sizes: list[Any] | None) -> DeclaredShape | None:
+    if sizes is not None and not (
+        isinstance(sizes, list) and all(isinstance(size, int | str | None) for size in sizes)
+    ):
+        raise ValueError(f"an input or an output claims the shape {sizes!r:.60}")
+    return None if sizes is None else tuple(sizes)
+
+
+def _metadata(record: dict[str, Any]) -> Metadata:
+    metadata = Metadata(**record)
+    texts = [value for key, value in record.items() if key not in ("version", "custom_metadata_map")]
+    texts += metadata.custom_metadata_map.values()
+    if type(metadata.version) is not int or not all(isinstance(text, str) for text in texts):
+        raise ValueError("its metadata is not text")
+    return metadata
+
+
 def _dtype(name: str) -> np.dtype[Any]:
     if name not in _DTYPES:
         raise ValueError(f"{name!r:.40} is not an element type")
@@ -162,12 +194,19 @@ class _Reader:
             tuple(Output(str(name), self._values[value]) for name, value in record["outputs"]),
             frozenset(map(str, record["unread_inputs"])),
             overridable={name: self._constant(value) for name, value in record["overridable"].items()},
+            declared_outputs={
+                name: TensorInfo(
+                    name,
+                    None if item["dtype"] is None else _dtype(item["dtype"]),
+                    _declared_shape(item["shape"]),
+                )
+                for name, item in record.get("declared_outputs", {}).items()
+            },
+            metadata=_metadata(record.get("metadata", {})),
         )
 
     def _input(self, record: dict[str, Any]) -> Input:
-        shape = self._attribute(record["shape"])
-        if shape is not None and not all(isinstance(size, int | str | None) for size in shape):
-            raise ValueError(f"an input claims the shape {shape!r:.60}")
+        shape = _declared_shape(record["shape"])
         return Input(str(record["name"]), self._define(record["value"]), _dtype(record["dtype"]), shape)
 
     def _constant(self, name: str) -> Value:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dnnlfuse.graph.description import DeclaredShape, Metadata, TensorInfo
 from dnnlfuse.graph.values import FLOAT32, Value
 
 ADDED_PREFIX = "dnnlfuse/"
@@ -76,8 +77,7 @@ class Input:
     name: str
     value: Value
     dtype: np.dtype[Any] = FLOAT32
-    shape: tuple[int | str | None, ...] | None = None
-    """As the file declares it. A name or None stands for any size."""
+    shape: DeclaredShape | None = None
 
 
 class Output(NamedTuple):
@@ -100,6 +100,10 @@ class Graph:
     """Constants that a caller may replace with a feed. Nothing has been folded from them."""
     awaited: frozenset[Value] = frozenset()
     """In a specialized graph: values on whose contents some types depend. Those types stay unknown."""
+
+    declared_outputs: Mapping[str, TensorInfo] = field(default_factory=dict)
+    """What the file says of them, by name. Nothing that runs relies on it."""
+    metadata: Metadata = field(default_factory=Metadata)
 
     def producer(self, value: Value | None) -> Node | None:
         return self._producers.get(value)

@@ -58,7 +58,7 @@ class ModelFile:
             raise ValueError(f"its external data {location!r} cannot be read: {error.strerror}") from error
 
     def _open(self, location: str) -> BinaryIO:
-        if self.file is None:
+        if self.file is None or not self.file.has_folder:
             raise ValueError("its data is external; load the model by its path")
         model, relative = Path(self.file.path), PurePosixPath(location.replace("\\", "/"))
         if not model.is_file():  # It lies in an archive.

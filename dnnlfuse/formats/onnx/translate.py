@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 
 from dnnlfuse.errors import Error, FormatError, InputError, UnsupportedError, did_you_mean
+from dnnlfuse.formats.onnx.description import declared_outputs, metadata_of
 from dnnlfuse.formats.onnx.functions import opsets_of
 from dnnlfuse.formats.onnx.model_file import ModelFile
 from dnnlfuse.formats.onnx.scope import Scope
@@ -34,6 +35,7 @@ def translate(file: ModelFile, params: Mapping[str, Array], outputs: Sequence[st
     except COMPLAINTS as error:
         raise FormatError(f"{file.label} is not a valid ONNX model: {error}") from error
     refuse_placeholders(graph, file.label)
+    graph = replace(graph, declared_outputs=declared_outputs(file.proto), metadata=metadata_of(file.proto))
     return graph if outputs is None else graph.without_unread_inputs()
 
 
