@@ -36,6 +36,8 @@ def specialize_as_declared(graph: Graph, types: Sequence[TensorType]) -> Graph:
 def _admits(item: Input, shape: Shape, from_axis: int) -> bool:
     if item.shape is None:
         return True
+    if not item.shape:  # Programs feed a scalar as [x], which ONNX Runtime allows.
+        return all(size == 1 for size in shape)
     sizes = zip(item.shape[from_axis:], shape[from_axis:], strict=False)
     return len(item.shape) == len(shape) and all(
         want == size for want, size in sizes if isinstance(want, int)

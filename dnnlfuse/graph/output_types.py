@@ -57,7 +57,8 @@ def _inferred(graph: Graph) -> list[TensorInfo]:
     except Error:
         return [TensorInfo(name, None, None) for name in names]
     shapes = _shapes_in_any_call(graph, examples)
-    return list(map(TensorInfo, names, [type and type.dtype for type in types], shapes))
+    dtypes = [type.dtype if type else None for type in types]
+    return list(map(TensorInfo, names, dtypes, shapes))
 
 
 def _shapes_in_any_call(graph: Graph, examples: Sequence[Shape]) -> list[DeclaredShape | None]:
@@ -85,7 +86,8 @@ def _shapes_in_any_call(graph: Graph, examples: Sequence[Shape]) -> list[Declare
             for item, example in zip(graph.inputs, examples, strict=True)
         ]
         with suppress(Error, *COMPLAINTS):
-            return [type and tuple(map(described, type.shape)) for type in _output_types(graph, shapes)]
+            types = _output_types(graph, shapes)
+            return [tuple(map(described, type.shape)) if type else None for type in types]
     return [None] * len(graph.outputs)
 
 

@@ -17,6 +17,7 @@ from testkit.graphs.serving import run_python
         "accuracy",
         "gluon",
         "neighbour",
+        "programs",
         "published",
         "race",
         "scaling",

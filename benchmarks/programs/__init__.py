@@ -1,0 +1,1 @@
+"""Published programs that were written for ONNX Runtime, raced unchanged on both."""

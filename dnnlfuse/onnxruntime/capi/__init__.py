@@ -1,0 +1,5 @@
+"""The inner modules of ONNX Runtime that programs import from."""
+
+from dnnlfuse.onnxruntime.capi import onnxruntime_inference_collection, onnxruntime_pybind11_state
+
+__all__ = ["onnxruntime_inference_collection", "onnxruntime_pybind11_state"]

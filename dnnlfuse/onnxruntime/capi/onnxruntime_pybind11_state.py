@@ -1,0 +1,36 @@
+"""Where ONNX Runtime defines its exceptions and its options."""
+
+from dnnlfuse.onnxruntime.errors import (
+    Fail,
+    InvalidArgument,
+    InvalidGraph,
+    InvalidProtobuf,
+    NoSuchFile,
+    NotImplemented,
+    RuntimeException,
+)
+from dnnlfuse.onnxruntime.options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from dnnlfuse.onnxruntime.signature import ModelMetadata, NodeArg
+
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "Fail",
+    "GraphOptimizationLevel",
+    "InvalidArgument",
+    "InvalidGraph",
+    "InvalidProtobuf",
+    "ModelMetadata",
+    "NoSuchFile",
+    "NodeArg",
+    "NotImplemented",
+    "RunOptions",
+    "RuntimeException",
+    "SessionOptions",
+]
