@@ -10,7 +10,7 @@ PYTEST := GOMP_SPINCOUNT=300 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist
 unexport PYTHONDONTWRITEBYTECODE
 PIP_INSTALL := $(BIN)/pip install -q --no-compile
 
-.PHONY: demo test test-current-onednn check bench docs
+.PHONY: demo test test-current-onednn check bench docs wheel
 
 demo: $(VENV)/.runtime
 	$(BIN)/dnnlfuse demo
@@ -36,6 +36,19 @@ bench: $(VENV)/.bench
 
 docs: $(VENV)/.test
 	$(BIN)/python -m testkit.doc_tables
+
+# It is built from a source archive, with tools of its own, so it neither takes nor touches the checkout's kernels.
+# The kernels must share oneDNN's libgomp, and without a patcher auditwheel fails rather than bundle a library.
+# oneDNN itself needs glibc 2.27.
+wheel: WORK := build/wheel
+wheel:
+	rm -rf $(WORK) dist/dnnlfuse-*.whl
+	$(PYTHON) -m venv $(WORK)/tools
+	$(WORK)/tools/bin/pip install -q --no-compile 'auditwheel>=6.8' build 'wheel>=0.40'
+	DNNLFUSE_PORTABLE_BUILD=1 $(WORK)/tools/bin/pyproject-build --outdir $(WORK)
+	$(WORK)/tools/bin/wheel tags --remove --python-tag py3 --abi-tag none $(WORK)/*.whl
+	$(WORK)/tools/bin/auditwheel repair --plat manylinux_2_27_x86_64 --only-plat \
+		--exclude libgomp.so.1 --patcher none --wheel-dir dist $(WORK)/*.whl
 
 # The kernels are optional, so a failed build is no error. It must not leave the older ones in use.
 define install
