@@ -56,11 +56,15 @@ class Diagram:
         self._attach_the_rest(steps)
         self._sort()
 
-    def edges(self) -> list[tuple[int, int]]:
-        """Between boxes, by their places in `boxes`."""
-        place = {node: index for index, box in enumerate(self.boxes) for node in box.nodes}
-        pairs = dict.fromkeys((place[tail], place[head]) for tail, head in self.links)
-        return [(tail, head) for tail, head in pairs if tail != head]
+    def edges(self) -> dict[tuple[int, int], list[tuple[int, int]]]:
+        """Between boxes, by their places in `boxes`. Each has the rows of a node and of its reader."""
+        seats = {node: (at, row) for at, box in enumerate(self.boxes) for row, node in enumerate(box.nodes)}
+        edges = defaultdict(list)
+        for link in self.links:
+            (tail, read), (head, reader) = map(seats.__getitem__, link)
+            if tail != head:
+                edges[tail, head].append((read, reader))
+        return dict(edges)
 
     def has_loop(self) -> bool:
         """Only nodes that share a name can make one."""

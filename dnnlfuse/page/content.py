@@ -12,8 +12,12 @@ from dnnlfuse.graph import Graph, Shape
 from dnnlfuse.model import Model, program_of
 from dnnlfuse.page.boxes import Diagram
 from dnnlfuse.page.drawing import drawing
-from dnnlfuse.page.measurements import with_errors, with_times
+from dnnlfuse.page.labels import labels_of
+from dnnlfuse.page.measurements import with_errors, with_float_reasons, with_times
 from dnnlfuse.runtime.feeds import as_feed, as_shape, in_input_order
+
+# About what fits across the charts.
+_CAPTION_LETTERS = 46
 
 
 def content(
@@ -32,7 +36,9 @@ def content(
     unfed = {name: shape for name, shape in sizes.items() if name not in (feeds or {})}
     steps, time_note = with_times(explanation["steps"], model, feeds, unfed)
     steps, error_note = with_errors(steps, model, against, feeds, unfed)
+    steps = with_float_reasons(steps, model)
     diagram = Diagram(graph, steps)
+    captions = labels_of((node.name for box in diagram.boxes for node in box.nodes), _CAPTION_LETTERS)
     places = {
         node.name: place
         for place, box in enumerate(diagram.boxes)
@@ -45,6 +51,7 @@ def content(
     return {
         "subtitle": " · ".join(facts),
         "steps": steps,
+        "captions": [(name, caption) for name, caption in captions.items() if caption != name],
         "refusals": [{**each, "box": places.get(each["node"])} for each in explanation["refusals"]],
         "time_note": time_note,
         "error_note": error_note,

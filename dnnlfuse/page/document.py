@@ -19,7 +19,7 @@ from dnnlfuse.model import Model
 from dnnlfuse.page.content import content
 from dnnlfuse.reports.table import printable
 
-_SCRIPTS = ("common.js", "graph.js", "charts.js", "details.js", "main.js")
+_SCRIPTS = ("common.js", "graph.js", "charts.js", "search.js", "details.js", "main.js")
 
 
 def write_page(

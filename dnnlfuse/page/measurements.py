@@ -53,6 +53,14 @@ def with_errors(
     return list(steps), f"To chart each layer's int8 error, {how}"
 
 
+def with_float_reasons(steps: Sequence[Record], model: Model) -> list[Record]:
+    """Why the quantizer left a step's layer in float, where its report says."""
+    layers = model.quantization_report.layers if model.quantization_report else []
+    main = main_steps(steps)
+    reasons = {main.get(layer.name): {"float_reason": layer.reason} for layer in layers if layer.reason}
+    return [{**step, **reasons.get(index, {})} for index, step in enumerate(steps)]
+
+
 def _from_report(layer: LayerRecord) -> dict[str, object]:
     record: dict[str, object] = {
         "own_error": layer.error,

@@ -1,4 +1,4 @@
-"""A small network with something of everything that the HTML page draws."""
+"""Small networks with something of everything that the HTML page draws."""
 
 import dnnlfuse
 from dnnlfuse import sym
@@ -13,3 +13,13 @@ def residual_net() -> tuple[Net, dnnlfuse.Model]:
     x = sym.elemwise_add(net.conv(x, 16, 16, kernel=(1, 1), name="second"), x, name="join")
     x = net.conv(x, 16, 16, kernel=(1, 1), name="last")
     return net, net.load(x, sym.tanh(x, name="last_tanh"))
+
+
+def mixed_net() -> tuple[Net, dnnlfuse.Model]:
+    """In int8, but `inverse` runs in NumPy, `kept` is left in float, and `size` and `cast` are folded."""
+    net = Net()
+    x = sym.tanh(net.conv(net.input(2, 16, 8, 8), 16, 16, name="first"), name="squashed")
+    x = net.conv(sym.erfinv(x * 0.5, name="inverse"), 16, 16, name="kept")
+    size = sym.Cast(sym.size_array(x, name="size"), dtype="float32", name="cast")
+    x = sym.broadcast_div(sym.softmax(x, name="soft"), size, name="mean")
+    return net, dnnlfuse.quantize_net(net.load(x), calib_data=net.feeds["data"], exclude_layers=["kept"])

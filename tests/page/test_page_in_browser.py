@@ -1,5 +1,8 @@
 """The page in headless Chromium. `opened` fails a test whose page makes a request or logs an error."""
 
+import json
+import re
+
 import numpy as np
 import pytest
 
@@ -9,7 +12,7 @@ from dnnlfuse.page import write_page
 from dnnlfuse.reports.table import printable
 from testkit.graphs.nets import Net
 from testkit.page.browser import chromium, opened, why_no_browser
-from testkit.page.network import residual_net
+from testkit.page.network import mixed_net, residual_net
 
 pytestmark = pytest.mark.skipif(bool(why_no_browser()), reason=str(why_no_browser()))
 
@@ -41,12 +44,48 @@ def residual(tmp_path_factory):
     return path, int8, int8.explain(net.shapes).to_dict()
 
 
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    net, model = mixed_net()
+    path = tmp_path_factory.mktemp("page") / "plan.html"
+    write_page(path, model, net.shapes)
+    return path, model, json.loads(re.search(r'type="application/json">(.*?)</script>', path.read_text())[1])
+
+
 def box(page, name):
     return page.locator("#graph").get_by_role("option", name=name, exact=True)
 
 
 def heading(page):
     return page.locator("#details h2").text_content()
+
+
+def fact(page, name):
+    return page.locator(f'#details dt:text-is("{name}") + dd').first.text_content()
+
+
+def section(page, title, part="bdi"):
+    """The texts of some part of each item under a heading of the panel."""
+    items = f'xpath=//aside/*[not(self::h3)][preceding-sibling::h3[1][.="{title}"]]'
+    return (page.locator(items).locator(part) if part else page.locator(items)).all_text_contents()
+
+
+def milliseconds(text):
+    number, unit = re.search(r"([\d.]+) (ms|µs)", text).groups()
+    return float(number) / {"ms": 1, "µs": 1000}[unit]
+
+
+def as_shown(time):
+    return pytest.approx(time, rel=0.05, abs=1e-4)
+
+
+def opacity(element):
+    return float(element.evaluate("element => getComputedStyle(element).opacity"))
+
+
+def centre(element):
+    found = element.bounding_box()
+    return found["x"] + found["width"] / 2, found["y"] + found["height"] / 2
 
 
 def is_in_sight(page, element):
@@ -122,6 +161,141 @@ def test_the_keyboard_and_the_mouse_move_about(browser, residual):
         assert page.locator("#matches").text_content() == "No match"
 
 
+def test_search_finds_added_steps_post_ops_and_pasted_names(browser, residual):
+    path, _, plan = residual
+    with opened(browser, path) as page:
+        for word in "reorder", "quantize", "sum":
+            steps = [step for step in plan["steps"] if word in (step["op"], *step["post_ops"])]
+            assert steps
+            page.locator("#search").fill(word)
+            assert page.locator(".row:not(.unmatched)").count() == len(steps)
+            for count, step in enumerate(steps, 1):
+                assert page.locator("#matches").text_content() == f"{count} of {len(steps)}"
+                assert fact(page, "Operation") == step["op"]
+                page.keyboard.press("Enter")
+        page.locator("#search").fill(" last_tanh ")
+        assert heading(page) == "last_tanh"
+        page.locator("#search").fill(" ")
+        assert (page.locator("#matches").text_content(), page.locator(".unmatched").count()) == ("", 0)
+
+
+def test_a_search_can_be_left_and_typed_over(browser, residual):
+    with opened(browser, residual[0]) as page:
+        page.keyboard.type("/first")
+        page.keyboard.press("Escape")
+        assert heading(page) == "first"
+        assert opacity(box(page, "second")) < 1
+        page.keyboard.press("ArrowDown")
+        assert heading(page) == "second"
+        page.keyboard.type("/join")
+        assert page.locator("#search").input_value() == "join"
+        page.locator("#details .link", has_text="last").click()
+        assert heading(page) == "last"
+        assert [opacity(page.locator(f"{part}.selected")) for part in (".box", ".row")] == [1, 1]
+        page.keyboard.press("Escape")
+        assert (heading(page), page.locator(".unmatched").count()) == ("Where to look", 0)
+
+
+def test_steps_in_numpy_and_in_float_are_summed_and_marked(browser, mixed):
+    path, model, plan = mixed
+    working = [step for step in plan["steps"] if step["engine"] != "view"]
+    kinds = {
+        ("NumPy", "Run in NumPy"): [step for step in working if step["engine"] == "numpy"],
+        ("float", "Stay in float"): [step for step in working if step["precision"] == "f32"],
+    }
+    with opened(browser, path) as page:
+        for (tag, title), steps in kinds.items():
+            total = page.locator("#totals div", has_text=f"in {tag}")
+            assert total.locator("dd").text_content() == str(len(steps))
+            share = float(re.search(r"([\d.]+)% of time", total.locator("dt").text_content())[1])
+            assert share == pytest.approx(100 * sum(step["share_of_time"] for step in steps), abs=0.06)
+            time = sum(step["milliseconds"] for step in steps)
+            assert milliseconds(section(page, title, None)[0]) == as_shown(time)
+            assert page.locator(f'.row [data-tag="{tag}"]').count() == len(steps)
+        assert "inverse" in section(page, "Run in NumPy")
+        tags = [box(page, name).locator(".tag").all_text_contents() for name in ("first", "inverse", "kept")]
+        assert tags == [[], ["NumPy", "float"], ["float"]]
+        in_float = len(kinds["float", "Stay in float"])
+        page.get_by_role("button", name=f"Find all {in_float}").click()
+        assert page.locator("#matches").text_content() == f"1 of {in_float}"
+        box(page, "kept").locator(".title").click()
+        reasons = {layer.name: layer.reason for layer in model.quantization_report.layers}
+        assert fact(page, "Why in float") == reasons["kept"]
+
+
+def test_zoom_keeps_to_the_selected_box(browser, mixed):
+    with opened(browser, mixed[0]) as page:
+        page.locator("#fit").click()
+        box(page, "first").locator(".title").click()
+        before = centre(box(page, "first"))
+        page.keyboard.press("+")
+        assert centre(box(page, "first")) == pytest.approx(before, abs=2)
+        page.keyboard.press("End")
+        for zoom in "+++--":
+            page.keyboard.press(zoom)
+            assert is_in_sight(page, page.locator(".box.selected"))
+
+
+def test_one_key_follows_an_edge_and_arrows_outlast_any_button(browser, residual):
+    with opened(browser, residual[0]) as page:
+        page.keyboard.press("Home")
+        for key, expected in ("1", "first"), ("1", "second"), ("1", "last"), ("a", "second"), ("1", "last"):
+            page.keyboard.press(key)
+            assert heading(page) == expected
+        readers = dict(zip(section(page, "Read by"), section(page, "Read by", "kbd"), strict=True))
+        assert sorted(readers.values()) == ["1", "2"]
+        page.keyboard.press(readers["last_output"])
+        assert heading(page) == "last_output"
+        for button in "#fit", "#zoom-in", "#zoom-out", '[data-order="place"]', ".back":
+            page.keyboard.press("Home")
+            page.locator(button).click()
+            before = page.locator("#details").text_content()
+            page.keyboard.press("ArrowDown")
+            assert page.locator("#details").text_content() != before, button
+
+
+def test_a_box_and_its_panel_show_each_of_its_steps(browser, mixed):
+    path, _, plan = mixed
+    first = next(each for each in plan["boxes"] if each["nodes"][0]["name"] == "first")
+    conv, quantize = (plan["steps"][place] for place in first["steps"])
+    times = [conv["milliseconds"], quantize["milliseconds"]]
+    with opened(browser, path) as page:
+        drawn = box(page, "first").locator(".cost").all_text_contents()
+        assert list(map(milliseconds, drawn)) == as_shown(times)
+        box(page, "first").locator(".title").click()
+        assert fact(page, "Time").startswith(drawn[0])
+        assert section(page, "Steps of this box") == ["quantize", "conv"]
+        assert section(page, "Steps of this box", ".faint") == drawn[::-1]
+        assert milliseconds(section(page, "Steps of this box", None)[0]) == as_shown(sum(times))
+        box(page, "first").locator(".other-step").click()
+        assert fact(page, "Operation") == "quantize"
+
+
+def test_neighbours_are_the_very_nodes_that_are_read(browser, mixed):
+    with opened(browser, mixed[0]) as page:
+        page.locator("#search").fill("mean")
+        assert sorted(section(page, "Reads")) == ["cast", "soft"]
+        page.locator("#details .link", has_text="cast").click()
+        assert (heading(page), page.locator(".box.selected").get_attribute("aria-label")) == ("cast", "size")
+        assert page.locator(".pointed title").text_content() == "cast (Cast)"
+
+
+def test_long_names_that_end_alike_are_told_apart_on_a_small_screen(browser, tmp_path):
+    """As MiniLM's, and some that are longer. Its own page takes too long to write."""
+    names = [f"/encoder/layer.{layer}/intermediate/dense/MatMul" for layer in range(3)]
+    names += [f"/encoder/layer.{layer}/attention/output/LayerNorm/Add_1_QuantizeLinear" for layer in (1, 11)]
+    x = sym.Variable("data")
+    for name in names:
+        x = sym.softmax(x, name=name)
+    write_page(tmp_path / "plan.html", dnnlfuse.load(x, {}), {"data": (2, 3)})
+    with opened(browser, tmp_path / "plan.html", 1280, 720) as page:
+        for where in "#details .name", ".row .name", '[data-kind="step"] .node .aside':
+            layers = [re.search(r"\d+", text)[0] for text in page.locator(where).all_text_contents()]
+            assert sorted(layers) == ["0", "1", "1", "11", "2"]
+        assert page.locator(".name").evaluate_all("all => all.every(it => it.scrollWidth <= it.clientWidth)")
+        assert not page.locator(".tag").count(), "a float model's steps are not marked as such"
+
+
 def test_names_stay_text(browser, tmp_path):
     input_name, path = "<b>in</b>", tmp_path / "<i>&\"plan'.html"
     x = sym.Variable(input_name)
@@ -136,6 +310,9 @@ def test_names_stay_text(browser, tmp_path):
             assert page.locator("script, img, b, i").count() == 2
             assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
             assert is_readable(page, page.locator(".box.selected"))
+        page.locator("#search").fill(AWKWARD_NAMES[2])
+        assert heading(page) == AWKWARD_NAMES[2]
+        assert section(page, "Reads") == [AWKWARD_NAMES[1]]
 
 
 def test_an_error_that_is_not_finite_is_shown_as_the_worst(browser, tmp_path):

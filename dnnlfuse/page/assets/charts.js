@@ -17,10 +17,10 @@ const charts = (() => {
   }
 
   function drawRow(step) {
-    const name = clipped(step.name);
-    name.classList.toggle("added", !step.nodes.length);
+    step.label = html("span", { class: "name", title: step.name }, wrapping(step.caption), tagsOf(step));
+    step.label.classList.toggle("added", !step.nodes.length);
     step.row = html("div", { id: `step-${step.place}`, class: "row", role: "option", "data-tone": step.tone },
-      name,
+      step.label,
       meter(step, "milliseconds", duration, "time"),
       hasErrors && meter(step, "own_error", percent, step.error_is_avoided ? "error avoided" : "error"));
     step.row.addEventListener("click", () => select(step.box, step));
@@ -33,15 +33,25 @@ const charts = (() => {
     for (const button of buttons) button.setAttribute("aria-pressed", button.dataset.order === key);
   }
 
+  // If some name does not fit beside its bars, each gets a line of its own.
+  function makeRoomForNames() {
+    list.classList.remove("stacked");
+    list.classList.toggle("stacked", ordered.some(({ label }) => label.scrollWidth > label.clientWidth));
+  }
+
   function start() {
     byId("charts").classList.toggle("without-errors", !hasErrors);
     byId("chart-note").textContent = `${plan.time_note} ${plan.error_note}`;
     ordered.forEach(drawRow);
     sortBy("place");
     for (const button of buttons) button.addEventListener("click", () => sortBy(button.dataset.order));
-    list.addEventListener("keydown", (event) => {
+    makeRoomForNames();
+    window.addEventListener("resize", makeRoomForNames);
+    byId("charts").addEventListener("keydown", (event) => {
       const step = itemAfterKey(event, ordered, chosen);
-      if (step) select(step.box, step);
+      if (!step) return;
+      select(step.box, step);
+      list.focus();
     });
     onSelect(({ step }) => {
       chosen = step;

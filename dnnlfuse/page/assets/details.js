@@ -2,6 +2,7 @@
 
 const details = (() => {
   const LEADERS = 5;
+  const READER_KEYS = "123456789", SOURCE_KEYS = "abcde";
   const panel = byId("details");
   const WITHOUT_A_STEP = {
     input: "An input of the model.",
@@ -13,14 +14,27 @@ const details = (() => {
   const faint = (text) => html("span", { class: "faint" }, text);
   const ifKnown = (value, format) => isKnown(value) && format(value);
 
-  function link(text, aside, box, step = box.step) {
-    const swatch = html("span", { class: "swatch", "data-tone": (step ?? box).tone });
-    const button = html("button", { class: "link" }, swatch, clipped(text), aside && faint(aside));
-    button.addEventListener("click", () => {
-      select(box, step);
-      byId("graph").focus();
+  function button(kind, act, ...children) {
+    const element = html("button", { class: kind }, ...children);
+    element.addEventListener("click", () => {
+      byId("graph").focus(); // The button is gone once the panel is redrawn.
+      act();
     });
-    return button;
+    return element;
+  }
+
+  const swatch = ({ tone }) => html("span", { class: "swatch", "data-tone": tone });
+  const named = (caption, name, remarks) => html("span", { class: "name", title: name }, wrapping(caption), remarks);
+
+  const stepLink = (step, aside, caption = step.caption) =>
+    button("link", () => select(step.box, step), swatch(step), named(caption, step.name, tagsOf(step)), faint(aside));
+
+  function nodeLink(node, key) {
+    const { box, name, op } = node;
+    const link = button("link", () => select(box, box.step, node),
+      swatch(box), named(captionOf(name), name, [" ", faint(op)]), key && html("kbd", {}, key));
+    if (key) link.setAttribute("aria-keyshortcuts", key);
+    return link;
   }
 
   const table = (rows) => html("dl", {}, rows.filter(([, value]) => value)
@@ -28,18 +42,30 @@ const details = (() => {
   const refusal = (heading, reason) => html("div", { class: "refusal" }, heading, html("p", {}, reason));
 
   function leaders(key, format, among) {
-    return among.filter((step) => step[key] > 0).sort(descending(key)).slice(0, LEADERS)
-      .map((step) => link(step.name, format(step[key]), step.box, step));
+    return [...among].sort(descending(key)).slice(0, LEADERS).map((step) => stepLink(step, ifKnown(step[key], format)));
   }
 
+  function findAll(words) {
+    search.find(words);
+    search.focus();
+  }
+
+  const marked = ({ title, words, steps }) => section(title, [
+    html("p", { class: "sum" }, listed(counted(steps), timeOf(steps), shareOf(steps))),
+    ...leaders("milliseconds", duration, steps),
+    steps.length > LEADERS && button("more", () => findAll(words), `Find all ${steps.length}`),
+  ]);
+
   function overview() {
+    const erring = steps.filter((step) => step.own_error > 0 && !step.error_is_avoided);
     return [
       html("h2", {}, "Where to look"),
-      html("p", { class: "faint" }, "Each box runs as one step. Click a box or a bar, or use the arrow keys."),
-      ...section("Slowest steps", leaders("milliseconds", duration, workingSteps)),
-      ...section("Largest own errors", leaders("own_error", percent, steps.filter((step) => !step.error_is_avoided))),
+      html("p", { class: "faint" }, "A box holds the nodes that run together. Click a box or a bar, or use the arrow keys."),
+      ...section("Slowest steps", leaders("milliseconds", duration, workingSteps.filter((step) => step.milliseconds))),
+      ...MARKS.flatMap(marked),
+      ...section("Largest own errors", leaders("own_error", percent, erring)),
       ...section("Refused fusions", plan.refusals.map(({ node, reason, box }) =>
-        refusal(box ? link(node, "", box) : html("p", {}, node), reason))),
+        refusal(box ? nodeLink(box.nodes.find(({ name }) => name === node)) : html("p", {}, node), reason))),
     ];
   }
 
@@ -47,6 +73,7 @@ const details = (() => {
     return table([
       ["Operation", step.op],
       ["Precision", html("span", { class: "chip", "data-tone": step.tone }, step.precision)],
+      ["Why in float", step.float_reason],
       ["Post-ops", step.post_ops.join(" → ")],
       ["Engine", step.engine],
       ["Kernel", step.engine !== "view" && step.impl],
@@ -59,26 +86,39 @@ const details = (() => {
     ]);
   }
 
-  function about(box, step) {
-    const back = html("button", { class: "back" }, "← Overview (Esc)");
-    back.addEventListener("click", () => select(null));
+  function allSteps(box, chosen) {
+    if (box.steps.every((step) => step === chosen)) return [];
+    const links = box.steps.map((step) => {
+      const link = stepLink(step, step.tone === "view" ? "view" : timeOf([step]), step.op);
+      link.setAttribute("aria-current", step === chosen);
+      return link;
+    });
+    return [html("p", { class: "sum" }, listed(counted(box.steps), timeOf(box.steps), shareOf(box.steps))), ...links];
+  }
+
+  // The very nodes at the far ends of the box's edges, each with a key that goes there.
+  function neighbours(box, near, far, keys) {
+    const nodes = edges.filter((edge) => edge[near] === box)
+      .flatMap((edge) => edge.rows.map(([tail, head]) => edge[far].nodes[{ tail, head }[far]]));
+    return [...new Set(nodes)].map((node, place) => nodeLink(node, keys[place]));
+  }
+
+  function about(box, step, node) {
     const isAdded = step && !step.nodes.length;
-    const neighbours = (near, far) => edges.filter((edge) => edge[near] === box)
-      .map((edge) => link(edge[far].name, edge[far].step?.op ?? edge[far].kind, edge[far]));
-    const others = box.steps.filter((other) => other !== step)
-      .map((other) => link(other.op, ifKnown(other.milliseconds, duration), box, other));
     return [
-      back,
-      html("h2", {}, step?.name ?? box.name),
+      button("back", () => select(null), "← Overview (Esc)"),
+      html("h2", {}, wrapping(step?.name ?? node?.name ?? box.name)),
       !step && html("p", { class: "faint" }, WITHOUT_A_STEP[box.kind]),
+      step?.marks.length && html("p", { class: "tags" }, tagsOf(step)),
       isAdded && html("p", { class: "faint" }, "dnnlfuse added this step. It stands for no node of the file."),
       ...section("Fusion refused", (isAdded ? [] : refusalsOf(box))
         .map(({ node, reason }) => refusal(html("p", {}, node), reason))),
+      ...section("Steps of this box", allSteps(box, step)),
       ...section(`Step ${step?.place + 1} of ${steps.length}`, step ? [facts(step)] : []),
-      ...section("Source nodes", isAdded ? [] : [table(sourceNodes(box, step))]),
-      ...section("Steps that go with it", others),
-      ...section("Reads", neighbours("head", "tail")),
-      ...section("Read by", neighbours("tail", "head")),
+      ...section("Reads", neighbours(box, "head", "tail", SOURCE_KEYS)),
+      ...section("Read by", neighbours(box, "tail", "head", READER_KEYS)),
+      ...section("Source nodes", isAdded ? [] : [table(sourceNodes(box, step)
+        .map(([op, name]) => [op, name === node?.name ? html("strong", {}, name) : name]))]),
     ];
   }
 
@@ -89,9 +129,13 @@ const details = (() => {
     return step.nodes.map((name) => [ops.get(name) ?? "", name]);
   }
 
-  function show({ box, step }) {
-    panel.replaceChildren(...(box ? about(box, step) : overview()).filter(Boolean));
+  function show({ box, step, node }) {
+    panel.replaceChildren(...(box ? about(box, step, node) : overview()).filter(Boolean));
     panel.scrollTop = 0;
+  }
+
+  function followByKey({ key }) {
+    [...panel.querySelectorAll(".link")].find((link) => link.getAttribute("aria-keyshortcuts") === key)?.click();
   }
 
   function start() {
@@ -99,5 +143,5 @@ const details = (() => {
     onSelect(show);
   }
 
-  return { start };
+  return { start, followByKey };
 })();

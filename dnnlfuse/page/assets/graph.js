@@ -2,28 +2,59 @@
 
 const graph = (() => {
   const MARGIN = 24, BAND = 24, RADIUS = 7;
-  const READABLE = 0.7, TEXT_VANISHES = 0.3, CLOSEST = 3, DRAG_STARTS = 4;
+  const READABLE = 0.7, TEXT_VANISHES = 0.3, CLOSEST = 3, DRAG_STARTS = 4, TAG_WIDTH = 44;
   const canvas = byId("graph"), scene = byId("scene"), map = byId("map");
   const view = { x: 0, y: 0, scale: 1 };
   let chosen = null;
 
-  function drawHeading({ step, steps, width }) {
-    const time = sum(steps.filter((each) => each.nodes.length).map((each) => each.milliseconds));
+  const titleOf = (step) => `${step.op.slice(0, 14)} · ${step.tone === "view" ? "view" : step.precision}`;
+  const costOf = (some) => (some.every((step) => step.tone === "view") ? "" : timeOf(some));
+  const middleOfRow = (box, row) =>
+    box.height - 4 - (box.nodes.length + box.step_rows - row - 0.5) * plan.row_height;
+
+  function drawHeading({ step, width }) {
     const corner = (dx, dy) => `a${RADIUS - 1} ${RADIUS - 1} 0 0 1 ${dx * (RADIUS - 1)} ${dy * (RADIUS - 1)}`;
-    const isView = step.tone === "view";
     return [
       svg("path", { class: "band", d: `M1 ${BAND}V${RADIUS}${corner(1, -1)}H${width - RADIUS}${corner(1, 1)}V${BAND}z` }),
-      svg("text", { class: "title", x: 10, y: 13 }, `${step.op.slice(0, 14)} · ${isView ? "view" : step.precision}`),
-      !isView && isKnown(step.milliseconds) &&
-        svg("text", { class: "aside", x: width - 12, y: 13 }, duration(time)),
+      svg("text", { class: "title", x: 10, y: 13 }, titleOf(step)),
+      svg("text", { class: "aside cost", x: width - 12, y: 13 }, costOf([step])),
     ];
   }
 
+  // A box is in float if its heading's step is, and in NumPy if any of its steps is.
+  function drawTags(box) {
+    const marks = MARKS.filter((mark) => (mark.tag === "NumPy" ? box.steps : [box.step])
+      .some((step) => step?.marks.includes(mark)));
+    return marks.map(({ tag }, place) =>
+      svg("g", { class: "tag", "data-tag": tag, transform: `translate(${8 + place * (TAG_WIDTH + 4)} -11)` },
+        svg("rect", { width: TAG_WIDTH, height: 14, rx: 4 }),
+        svg("text", { x: TAG_WIDTH / 2, y: 7 }, tag)));
+  }
+
+  // A row for each step but the heading's. The last row takes all that are left.
+  function drawOtherSteps(box) {
+    const others = box.steps.filter((step) => step !== box.step);
+    return others.slice(0, box.step_rows).map((step, row) => {
+      const some = row === box.step_rows - 1 ? others.slice(row) : [step];
+      const y = middleOfRow(box, box.nodes.length + row);
+      const element = svg("g", { class: "other-step" },
+        svg("rect", { x: 4, y: y - plan.row_height / 2, width: box.width - 8, height: plan.row_height, rx: 4 }),
+        svg("text", { x: 10, y }, `+ ${some.length > 1 ? counted(some) : titleOf(step)}`),
+        svg("text", { class: "aside cost", x: box.width - 12, y }, costOf(some)));
+      element.addEventListener("click", (event) => {
+        event.stopPropagation();
+        select(box, step);
+      });
+      for (const each of some) each.element = element;
+      return element;
+    });
+  }
+
   function drawNode(box, node, row) {
-    const y = box.height - 4 - (box.nodes.length - row - 0.5) * plan.row_height;
+    const y = middleOfRow(box, row);
     const [op, name] = node.labels;
     const isRefused = refusalsOf(box).some((refusal) => refusal.node === node.name);
-    return svg("g", { class: "node" },
+    node.element = svg("g", { class: "node" },
       svg("title", {}, `${node.name} (${node.op})`),
       node.reads_previous && svg("path", { class: "mark", d: `M14 ${y}v${-plan.row_height}` }),
       svg("circle", { class: "mark", cx: 14, cy: y, r: 2.5 }),
@@ -31,6 +62,7 @@ const graph = (() => {
       svg("text", { class: "aside", x: box.width - 12, y }, name),
       isRefused && svg("g", { class: "badge", transform: `translate(${box.width} ${y})` },
         svg("circle", { r: 8 }), svg("text", {}, "!")));
+    return node.element;
   }
 
   function drawBox(box) {
@@ -40,9 +72,11 @@ const graph = (() => {
       "data-tone": box.tone, "data-kind": box.kind, transform: `translate(${box.x} ${box.y})`,
     },
       svg("rect", { class: "halo", x: -4, y: -4, width: width + 8, height: height + 8, rx: RADIUS + 4 }),
-      svg("rect", { class: "frame", width, height, rx: box.tone === "end" ? height / 2 : RADIUS }),
+      svg("rect", { class: "frame", width, height, rx: box.tone === "end" ? 2 * RADIUS : RADIUS }),
       box.step && drawHeading(box),
-      box.nodes.map((node, row) => drawNode(box, node, row)));
+      box.nodes.map((node, row) => drawNode(box, node, row)),
+      drawOtherSteps(box),
+      drawTags(box));
     box.element.addEventListener("click", () => select(box));
     return box.element;
   }
@@ -102,16 +136,32 @@ const graph = (() => {
     show();
   }
 
-  function zoom(factor, x = room().width / 2, y = room().height / 2) {
+  function zoomAt(factor, x, y) {
     const change = clamp(view.scale * factor, farthest(), CLOSEST) / view.scale;
     view.scale *= change;
     pan((x - view.x) * (1 - change), (y - view.y) * (1 - change));
   }
 
+  // Where a box starts and ends on the screen, and how much room there is: across, then down.
+  const extentsOf = (box) => [["x", "width"], ["y", "height"]].map(([axis, side]) => {
+    const start = view[axis] + box[axis] * view.scale;
+    return { start, end: start + box[side] * view.scale, limit: room()[side] };
+  });
+
+  // The chosen box stays in sight, unless the reader has moved away from it.
+  function zoom(factor) {
+    if (!chosen || extentsOf(chosen).some(({ start, end, limit }) => end < 0 || start > limit)) {
+      return zoomAt(factor, room().width / 2, room().height / 2);
+    }
+    zoomAt(factor, ...extentsOf(chosen).map(({ start, end }) => (start + end) / 2));
+    pan(...extentsOf(chosen).map(({ start, end, limit }) => {
+      const margin = Math.min(MARGIN, (limit - (end - start)) / 2); // Below 0, it centres a box that cannot fit.
+      return clamp(0, margin - start, limit - margin - end);
+    }));
+  }
+
   function reveal(box) {
-    const left = view.x + box.x * view.scale, top = view.y + box.y * view.scale;
-    const inSight = left >= 0 && left + box.width * view.scale <= room().width &&
-      top >= 0 && top + box.height * view.scale <= room().height;
+    const inSight = extentsOf(box).every(({ start, end, limit }) => start >= 0 && end <= limit);
     if (view.scale < READABLE) centreOn(box, 1);
     else if (!inSight) centreOn(box, view.scale);
   }
@@ -151,14 +201,18 @@ const graph = (() => {
       event.preventDefault();
       const pixels = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : plan.row_height;
       if (!event.ctrlKey && !event.metaKey) return pan(-event.deltaX * pixels, -event.deltaY * pixels);
-      zoom(Math.exp(-clamp(event.deltaY * pixels, -30, 30) / 100), event.x - room().x, event.y - room().y);
+      zoomAt(Math.exp(-clamp(event.deltaY * pixels, -30, 30) / 100), event.x - room().x, event.y - room().y);
     }, { passive: false });
-    canvas.addEventListener("keydown", (event) => {
-      const box = itemAfterKey(event, boxes, chosen);
-      if (box) select(box);
-      if (event.key === "ArrowLeft") pan(4 * MARGIN, 0);
-      if (event.key === "ArrowRight") pan(-4 * MARGIN, 0);
-    });
+  }
+
+  function moveByKey(event) {
+    const box = itemAfterKey(event, boxes, chosen);
+    if (box) {
+      select(box);
+      canvas.focus();
+    }
+    if (event.key === "ArrowLeft") pan(4 * MARGIN, 0);
+    if (event.key === "ArrowRight") pan(-4 * MARGIN, 0);
   }
 
   function listenToMap() {
@@ -188,13 +242,17 @@ const graph = (() => {
     listenToCanvas();
     listenToMap();
     new ResizeObserver(show).observe(byId("stage"));
-    onSelect(({ box }) => {
+    onSelect(({ box, step, node }) => {
+      chosen?.speck.classList.remove("selected");
+      box?.speck.classList.add("selected");
       chosen = box;
+      scene.querySelector(".pointed")?.classList.remove("pointed");
+      (node ?? step)?.element?.classList.add("pointed");
       markChosen(canvas, box?.element);
       for (const edge of edges) edge.element.classList.toggle("selected", edge.tail === box || edge.head === box);
       if (box) reveal(box);
     });
   }
 
-  return { start, zoom, fit: () => centreOn(whole, farthest()) };
+  return { start, zoom, moveByKey, fit: () => centreOn(whole, farthest()) };
 })();
