@@ -37,7 +37,7 @@ def stacked_rnn(
     initial = [_of_each_layer(build, state, layers, state_shape) for state in (hidden, memory)]
     final = []
     for parameters, *states in zip(
-        _unpacked(build, packed, cell, sides, units, widths), *initial, strict=True
+        unpacked(build, packed, cell, sides, units, widths), *initial, strict=True
     ):
         attrs = {"cell": cell, "direction": direction}
         x, *last = build.add("rnn", (x, *parameters, *states, lengths), attrs, outputs=3)
@@ -58,7 +58,7 @@ def _of_each_layer(build: Builder, state: Value | None, layers: int, shape: Shap
     return list(build.add("split", [state], {"axis": 0, "sizes": (sides,) * layers}, layers))
 
 
-def _unpacked(
+def unpacked(
     build: Builder, packed: Value, cell: str, sides: int, units: int, widths: list[int]
 ) -> Iterator[list[Value]]:
     """Each layer's two weights and two biases. All weights come first, by layer and then by direction."""
