@@ -1,9 +1,8 @@
 """Exported files pass ONNX's checker, and give our answers in ONNX Runtime and when loaded again.
 
-DNNLFUSE_EXPORT_ALL=1 exports every published model, and not only the smaller ones.
+`python -m fuzz.exports` exports every published model, and not only the smaller ones.
 """
 
-import os
 from collections import Counter
 
 import numpy as np
@@ -23,10 +22,11 @@ from testkit.models.published import published
 from testkit.mxnet.operators import normal
 from testkit.onnx.nets import OnnxNet
 from testkit.onnx.oracle import onnxruntime, run_unoptimized
+from testkit.onnx.round_trip import input_sizes
 
 SMALLER = """deepfm gluon-mlp lenet-cpp lffd-head lstm-ptb mobileface-id-v1 mtcnn-lnet mtcnn-pnet
 squeezenet-v1.1 three-input-dense"""
-NO_ONNX_FORM = {"log1p", "expm1", "erfinv", "gamma", "log_gamma", "digamma"}
+NO_ONNX_FORM = {"erfinv", "gamma", "log_gamma", "digamma"}
 X = sym.Variable("x")
 
 
@@ -46,29 +46,13 @@ def assert_exported(model, path, *all_feeds):
             assert_close(found, expected)
 
 
-def input_sizes(path):
-    return [
-        size.dim_param or size.dim_value for size in onnx.load(path).graph.input[0].type.tensor_type.shape.dim
-    ]
-
-
-def published_names():
-    if os.environ.get("DNNLFUSE_EXPORT_ALL"):
-        return [name for name, entry in published().items() if entry.runs_in_mxnet]
-    return SMALLER.split()
-
-
 @pytest.mark.skipif(not published(), reason="../shared/models is absent")
-@pytest.mark.parametrize("name", published_names())
+@pytest.mark.parametrize("name", SMALLER.split())
 def test_published_model(name, path):
     entry = published()[name]
     model, feeds = dnnlfuse.load(entry.symbol, entry.params()), entry.feeds()
-    if name in ("gluon-mlp", "gluon-bert-qa"):  # They also take a lower rank than they are fed.
+    if name == "gluon-mlp":  # It also takes a lower rank than it is fed.
         model.run(feeds)
-    if name == "gluon-mask-rcnn-resnet18":
-        with pytest.raises(dnnlfuse.UnsupportedError, match="ROIAlign"):
-            model.save(path)
-        return
     model.save(path)
     assert_exported(model, path, feeds)
 
@@ -137,7 +121,7 @@ def test_ranks_and_channels_come_from_the_graph(path):
     x = net.batch_norm(net.conv(net.input(2, 5, 9, 11), 5, 8), 8)
     model = net.load(net.fc(sym.Pooling(x, global_pool=True, pool_type="avg"), 8, 3))
     model.save(path)
-    assert input_sizes(path) == ["data_0", 5, "data_2", "data_3"]
+    assert input_sizes(path) == [["data_0", 5, "data_2", "data_3"]]
     assert_exported(model, path, net.feeds, {"data": normal(3, 5, 4, 6)})
 
 
@@ -147,15 +131,17 @@ def test_proposal_finds_the_side_that_a_dense_layer_needs():
     assert propose_shapes(program_of(model).graph) == {"data": ((1, 2, 37, 37), (False, True, False, False))}
 
 
-def test_a_node_that_needs_sizes_fixes_them_or_is_refused(path):
-    model = dnnlfuse.load(sym._contrib_AdaptiveAvgPooling2D(X, output_size=(3, 3), name="grid"), {})
-    with pytest.raises(dnnlfuse.UnsupportedError, match=r"node 'grid'.*shapes="):
+def test_a_node_that_needs_sizes_fixes_just_those_or_is_refused(path):
+    means = sym.mean(X, axis=(0, 3), keepdims=True)
+    model = dnnlfuse.load(sym.squeeze(means, name="units"), {})
+    with pytest.raises(dnnlfuse.UnsupportedError, match=r"node 'units'.*shapes="):
         model.save(path)
     assert not path.exists()
-    with pytest.warns(UserWarning, match=r"node 'grid'.*takes only"):
-        model.save(path, shapes={"x": (2, 3, 7, 8)})
-    assert input_sizes(path) == [2, 3, 7, 8]
-    assert_exported(model, path, {"x": normal(2, 3, 7, 8)})
+    with pytest.warns(UserWarning, match=r"node 'units'.*takes only") as warned:
+        model.save(path, shapes={"x": (2, 3, 1, 8)})
+    assert len(warned) == 1
+    assert input_sizes(path) == [["x_0", 3, 1, "x_3"]]
+    assert_exported(model, path, {"x": normal(2, 3, 1, 8)}, {"x": normal(1, 3, 1, 5)})
 
 
 def test_a_refusal_leaves_the_older_file(path):
@@ -279,7 +265,6 @@ def test_onnx_shape_arithmetic_stays_symbolic(path):
     assert_exported(model, path, net.feeds, {"x0": normal(3, 2, 10, 6)})
 
 
-@pytest.mark.filterwarnings("ignore:.*only for fixed sizes")
 @pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER"])
 @pytest.mark.parametrize(("kernel", "stride"), [(1, 4), (2, 5), (2, 3), (3, 2)])
 def test_same_padding_with_a_stride_that_skips_pixels(mode, kernel, stride, path):
@@ -287,6 +272,5 @@ def test_same_padding_with_a_stride_that_skips_pixels(mode, kernel, stride, path
     weight = net.random(2, 3, kernel, kernel)
     y = net("Conv", net.input(1, 3, 20, 19), weight, strides=[stride] * 2, auto_pad=mode)
     model = dnnlfuse.load(net.proto(y))
-    model.run(net.feeds)
     model.save(path)
-    assert_exported(model, path, net.feeds)
+    assert_exported(model, path, net.feeds, {"x0": normal(2, 3, 13, 22)})

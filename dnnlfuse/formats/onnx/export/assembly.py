@@ -15,7 +15,6 @@ from dnnlfuse.formats.files import write_atomically
 from dnnlfuse.formats.onnx.export.writer import Writer, element_type
 from dnnlfuse.graph import Value
 
-OPSET, IR_VERSION = 17, 8
 LARGEST_FILE = 2**31 - 2**24  # Protobuf's limit, less room for the tensors' headers.
 _SMALL_BYTES = 1024  # Shape inference reads tensors such as shapes and axes, which are smaller.
 _PAGE = 4096
@@ -33,13 +32,11 @@ def assemble(
     stand_ins = [
         helper.make_tensor_value_info(name, element_type(x.dtype), x.shape) for name, x in large.items()
     ]
+    standard = helper.make_opsetid("", out.opset)
     model = helper.make_model(
         helper.make_graph(nodes, "dnnlfuse", [*inputs, *stand_ins], outputs, small),
-        opset_imports=[
-            helper.make_opsetid("", OPSET),
-            *(helper.make_opsetid(name, 1) for name in domains - {""}),
-        ],
-        ir_version=IR_VERSION,
+        opset_imports=[standard, *(helper.make_opsetid(name, 1) for name in domains - {""})],
+        ir_version=helper.find_min_ir_version_for([standard]),
         producer_name="dnnlfuse",
     )
     model = _with_inferred_outputs(model)
@@ -65,7 +62,7 @@ def _live(written: Sequence[onnx.NodeProto], needed: set[str], domains: set[str]
 
 def _with_inferred_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
     try:
-        model = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True, data_prop=True)
+        model = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except onnx.shape_inference.InferenceError as error:
         raise UnsupportedError(
             f"ONNX cannot express this model: {str(error).splitlines()[0]}. Save a .dnnlfuse file instead."

@@ -1,27 +1,35 @@
-"""Sizes that the exported file leaves free. Any use of one raises, so none can be baked in by mistake."""
+"""Sizes that the exported file leaves free.
+
+They are the planner's symbols, so composites compute with them. But a file has no guards: whatever would
+become one raises instead, and so no size can be baked in by mistake.
+"""
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from typing import Any, NoReturn
 
-from dnnlfuse.graph import TensorType
+from dnnlfuse.sizes import Scope, Size
+from dnnlfuse.sizes.size import GREATEST_SYMBOL, Atom
+
+_NEVER_READ = 64  # A symbol needs an example.
 
 
 class SizesNeeded(Exception):
     """The node at hand can only be written for fixed sizes."""
 
 
-class _FreeSize:
-    def _refuse(self, *_: object) -> NoReturn:
+class FreeSizes(Scope):
+    def fresh(self, signed: bool = False) -> Size:
+        """Unlike the planner's symbols, it may be 0 or 1."""
+        low = -GREATEST_SYMBOL if signed else 0
+        return self._add(Atom(None, (f"size{len(self.atoms)}",), _NEVER_READ, low, GREATEST_SYMBOL))
+
+    def apply(self, function: Callable[..., Any], *operands: Any, **known: Any) -> Size:  # type: ignore[override]
+        if function not in (operator.floordiv, operator.mod, max, min):
+            raise SizesNeeded
+        return super().apply(function, *operands, **known)
+
+    def assume(self, size: Size, relation: str) -> NoReturn:
         raise SizesNeeded
-
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = __bool__ = _refuse
-    __index__ = __int__ = __float__ = __neg__ = __pow__ = __rpow__ = _refuse
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
-    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __divmod__ = __rdivmod__ = _refuse
-
-
-def with_free_sizes(sample: TensorType, kept_axis: int | None = None) -> TensorType:
-    """Only the rank and the element type remain."""
-    shape: Any = tuple(size if axis == kept_axis else _FreeSize() for axis, size in enumerate(sample.shape))
-    return TensorType(shape, sample.dtype)

@@ -1,125 +1,151 @@
 """A builder whose nodes become ONNX nodes.
 
-Each node is also typed for sample inputs, which gives its results' ranks and element types. The sample's
-sizes stay hidden, unless the file's inputs are fixed at them.
+A value's type holds for every call of the file: a size is a plain number only where it cannot be another.
 """
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
-import numpy as np
 import onnx
-from numpy.typing import DTypeLike
 
-from dnnlfuse.formats.onnx.export.free_sizes import SizesNeeded, with_free_sizes
-from dnnlfuse.graph import Builder, Graph, Node, TensorType, Value
-from dnnlfuse.graph.graph import ADDED_PREFIX
-from dnnlfuse.graph.registry import OPERATORS, Composite, ContentsNeeded
+from dnnlfuse.formats.onnx.export.emitter import Emitter, Operand, Size
+from dnnlfuse.formats.onnx.export.free_sizes import SizesNeeded
+from dnnlfuse.formats.onnx.export.tensor_types import Misfit, element_type
+from dnnlfuse.graph import Graph, Input, Node, TensorType, Value
+from dnnlfuse.graph.graph import Origin
+from dnnlfuse.graph.registry import OPERATORS, Composite, ContentsNeeded, Operator, OutOfRangeError
 
-Operand = Value | str
-"""A value, or the name of an ONNX tensor."""
-Size = int | str
-"""A number, or the name of an int64 vector of one element."""
+__all__ = ["Operand", "Size", "Writer", "element_type", "writes", "writes_if_needed"]
 
 _Function = TypeVar("_Function", bound=Callable[..., Operand | Sequence[Operand]])
-_WRITERS: dict[str, Callable[..., Operand | Sequence[Operand]]] = {}
-_CONTROL_WRITERS: dict[str, Callable[..., Any]] = {}
+WRITERS: dict[str, Callable[..., Operand | Sequence[Operand]]] = {}
+_SPELLED_OUT_FIRST: set[str] = set()
 
 
 def writes(*ops: str) -> Callable[[_Function], _Function]:
-    """The function takes a `Writer`, then the operator's own arguments. It returns the results."""
+    """The function takes a `Writer`, then the operator's own arguments. It returns the results.
+
+    If it declines a composite, that is spelled out.
+    """
 
     def declare(function: _Function) -> _Function:
-        _WRITERS.update(dict.fromkeys(ops, function))
+        WRITERS.update(dict.fromkeys(ops, function))
         return function
 
     return declare
 
 
-def writes_body(op: str) -> Callable[[_Function], _Function]:
-    """As `writes`, for an operator with a body, where the data decide what runs."""
-
-    def declare(function: _Function) -> _Function:
-        _CONTROL_WRITERS[op] = function
-        return function
-
-    return declare
+def writes_if_needed(*ops: str) -> Callable[[_Function], _Function]:
+    """As `writes`, for where the composite cannot be spelled out, since that reads sizes or contents."""
+    _SPELLED_OUT_FIRST.update(ops)
+    return writes(*ops)
 
 
-class DependsOnData(NotImplementedError):
-    pass
+class RanksDiffer(SizesNeeded):
+    """A node has several forms, whose results differ in rank. Each form fails where it does not apply."""
+
+    def __init__(self, forms: Sequence[Callable[[], Sequence[Value]]]) -> None:
+        self.forms = forms
 
 
-def element_type(dtype: DTypeLike) -> int:
-    return int(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
-
-
-class Names:
-    """Gives each name out once. Any text will do, but it must be valid Unicode and not empty."""
-
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
-        self._repeats: Counter[str] = Counter()
-
-    def claim(self, wanted: str) -> str:
-        name = stem = wanted.encode(errors="replace").decode() or "unnamed"
-        while name in self._taken:
-            self._repeats[stem] += 1
-            name = f"{stem}_{self._repeats[stem]}"
-        self._taken.add(name)
-        return name
-
-
-class Writer(Builder):
-    def __init__(self, tensor_names: Names, fixed: bool) -> None:
-        super().__init__()
-        self.written: list[onnx.NodeProto] = []
-        self.stored: dict[str, Value] = {}
-        self._fixed, self._tensor_names, self._node_names = fixed, tensor_names, Names()
-        self._sampler = Builder()
-        self._samples: dict[Value, Value] = {}
-        self._names: dict[Value, str] = {}
+class Writer(Emitter):
+    def __init__(self, opset: int) -> None:
+        super().__init__(opset)
+        self.culprit: tuple[Origin, ...] = ()
+        """The node at which writing last failed."""
+        self._failure: BaseException | None = None
         self._producers: dict[Value, Node] = {}
-        self._from_stored: set[Value] = set()
-        """Such as dequantized weights, whose sizes no feed changes."""
 
-    def input(self, name: str, sample: TensorType) -> Value:
-        return self._standing_for(name, Value(sample))
+    def input(self, name: str, dtype: Any, shape: Sequence[int | None]) -> Value:
+        return self.value(name, shape, dtype)
 
     def add(
         self, op: str, inputs: Sequence[Value | None], attrs: Mapping[str, Any], outputs: int = 1
     ) -> tuple[Value, ...]:
-        operator, write = OPERATORS[op], _WRITERS.get(op)
-        if op in _CONTROL_WRITERS:
-            return self._control(op, inputs, attrs)[:outputs]
-        if isinstance(operator, Composite) and (self._fixed or not write or _are_constants(inputs)):
-            return self.spelled_out(op, *inputs, **attrs)[:outputs]
-        self._sampler.origins = self.origins
-        samples = self._sampler.add(op, [x and self._samples.get(x, x) for x in inputs], attrs, outputs)
-        if _are_constants(inputs) and _are_constants(samples):
-            return samples
-        if not all(sample.known_type for sample in samples):
-            raise NotImplementedError("the size of its result depends on its data")
-        if not write:
-            raise NotImplementedError(f"there is no ONNX form of {op}")
+        operator, is_known = OPERATORS[op], all(x is None or x.constant or x.sizes for x in inputs)
         try:
-            inspect.signature(write).bind(self, *inputs, **attrs)
-        except TypeError as error:
-            raise NotImplementedError(f"there is no ONNX form of this {op} ({error})") from error
-        written = write(self, *inputs, **attrs)
-        parts = [written] if isinstance(written, Value | str) else written
-        is_stored = all(x is None or x.constant or x in self._from_stored for x in inputs)
-        results = tuple(
-            part if isinstance(part, Value) else self._standing_for(part, sample, is_stored=is_stored)
-            for part, sample in zip(parts, samples, strict=False)
+            if isinstance(operator, Operator):
+                return self._primitive(operator, inputs, attrs, outputs, is_known)
+            forms = [lambda: self.spelled_out(op, *inputs, **attrs)]
+            if op in WRITERS:
+                at = int(is_known or op in _SPELLED_OUT_FIRST)
+                forms.insert(at, lambda: self._written(op, inputs, attrs, outputs))
+            return self._first_of(forms)[:outputs]
+        except (ValueError, OutOfRangeError) as error:
+            raise Misfit(str(error)) from error
+
+    def _first_of(self, forms: Sequence[Callable[[], tuple[Value, ...]]]) -> tuple[Value, ...]:
+        origins, refusals = self.origins, list[tuple[Exception, tuple[Origin, ...]]]()
+        for form in forms:
+            try:
+                return form()
+            except (SizesNeeded, NotImplementedError) as refusal:
+                refusals.append((refusal, self._blame(refusal)))
+                self.origins = origins
+        # A refusal that a body caused says most, and one that fixed sizes may mend comes next.
+        self._failure, self.culprit = max(
+            refusals,
+            key=lambda each: (
+                each[1] != origins,
+                *(isinstance(each[0], k) for k in (RanksDiffer, SizesNeeded)),
+            ),
         )
+        raise self._failure
+
+    def _blame(self, error: BaseException) -> tuple[Origin, ...]:
+        if error is not self._failure:
+            self._failure, self.culprit = error, self.origins
+        return self.culprit
+
+    def _primitive(
+        self,
+        operator: Operator,
+        inputs: Sequence[Value | None],
+        attrs: Mapping[str, Any],
+        outputs: int,
+        is_known: bool,
+    ) -> tuple[Value, ...]:
+        types: Sequence[TensorType] = ()
+        with suppress(SizesNeeded):  # Where our rule compares free sizes, ONNX's rules serve.
+            types = operator.output_types([x and x.type for x in inputs], attrs)[:outputs]
+            if is_known and operator.foldable and (folded := self._folded(operator, inputs, attrs, types)):
+                return folded
+        if operator.name not in WRITERS:
+            raise NotImplementedError(f"there is no ONNX form of {operator.name}")
+        return self._written(operator.name, inputs, attrs, outputs, types)
+
+    def _written(
+        self,
+        op: str,
+        inputs: Sequence[Value | None],
+        attrs: Mapping[str, Any],
+        outputs: int,
+        types: Sequence[TensorType] = (),
+    ) -> tuple[Value, ...]:
+        try:
+            _signature(op).bind(self, *inputs, **attrs)
+        except TypeError as error:
+            raise NotImplementedError(f"there is no ONNX form of this form of {op}") from error
+        written = WRITERS[op](self, *inputs, **attrs)
+        parts = [written] if isinstance(written, Value | str) else written[:outputs]
+        results = tuple(map(self._result, parts, [*types, *[None] * len(parts)]))
         node = Node(op, tuple(inputs), results, attrs)
         self._producers |= {result: node for result in results if result not in inputs}
         return results
+
+    def _result(self, part: Operand, type: TensorType | None) -> Value:
+        """A writer that gives a value has settled its shape."""
+        if type is None or isinstance(part, Value):
+            found = self.value(part)
+        else:
+            found = self.value(part, type.shape, self.types.dtype(part) or type.dtype)
+        return self.cast(found, type.dtype) if type else found
 
     def spelled_out(self, op: str, /, *inputs: Value | None, **attrs: Any) -> tuple[Value, ...]:
         operator = OPERATORS[op]
@@ -127,113 +153,78 @@ class Writer(Builder):
         try:
             results = operator.expand(self, *inputs, **attrs)
         except ContentsNeeded as need:
-            if all(self._samples[value].constant for value in need.values):
-                raise SizesNeeded from need
-            raise DependsOnData("its form depends on values that a call computes") from need
+            raise SizesNeeded from need
         return (results,) if isinstance(results, Value) else tuple(results)
-
-    def _control(
-        self, op: str, inputs: Sequence[Value | None], attrs: Mapping[str, Any]
-    ) -> tuple[Value, ...]:
-        origins = self.origins
-        try:
-            return self.spelled_out(op, *inputs, **attrs)
-        except DependsOnData:
-            self.origins = origins
-            return tuple(_CONTROL_WRITERS[op](self, *inputs, **attrs))
-
-    def body(
-        self, graph: Graph, own: Sequence[TensorType], captured: Sequence[Value]
-    ) -> tuple[onnx.GraphProto, list[TensorType]]:
-        """`own` are samples of the inputs that it declares. Also gives samples of its outputs."""
-        outer, origins, self.written = self.written, self.origins, []
-        inputs = [self.input(self._tensor_names.claim(f"{self._stem}/input"), type) for type in own]
-        new = self.replay(graph, [*inputs, *captured])
-        results, self.origins = [new.get(value, value) for _, value in graph.outputs], origins
-        names = [self.emit("Identity", value) for value in results]
-        nodes, self.written = self.written, outer
-        taken, given = (
-            [
-                onnx.helper.make_tensor_value_info(name, element_type(x.dtype), (None,) * x.rank)
-                for name, x in zip(*pair, strict=True)
-            ]
-            for pair in ((list(map(self.name_of, inputs)), inputs), (names, results))
-        )
-        body = onnx.helper.make_graph(nodes, self._stem or "body", taken, given)
-        return body, list(map(self.sample_type, results))
-
-    def sample_type(self, x: Value) -> TensorType:
-        return self._samples.get(x, x).type
-
-    def varying(self, name: str, sample: TensorType, is_always_so: bool) -> Value:
-        """A result whose sizes may differ from the sample's, even if the file's inputs are fixed."""
-        if self._fixed and not is_always_so:
-            raise DependsOnData("the size of its result depends on its data")
-        return self.input(name, sample)
 
     def made_by(self, value: Value, *ops: str) -> Node | None:
         node = self._producers.get(value)
         return node if node and node.op in ops else None
 
-    def with_settled_axis(self, x: Value, axis: int) -> Value:
-        """For an axis whose size a constant weight dictates: `x`, with that size revealed."""
-        return x if x.constant else self._standing_for(self._names[x], self._samples[x], axis)
+    def replay(self, graph: Graph, inputs: Sequence[Value]) -> dict[Value, Value]:
+        new = {item.value: value for item, value in zip(graph.inputs, inputs, strict=True)}
+        for at, node in enumerate(graph.nodes):
+            self.origins = node.origins
+            operands = [value and new.get(value, value) for value in node.inputs]
+            try:
+                try:
+                    results: Sequence[Value] = self.add(node.op, operands, node.attrs, len(node.outputs))
+                except RanksDiffer as choice:
+                    return self._with_viable_form(
+                        choice, node, replace(graph, nodes=graph.nodes[at + 1 :]), new
+                    )
+            except Exception as error:
+                self._blame(error)
+                raise
+            new.update(zip(node.outputs, results, strict=True))
+        return new
 
-    def emit(self, op: str, /, *inputs: Operand | None, **attrs: Any) -> str:
-        return self.emit_many(op, 1, *inputs, **attrs)[0]
+    def _with_viable_form(
+        self, choice: RanksDiffer, node: Node, rest: Graph, new: Mapping[Value, Value]
+    ) -> dict[Value, Value]:
+        """Often the nodes that follow take one of the ranks only, and so the choice costs no call."""
 
-    def emit_many(self, op: str, outputs: int, /, *inputs: Operand | None, **attrs: Any) -> list[str]:
-        """Write one ONNX node. Attributes that are None or empty are left out."""
-        operands = [self.name_of(x) if x else "" for x in inputs]
-        while operands and not operands[-1]:
-            operands.pop()
-        results = [self._tensor_names.claim(f"{self._stem}/{op}") for _ in range(outputs)]
-        given = {key: value for key, value in attrs.items() if value not in (None, (), [])}
-        name = self._node_names.claim(self._stem or ADDED_PREFIX + op)
-        self.written.append(onnx.helper.make_node(op, operands, results, name, **given))
-        return results
+        def follow(form: Callable[[], Sequence[Value]]) -> dict[Value, Value]:
+            self.origins = node.origins
+            known = {**new, **dict(zip(node.outputs, form(), strict=False))}
+            return self.replay(replace(rest, inputs=tuple(Input("", x) for x in known)), list(known.values()))
 
-    def name_of(self, x: Operand) -> str:
-        if isinstance(x, str):
-            return x
-        if x not in self._names:
-            self._names[x] = self._tensor_names.claim(f"{self._stem}/constant")
-            self.stored[self._names[x]] = x
-        return self._names[x]
+        viable = []
+        for form in choice.forms:
+            with self.nested(), suppress(Misfit):
+                follow(form)
+                viable.append(form)
+        if len(viable) > 1:
+            raise SizesNeeded
+        return follow((viable or choice.forms)[0])
 
-    def cast(self, x: Value, dtype: DTypeLike) -> Value:
-        return x if x.dtype == dtype else self("cast", x, dtype=np.dtype(dtype).name)
+    def results_of(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+        origins, new = self.origins, self.replay(graph, inputs)
+        self.origins = origins
+        return [new.get(value, value) for _, value in graph.outputs]
 
-    def size(self, x: Value, axis: int) -> Size:
-        axis %= x.rank
-        known = x.shape[axis]
-        return known if isinstance(known, int) else self.emit("Shape", x, start=axis, end=axis + 1)
+    def body(
+        self, graph: Graph, own: Sequence[tuple[Any, Sequence[int | None]]], captured: Sequence[Value]
+    ) -> tuple[onnx.GraphProto, list[TensorType]]:
+        """`own` has the element type and the shape of each input that it declares. Also types its outputs."""
+        with self.nested() as nodes:
+            inputs = [self.input(self.tensor_names.claim(f"{self.stem}/input"), *type) for type in own]
+            results = self.results_of(graph, [*inputs, *captured])
+            given = [self.value(self.emit("Identity", value)) for value in results]
+        declared = ([declaration(self.name_of(x), x.type) for x in values] for values in (inputs, given))
+        return onnx.helper.make_graph(nodes, self.stem or "body", *declared), [x.type for x in results]
 
-    def sizes(self, x: Value) -> list[Size]:
-        return [self.size(x, axis) for axis in range(x.rank)]
-
-    def vector(self, sizes: Iterable[Size]) -> Operand:
-        sizes = list(sizes)
-        if not any(isinstance(size, str) for size in sizes):
-            return self.constant(sizes, np.int64)
-        parts = [size if isinstance(size, str) else self.vector([size]) for size in sizes]
-        return self.emit("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
-
-    def combine(self, op: str, left: Size, right: Size) -> str:
-        return self.emit(op, self.vector([left]), self.vector([right]))
-
-    @property
-    def _stem(self) -> str:
-        return self.origins[0].name if self.origins else ""
-
-    def _standing_for(
-        self, name: str, sample: Value, kept_axis: int | None = None, is_stored: bool = False
-    ) -> Value:
-        value = Value(sample.type if self._fixed or is_stored else with_free_sizes(sample.type, kept_axis))
-        self._from_stored.update([value] if is_stored else [])
-        self._names[value], self._samples[value] = name, sample
-        return value
+    def provided(self, condition: Operand, x: Value) -> Value:
+        """`x`, in a file that fails unless the single flag is true. ONNX has no assertion but an index."""
+        stray = self.emit("Cast", self.emit("Not", condition), to=onnx.TensorProto.INT64)
+        index = self.emit("Reshape", stray, self.vector([]))
+        return self.value(self.emit("Gather", self.emit("Unsqueeze", x, self.vector([0])), index), x.shape)
 
 
-def _are_constants(values: Iterable[Value | None]) -> bool:
-    return all(value is None or value.constant for value in values)
+def declaration(name: str, type: TensorType) -> onnx.ValueInfoProto:
+    sizes = [size if isinstance(size, int) else None for size in type.shape]
+    return onnx.helper.make_tensor_value_info(name, element_type(type.dtype), sizes)
+
+
+@functools.cache
+def _signature(op: str) -> inspect.Signature:
+    return inspect.signature(WRITERS[op])

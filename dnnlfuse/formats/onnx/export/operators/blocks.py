@@ -6,10 +6,12 @@ import math
 
 import numpy as np
 
+from dnnlfuse.formats.onnx.export.traced import traced
 from dnnlfuse.formats.onnx.export.writer import Operand, Writer, element_type, writes
 from dnnlfuse.graph import Shape, Value, blocks
 from dnnlfuse.graph.operators.quantized import UINT8
 from dnnlfuse.graph.values import FLOAT32
+from dnnlfuse.sizes import alike
 
 _BLOCKS_OF_ONNX_RUNTIME = (16, 32, 64, 128, 256)
 
@@ -19,8 +21,6 @@ def dequantize_blocks(
     out: Writer, codes: Value, scales: Value, zero_points: Value, *, bits: int, row_shape: Shape
 ) -> str:
     """This opset has no blocks, so each block is a line of a matrix."""
-    if not (codes.constant and scales.constant and zero_points.constant):
-        raise NotImplementedError("its weights in blocks are not stored")
     *rows, count, size = codes.shape
     lines: Operand = out("reshape", codes, shape=(math.prod(rows) * count, size))
     if bits == 4:
@@ -51,7 +51,7 @@ def dequantize_blocks(
     return real if scales.dtype == FLOAT32 else out.emit("Cast", real, to=element_type(scales.dtype))
 
 
-def product_with_blocks(out: Writer, x: Value, weight: Value) -> str | None:
+def product_with_blocks(out: Writer, x: Value, weight: Value) -> Value | None:
     """As ONNX Runtime's MatMulNBits, which keeps the weight small in memory too."""
     if not (node := out.made_by(weight, "dequantize_blocks")):
         return None
@@ -59,11 +59,47 @@ def product_with_blocks(out: Writer, x: Value, weight: Value) -> str | None:
     (filters, width), (count, size) = weight.shape, codes.shape[1:]
     length = size * 8 // bits
     if (
-        length not in _BLOCKS_OF_ONNX_RUNTIME
+        not zero_points.constant
+        or length not in _BLOCKS_OF_ONNX_RUNTIME
         or zero_points.dtype != UINT8
         or count != math.ceil(width / length)
     ):
         return None
     zeros = blocks.packed(np.pad(zero_points.array(), [(0, 0), (0, count % 2 * (bits == 4))]), bits)
     geometry = {"K": width, "N": filters, "bits": bits, "block_size": length}
-    return out.emit("MatMulNBits", x, codes, scales, out.constant(zeros), domain="com.microsoft", **geometry)
+    product = out.emit(
+        "MatMulNBits", x, codes, scales, out.constant(zeros), domain="com.microsoft", **geometry
+    )
+    return out.value(product, (*x.shape[:-1], filters), x.dtype)
+
+
+@writes("dequantize_along")
+def dequantize_along(
+    out: Writer, codes: Value, scales: Value, zero_points: Value | None, *, axis: int, block: int, bits: int
+) -> Value:
+    """For operands that are fed. Stored ones are spelled out, and stay in blocks."""
+
+    def spread(part: Value) -> Value:
+        """A `block` of 0, and a part that broadcasts along the axis, need no copies."""
+        at = axis % codes.rank - codes.rank
+        if not block or part.rank < -at or alike(part.shape[at], 1):
+            return part
+        copies = out("repeat", part, axis=at, counts=(block,))
+        return out("slice", copies, axes=(at,), bounds=((0, codes.shape[at], 1),))
+
+    zero_points = zero_points or out.constant(0, codes.dtype)
+    steps, factors, zeros = traced(out, codes, spread(scales), spread(zero_points), dtype=FLOAT32)
+    return out.cast(((steps - zeros) * factors).value, scales.dtype)
+
+
+@writes("unpack_nibbles")
+def unpack_nibbles(out: Writer, content: Value) -> Value:
+    sixteen = out.constant(16, UINT8)
+    pairs = out("stack", out("mod", content, sixteen), out("div", content, sixteen), axis=-1)
+    return out("reshape", pairs, shape=(*content.shape[:-1], 2 * content.shape[-1]))
+
+
+@writes("pack_nibbles")
+def pack_nibbles(out: Writer, codes: Value) -> Value:
+    low, high = (out("slice", codes, axes=(-1,), bounds=((start, None, 2),)) for start in (0, 1))
+    return out("add", low, out("mul", high, out.constant(16, UINT8)))

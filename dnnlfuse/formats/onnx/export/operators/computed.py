@@ -2,59 +2,118 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+import operator as builtin
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dnnlfuse.formats.onnx.export.free_sizes import SizesNeeded
-from dnnlfuse.formats.onnx.export.writer import Operand, Writer, writes
-from dnnlfuse.graph import Shape, Value
+from dnnlfuse.formats.onnx.export.traced import traced
+from dnnlfuse.formats.onnx.export.writer import Operand, Writer, writes, writes_if_needed
+from dnnlfuse.graph import Value
+from dnnlfuse.graph.operators.control import settings_from
+from dnnlfuse.sizes.size import bounds
 
-# An operator, to ONNX's and the attributes that it takes as operands after the data.
-_WITH_OPERANDS = {
-    "expand_with": ("Expand", ("shape",)),
-    "full": ("Expand", ("shape",)),
-    "tile": ("Tile", ("counts",)),
-    "split": ("Split", ("sizes",)),
-    "slice_clamped": ("Slice", ("starts", "stops", "axes", "steps")),
+_SIGNED = ("offset", "widths", "limit")
+
+
+def _length(vector: Value) -> int:
+    return builtin.index(math.prod(vector.shape))
+
+
+def _sliced(out: Writer, x: Value, **settings: Any) -> Value:
+    operands = (_as_vector(out, settings[key]) for key in ("starts", "stops", "axes", "steps"))
+    starts, stops, axes, steps = operands
+    assert starts
+    kept: list[int | None] = [None] * x.rank
+    if not axes or axes.constant:
+        changed = [axis % x.rank for axis in (out.elements(axes) if axes else range(_length(starts)))]
+        kept = [None if axis in changed else size for axis, size in enumerate(x.shape)]
+    return out.value(out.emit("Slice", x, starts, stops, axes, steps), kept)
+
+
+def _as_vector(out: Writer, setting: Value | Sequence[int] | None) -> Value | None:
+    if setting is None:
+        return None
+    return out.cast(setting, np.int64) if isinstance(setting, Value) else out.value(out.vector(setting))
+
+
+def _squeezed(out: Writer, x: Value, *, axes: Value) -> Value:
+    if not (count := _length(axes)):
+        raise SizesNeeded
+    return out.value(out.emit("Squeeze", x, axes), [None] * (x.rank - count))
+
+
+def _unsqueezed(out: Writer, x: Value, *, axes: Value) -> Value:
+    return out.value(out.emit("Unsqueeze", x, axes), [None] * (x.rank + _length(axes)))
+
+
+def _padded(
+    out: Writer, x: Value, filler: Value | None, *, widths: Any, axes: Any, mode: str, value: float
+) -> Value:
+    if axes is not None or mode == "wrap":
+        out.require_opset(19 if mode == "wrap" else 18)
+    filler = out("reshape", filler, shape=()) if filler and filler.type.size else out.number(value, x.dtype)
+    result = out.emit("Pad", x, _as_vector(out, widths), filler, _as_vector(out, axes), mode=mode)
+    return out.value(result, [None] * x.rank)
+
+
+def _without_dropout(out: Writer, x: Value, *, training: Value, ratio: Value | float) -> Value:
+    is_training, share = traced(out, training, ratio if isinstance(ratio, Value) else out.constant(ratio))
+    return out.provided((~is_training | (share == 0)).value, x)
+
+
+# These read operands that are no sizes, such as axes, as ONNX's operators do.
+_WITH_OPERANDS: dict[str, Callable[..., Value]] = {
+    "slice_clamped": _sliced,
+    "squeeze": _squeezed,
+    "expand_dims": _unsqueezed,
+    "without_dropout": _without_dropout,
 }
-_ALIGNMENTS = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
 
 
-@writes("with_contents")
+@writes_if_needed("with_contents")
 def with_contents(
     out: Writer, *operands: Value | None, operator: str, keys: Sequence[str], results: int, **attrs: Any
-) -> Sequence[Operand]:
+) -> Operand | Sequence[Operand]:
     count = len(operands) - len(keys)
     data, given = operands[:count], dict(zip(keys, operands[count:], strict=True))
-    if operator not in _WITH_OPERANDS or all(value is None or value.constant for value in given.values()):
-        return out.spelled_out(
-            "with_contents", *operands, operator=operator, keys=keys, results=results, **attrs
-        )
-    op, order = _WITH_OPERANDS[operator]
-    data = data or (out("full", shape=(), **attrs),)
-    vectors = (value and out.cast(value, np.int64) for value in map(given.get, order))
-    return out.emit_many(op, results, *data, *vectors, axis=attrs.get("axis"))
-
-
-@writes("reshape_to")
-def reshape_to(out: Writer, x: Value, shape: Value, *, zero_keeps: bool) -> str:
-    return out.emit("Reshape", x, shape, allowzero=int(not zero_keeps))
-
-
-@writes("range")
-def range_(out: Writer, *terms: Value) -> str:
-    return out.emit("Range", *(out("reshape", term, shape=()) if term.rank else term for term in terms))
+    computed = {key: value for key, value in given.items() if value and not value.constant}
+    stored = [key for key in keys if key not in computed]
+    attrs |= settings_from(stored, [given[key] for key in stored])
+    if computed and operator in _WITH_OPERANDS:
+        return _WITH_OPERANDS[operator](out, *data, **attrs, **computed)
+    if operator == "pad_axes" and "axes" in computed:
+        return _padded(out, *data, **attrs, **computed)  # type: ignore[arg-type]
+    if any(value.dtype.kind not in "iu" for value in computed.values()):
+        raise SizesNeeded
+    for key, value in computed.items():
+        elements = out.elements(value, signed=key in _SIGNED)
+        attrs[key] = tuple(elements) if value.rank else elements[0]
+    return out.add(operator, data, attrs, results)
 
 
 @writes("slice_clamped")
-def slice_clamped(
-    out: Writer, x: Value, *, starts: Shape, stops: Shape, axes: Shape | None, steps: Shape | None
-) -> str:
-    return out.emit(
-        "Slice", x, *(out.vector(part) if part else None for part in (starts, stops, axes, steps))
-    )
+def slice_clamped(out: Writer, x: Value, **settings: Any) -> Value:
+    return _sliced(out, x, **settings)
+
+
+@writes("reshape_to")
+def reshape_to(out: Writer, x: Value, shape: Value, *, zero_keeps: bool) -> Value:
+    least = int(zero_keeps)  # Anything less stands for another size.
+    sizes = shape.sizes or (out.elements(shape) if shape.constant else [-1] * _length(shape))
+    known = [size if bounds(size)[0] >= least else None for size in sizes]
+    return out.value(out.emit("Reshape", x, out.cast(shape, np.int64), allowzero=int(not zero_keeps)), known)
+
+
+@writes("range")
+def range_(out: Writer, start: Value, limit: Value, step: Value) -> Value:
+    dtype = np.float32 if start.dtype == np.float16 else start.dtype
+    terms = (out.cast(out("reshape", x, shape=()) if x.rank else x, dtype) for x in (start, limit, step))
+    is_count = start.scalar() == 0 and step.scalar() == 1 and limit.sizes and bounds(limit.sizes[0])[0] >= 0
+    return out.cast(out.value(out.emit("Range", *terms), limit.sizes if is_count else None), start.dtype)
 
 
 @writes("gather_or_slice")
@@ -62,45 +121,26 @@ def gather_or_slice(out: Writer, x: Value, indices: Value, *, axis: int) -> Valu
     return out("gather", x, indices, axis=axis)
 
 
-@writes("layer_norm_from")
-def layer_norm_from(
-    out: Writer, x: Value, gamma: Value, beta: Value | None, *, axis: int, epsilon: float
-) -> str:
-    return out.emit("LayerNormalization", x, gamma, beta, axis=axis, epsilon=float(epsilon))
-
-
-@writes("over_trailing_axes")
-def over_trailing_axes(out: Writer, x: Value, *, op: str, axis: int) -> Value:
-    if axis % x.rank == x.rank - 1:
-        return out(op, x, axis=-1)
-    return out("reshape_like", out(op, out("flatten", x, axis=axis), axis=1), x)
-
-
-@writes("interpolate")
-def interpolate(
-    out: Writer,
-    x: Value,
-    region: Value | None,
-    scales: Value | None,
-    sizes: Value | None,
-    *,
-    alignment: str,
-    rounding: str | None = None,
-    **others: Any,
-) -> str:
-    """Only the forms on which runtimes agree, and that this opset has. The others become gathers."""
-    usual = others.pop("fit", "stretch") == "stretch" and others.pop("cubic", None) is None
-    plain = usual and not any(others.values()) and x.dtype.kind == "f"
-    if not plain or alignment not in _ALIGNMENTS or rounding == "ceil_if_shrinking":
-        raise SizesNeeded
-    mode = "nearest" if rounding else "linear"
-    return out.emit(
-        "Resize",
+@writes_if_needed("reduce_along")
+def reduce_along(
+    out: Writer, x: Value, axes: Value, *, function: str, keep: bool, empty_means_all: bool
+) -> Value:
+    if not keep and not _length(axes):
+        return out("reduce", x, function=function, axes=None if empty_means_all else ())
+    out.require_opset(17 if function == "sum" else 18)
+    result = out.emit(
+        f"Reduce{function.capitalize()}",
         x,
-        None,
-        scales,
-        sizes,
-        mode=mode,
-        nearest_mode=rounding,
-        coordinate_transformation_mode=alignment,
+        out("reshape", out.cast(axes, np.int64), shape=(-1,)),
+        keepdims=int(keep),
+        noop_with_empty_axes=int(not empty_means_all),
+    )
+    # ONNX's rule takes axes that it cannot read for all axes.
+    return out.restated(result, [None] * (x.rank if keep else x.rank - _length(axes)))
+
+
+@writes("cumsum_along")
+def cumsum_along(out: Writer, x: Value, axis: Value, *, exclusive: bool, reverse: bool) -> str:
+    return out.emit(
+        "CumSum", x, out("reshape", axis, shape=()), exclusive=int(exclusive), reverse=int(reverse)
     )

@@ -1,40 +1,154 @@
-"""Branches and loops that the data steer. Any other is spelled out."""
+"""Branches and loops, and checks that a call makes."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
+import onnx
 
-from dnnlfuse.formats.onnx.export.writer import Writer, writes_body
-from dnnlfuse.graph import Graph, TensorType, Value
+from dnnlfuse.formats.onnx.export.tensor_types import Misfit
+from dnnlfuse.formats.onnx.export.traced import Traced, traced
+from dnnlfuse.formats.onnx.export.writer import RanksDiffer, Writer, writes, writes_if_needed
+from dnnlfuse.graph import Graph, Shape, TensorType, Value
+from dnnlfuse.sizes import alike
+
+_Partial = list[int | None]
+"""A shape, with None where nothing is known."""
+_Declared = tuple[Any, Sequence[int | None]]
 
 
-@writes_body("if")
-def if_(out: Writer, condition: Value, *captured: Value, then: Graph, otherwise: Graph) -> list[Value]:
-    (first, types), (second, others) = (out.body(branch, [], captured) for branch in (then, otherwise))
-    if [type.rank for type in types] != [type.rank for type in others]:
-        raise NotImplementedError("its branches give results of different ranks")
-    names = out.emit_many("If", len(types), condition, then_branch=first, else_branch=second)
+def _shared(first: Sequence[int | None], second: Sequence[int | None]) -> _Partial:
+    pairs = zip(first, second, strict=True)
     return [
-        out.varying(name, type, type == other) for name, type, other in zip(names, types, others, strict=True)
+        one if one is not None and other is not None and alike(one, other) else None for one, other in pairs
     ]
 
 
-@writes_body("loop")
+def _plain(shape: Shape) -> _Partial:
+    """A body's free sizes mean nothing outside it."""
+    return [size if isinstance(size, int) else None for size in shape]
+
+
+@writes_if_needed("if")
+def if_(out: Writer, condition: Value, *captured: Value, then: Graph, otherwise: Graph) -> Sequence[Value]:
+    if condition.constant:
+        return out.spelled_out("if", condition, *captured, then=then, otherwise=otherwise)
+    condition = out("reshape", out.cast(condition, bool), shape=())
+
+    def alone(branch: Graph) -> list[Value]:
+        holds = condition if branch is then else out("logical_not", condition)
+        return [out.provided(holds, result) for result in out.results_of(branch, captured)]
+
+    bodies = []
+    for branch, other in ((then, otherwise), (otherwise, then)):
+        try:
+            bodies.append(out.body(branch, [], captured))
+        except Misfit:  # The source fails too whenever it takes this branch.
+            return alone(other)
+    (first, types), (second, others) = bodies
+    pairs = list(zip(types, others, strict=True))
+    if any((one.rank, one.dtype) != (other.rank, other.dtype) for one, other in pairs):
+        raise RanksDiffer([functools.partial(alone, branch) for branch in (then, otherwise)])
+    names = out.emit_many("If", len(pairs), condition, then_branch=first, else_branch=second)
+    return [
+        out.value(name, _shared(one.shape, other.shape), one.dtype)
+        for name, (one, other) in zip(names, pairs, strict=True)
+    ]
+
+
+def _settled_body(
+    out: Writer,
+    body: Graph,
+    before: Sequence[_Declared],
+    states: Sequence[Value],
+    after: Sequence[_Declared],
+    captured: Sequence[Value],
+    skipped: int = 0,
+) -> tuple[onnx.GraphProto, list[_Declared], list[TensorType]]:
+    """A body that suits every round, with the types of its states and of its other results.
+
+    A state's size counts as fixed until a round changes it. The body gives `skipped` results before them.
+    """
+    carried: list[_Declared] = [(x.dtype, x.shape) for x in states]
+    while True:
+        written, types = out.body(body, [*before, *carried, *after], captured)
+        pairs = list(zip(carried, types[skipped:], strict=False))
+        if any((dtype, len(shape)) != (new.dtype, new.rank) for (dtype, shape), new in pairs):
+            raise NotImplementedError("a state changes its rank or its type from round to round")
+        looser: list[_Declared] = [(dtype, _shared(shape, new.shape)) for (dtype, shape), new in pairs]
+        if _unknown_sizes(looser) == _unknown_sizes(carried):
+            return written, carried, types[skipped + len(states) :]
+        carried = looser
+
+
+def _unknown_sizes(types: Sequence[_Declared]) -> int:
+    return sum(size is None for _, shape in types for size in shape)
+
+
+@writes("loop")
 def loop(
     out: Writer, limit: Value | None, condition: Value | None, *operands: Value, body: Graph, states: int
 ) -> list[Value]:
-    flag = out.sample_type(condition) if condition else TensorType((), np.dtype(bool))
-    first = list(map(out.sample_type, operands[:states]))
-    written, (_, *types) = out.body(
-        body, [TensorType((), np.dtype(np.int64)), flag, *first], operands[states:]
+    condition = condition or out.constant(True)
+    counters = [(np.int64, ()), (bool, (1,) * condition.rank)]
+    written, carried, stacked = _settled_body(
+        out, body, counters, operands[:states], [], operands[states:], 1
     )
-    if [type.rank for type in first] != [type.rank for type in types[:states]]:
-        raise NotImplementedError("a state changes its rank from round to round")
+    # A body often hands the condition on, and may give it in another shape than it took.
+    written.input[1].type.tensor_type.ClearField("shape")
+    results = [*carried, *((type.dtype, [None, *_plain(type.shape)]) for type in stacked)]
+    names = out.emit_many("Loop", len(results), limit, condition, *operands[:states], body=written)
+    return [out.value(name, shape, dtype) for name, (dtype, shape) in zip(names, results, strict=True)]
+
+
+@writes("scan")
+def scan(
+    out: Writer,
+    *operands: Value,
+    body: Graph,
+    states: int,
+    read_axes: Shape,
+    read_backwards: Shape,
+    write_axes: Shape,
+    write_backwards: Shape,
+) -> list[Value]:
+    own = states + len(read_axes)
+    read = [(x, axis % x.rank) for x, axis in zip(operands[states:own], read_axes, strict=True)]
+    slices = [(x.dtype, x.shape[:axis] + x.shape[axis + 1 :]) for x, axis in read]
+    written, results, stacked = _settled_body(out, body, [], operands[:states], slices, operands[own:])
+    places = [axis % (type.rank + 1) for type, axis in zip(stacked, write_axes, strict=True)]
+    for type, axis in zip(stacked, places, strict=True):
+        shape = _plain(type.shape)
+        shape.insert(axis, read[0][0].shape[read[0][1]])
+        results.append((type.dtype, shape))
     names = out.emit_many(
-        "Loop", len(types), limit, condition or out.constant(True), *operands[:states], body=written
+        "Scan",
+        len(results),
+        *operands[:own],
+        body=written,
+        num_scan_inputs=len(read),
+        scan_input_axes=[axis for _, axis in read],
+        scan_input_directions=list(map(int, read_backwards)),
+        scan_output_axes=places,
+        scan_output_directions=list(map(int, write_backwards)),
     )
-    finals = [
-        out.varying(name, type, first == types[:states]) for name, type in zip(names, first, strict=False)
-    ]
-    stacked = zip(names[states:], types[states:], strict=True)
-    return finals + [out.varying(name, type.with_shape((1, *type.shape)), False) for name, type in stacked]
+    return [out.value(name, shape, dtype) for name, (dtype, shape) in zip(names, results, strict=True)]
+
+
+def _all(flags: Traced) -> Value:
+    value: Value = (~flags).astype(np.int64).through("reduce", function="sum").value
+    return flags.out("logical_not", value)
+
+
+@writes("in_range")
+def in_range(out: Writer, x: Value, *, role: str, limit: int) -> Value:
+    [numbers] = traced(out, x)
+    return out.provided(_all((numbers >= 0) & (numbers < limit)), x)
+
+
+@writes("required")
+def required(out: Writer, x: Value, *, complaint: str) -> Value:
+    return out.provided(_all(Traced(out, x).astype(bool)), out.constant(True))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import onnx
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from dnnlfuse.formats.onnx.export.assembly import OPSET
+from dnnlfuse.formats.onnx.export.opsets import LOWEST_OPSET
+from dnnlfuse.formats.onnx.export.traced import Traced
 from dnnlfuse.formats.onnx.export.writer import Operand, Writer, element_type, writes
 from dnnlfuse.graph import Value
 from dnnlfuse.graph.eltwise import ELTWISE, Eltwise
@@ -20,38 +20,12 @@ from dnnlfuse.graph.eltwise import ELTWISE, Eltwise
 def _has_operator(row: Eltwise) -> bool:
     """Whether our opset has an operator that takes all of the row's parameters."""
     return (
-        bool(row.onnx) and onnx.defs.has(row.onnx, OPSET) and len(row.onnx_attributes) == len(row.parameters)
+        bool(row.onnx)
+        and onnx.defs.has(row.onnx, LOWEST_OPSET)
+        and len(row.onnx_attributes) == len(row.parameters)
     )
 
 
-_UFUNCS = {
-    "add": "Add",
-    "subtract": "Sub",
-    "multiply": "Mul",
-    "divide": "Div",
-    "power": "Pow",
-    "maximum": "Max",
-    "minimum": "Min",
-    "greater": "Greater",
-    "less": "Less",
-    "greater_equal": "GreaterOrEqual",
-    "less_equal": "LessOrEqual",
-    "equal": "Equal",
-    **{
-        row.reference.__name__: row.onnx
-        for row in ELTWISE.values()
-        if isinstance(row.reference, np.ufunc) and _has_operator(row)
-    },
-}
-_EQUIVALENTS: dict[str, Callable[..., Any]] = {
-    "square": lambda x: x * x,
-    "log2": lambda x: np.log(x) / math.log(2),
-    "log10": lambda x: np.log(x) / math.log(10),
-    "degrees": lambda x: x * (180 / math.pi),
-    "radians": lambda x: x * (math.pi / 180),
-    "trunc": lambda x: np.where(x < 0, np.ceil(x), np.floor(x)),
-    "cbrt": lambda x: np.sign(x) * np.abs(x) ** (1 / 3),
-}
 # Rows whose references are tuned for NumPy, or that other tools recognise in just this form.
 _FORMULAS: dict[str, Callable[..., Any]] = {
     "selu": lambda x: x.apply("Selu"),
@@ -74,50 +48,31 @@ _EXACT_FOR_INTEGERS = frozenset(
 )
 
 
-class _Traced(NDArrayOperatorsMixin):
-    """Stands for an array, and writes what NumPy is asked to do with it."""
-
-    def __init__(self, out: Writer, operand: Operand, dtype: np.dtype[Any]) -> None:
-        self.out, self.operand, self.dtype = out, operand, dtype
-
-    def apply(self, op: str, *inputs: Any) -> _Traced:
-        operands = (
-            x.operand
-            if isinstance(x, _Traced)
-            else self.out("number_like", self.out.constant(0, self.dtype), value=x)
-            for x in inputs or [self]
-        )
-        return _Traced(self.out, self.out.emit(op, *operands), self.dtype)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        name = ufunc.__name__
-        if method != "__call__" or options or name not in _UFUNCS | _EQUIVALENTS:
-            raise NotImplementedError(f"there is no ONNX form of {name}")
-        return self.apply(_UFUNCS[name], *inputs) if name in _UFUNCS else _EQUIVALENTS[name](*inputs)
-
-    def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> _Traced:
-        if function not in (np.where, np.clip) or options:
-            raise NotImplementedError(f"there is no ONNX form of {function.__name__}")
-        return self.apply(function.__name__.capitalize(), *inputs)
-
-    def __array__(self, *_: Any, **__: Any) -> Any:
-        raise NotImplementedError("there is no ONNX form of this function")
+def _clips_to_whole_numbers(row: Eltwise, bounds: Mapping[str, float]) -> bool:
+    return row.name == "clip" and all(math.isinf(bound) or bound == int(bound) for bound in bounds.values())
 
 
 def _row(row: Eltwise, out: Writer, x: Value, *, promote: str | None = None, **parameters: float) -> Operand:
     if x.dtype.kind != "f" and promote:
         x = out.cast(x, promote)
     elif x.dtype.kind != "f":
-        if row.name not in _EXACT_FOR_INTEGERS:
-            raise NotImplementedError(f"there is no ONNX form of {row.name} for {x.dtype}")
         x = out.cast(x, np.int64) if x.dtype == bool and parameters else x
+        if row.name == "relu":
+            return out("max_scalar", x, scalar=0)
+        if row.name not in _EXACT_FOR_INTEGERS and not _clips_to_whole_numbers(row, parameters):
+            # As the reference does: with a truncated scalar, in float64, and then truncated.
+            parameters = {key: int(each) if key == "scalar" else each for key, each in parameters.items()}
+            return out.cast(out(row.name, out.cast(x, np.float64), **parameters), x.dtype)
+        if row.name == "clip":
+            limits = np.iinfo(x.dtype)
+            parameters = {key: min(max(each, limits.min), limits.max) for key, each in parameters.items()}
     if _has_operator(row):
         names = zip(row.onnx_attributes, row.parameters, strict=True)
         return out.emit(row.onnx, x, **{theirs: float(parameters[ours]) for theirs, ours in names})
     formula: Callable[..., Any] = _FORMULAS.get(row.name, row.reference)
     wide = out.cast(x, np.float32) if x.dtype == np.float16 else x
     try:
-        result: Operand = formula(_Traced(out, wide, wide.dtype), **parameters).operand
+        result: Operand = formula(Traced(out, wide), **parameters).value
     except (TypeError, AttributeError) as error:
         raise NotImplementedError(f"there is no ONNX form of {row.name}") from error
     return result if wide is x else out.emit("Cast", result, to=element_type(x.dtype))

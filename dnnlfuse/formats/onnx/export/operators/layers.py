@@ -1,26 +1,36 @@
-"""Layers with weights, and normalisations."""
+"""Layers with weights."""
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from dnnlfuse.formats.onnx.export.operators.blocks import product_with_blocks
 from dnnlfuse.formats.onnx.export.operators.quantized import bias_as_codes, transposed_weight
-from dnnlfuse.formats.onnx.export.writer import Operand, Writer, writes
+from dnnlfuse.formats.onnx.export.writer import Operand, Writer, writes, writes_if_needed
 from dnnlfuse.graph import Shape, Value
-from dnnlfuse.graph.window import Pads, Window
+from dnnlfuse.graph.window import Pads
+from dnnlfuse.sizes import larger, varies
 
 
 def flat_pads(pads: Pads) -> list[int]:
     return [pad[side] for side in (0, 1) for pad in pads]
 
 
-def _suits_auto_pad(weight: Value, strides: Shape, dilations: Shape) -> bool:
+def suits_auto_pad(kernel: Shape, strides: Shape, dilations: Shape) -> bool:
     """Runtimes refuse it with dilation. Where a stride skips pixels, ONNX Runtime's padding goes negative."""
-    axes = zip(strides, weight.shape[2:], strict=False)
+    axes = zip(strides, kernel, strict=False)
     return max(dilations, default=1) == 1 and all(stride <= 2 or stride <= side + 1 for stride, side in axes)
+
+
+def same_pads(x: Value, kernel: Shape, strides: Shape, dilations: Shape, mode: str) -> Pads:
+    """They are free sizes where a stride leaves them to depend on the image's."""
+    ones = (1,) * len(kernel)
+    axes = zip(x.shape[2:], kernel, strides or ones, dilations or ones, strict=True)
+    totals = (larger((side - 1) * gap - (size - 1) % stride, 0) for size, side, stride, gap in axes)
+    return [(total // 2, (total + 1) // 2)[:: 1 if mode == "same_upper" else -1] for total in totals]
 
 
 def conv_attributes(
@@ -31,12 +41,12 @@ def conv_attributes(
     strides: Shape = (),
     dilations: Shape = (),
     pads: Pads | str = (),
+    precision: str = "f32",
 ) -> dict[str, Any]:
     if isinstance(pads, str) and weight.constant and set(weight.shape[2:]) == {1}:
         pads = ()
-    if isinstance(pads, str) and not _suits_auto_pad(weight, strides, dilations):
-        window = Window.over(x.shape[2:], weight.shape[2:], strides, dilations, pads)
-        pads = list(zip(window.before, window.after, strict=True))
+    if isinstance(pads, str) and not suits_auto_pad(weight.shape[2:], strides, dilations):
+        pads = same_pads(x, weight.shape[2:], strides, dilations, pads)
     padding = {"auto_pad": pads.upper()} if isinstance(pads, str) else {"pads": flat_pads(pads)}
     kernel = weight.shape[2:] if weight.constant else None
     return {"group": groups, "kernel_shape": kernel, "strides": strides, "dilations": dilations, **padding}
@@ -45,7 +55,11 @@ def conv_attributes(
 @writes("conv")
 def conv(out: Writer, x: Value, weight: Value, bias: Value | None = None, **geometry: Any) -> str:
     bias = bias and bias_as_codes(out, x, weight, out.cast(bias, x.dtype))
-    return out.emit("Conv", x, out.cast(weight, x.dtype), bias, **conv_attributes(x, weight, **geometry))
+    attrs = conv_attributes(x, weight, **geometry)
+    if varies(pads := attrs.get("pads", ())):
+        widths = zip(pads[: x.rank - 2], attrs.pop("pads")[x.rank - 2 :], strict=True)
+        x = out("pad", x, pads=((0, 0), (0, 0), *widths))
+    return out.emit("Conv", x, out.cast(weight, x.dtype), bias, **attrs)
 
 
 @writes("deconv")
@@ -59,9 +73,20 @@ def deconv(
     strides: Shape = (),
     dilations: Shape = (),
     pads: Pads = (),
-) -> str:
+) -> Operand:
     # The reordering is its own inverse.
     weight = out("filters_first", out.cast(weight, x.dtype), groups=groups)
+    if varies(pads):  # The full result, cut or grown by amounts that the call computes.
+        full = out(
+            "deconv",
+            x,
+            out("filters_first", weight, groups=groups),
+            groups=groups,
+            strides=strides,
+            dilations=dilations,
+        )
+        fitted = out("pad", full, pads=((0, 0), (0, 0), *((-before, -after) for before, after in pads)))
+        return out("add", fitted, out("along_axis", bias, fitted, axis=1)) if bias else fitted
     cuts = [(max(before, 0), max(after, 0)) for before, after in pads]
     geometry = {"group": groups, "strides": strides, "dilations": dilations, "pads": flat_pads(cuts)}
     bias = bias and out.cast(bias, x.dtype)
@@ -73,76 +98,56 @@ def deconv(
     return out.emit("Add", result, out("reshape", bias, shape=(-1, *[1] * len(pads)))) if bias else result
 
 
+@writes_if_needed("filters_first")
+def filters_first(out: Writer, weight: Value, *, groups: int) -> Value:
+    channels, filters, *kernel = weight.shape
+    grouped = out("reshape", weight, shape=(groups, channels // groups, filters, *kernel))
+    swapped = out("swap_axes", grouped, axes=(1, 2))
+    return out("reshape", swapped, shape=(groups * filters, channels // groups, *kernel))
+
+
+def _spans(x: Value, weight: Value, strides: Shape = (), dilations: Shape = (), groups: int = 1) -> list[int]:
+    """The sides of a transposed convolution's full result."""
+    ones = (1,) * (x.rank - 2)
+    axes = zip(x.shape[2:], weight.shape[2:], strides or ones, dilations or ones, strict=True)
+    return [(size - 1) * stride + (side - 1) * gap + 1 for size, side, stride, gap in axes]
+
+
+@writes_if_needed("deconv_to_size")
+def deconv_to_size(
+    out: Writer, x: Value, weight: Value, bias: Value | None = None, *, size: Shape, **geometry: Any
+) -> Value:
+    return deconv_centred(out, x, weight, bias, size=size, extra=(), upper=False, **geometry)
+
+
+@writes_if_needed("deconv_centred")
+def deconv_centred(
+    out: Writer,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    *,
+    size: Shape,
+    extra: Shape,
+    upper: bool,
+    **geometry: Any,
+) -> Value:
+    rank = x.rank - 2
+    stretched = map(operator.mul, x.shape[2:], geometry.get("strides") or (1,) * rank)
+    pads = []
+    for full, more, wanted in zip(
+        _spans(x, weight, **geometry), extra or (0,) * rank, size[-rank:] or stretched, strict=True
+    ):
+        before = (larger(full + more - wanted, 0) + (not upper)) // 2
+        pads.append((before, full - wanted - before))
+    return out("deconv", x, weight, bias, pads=tuple(pads), **geometry)
+
+
 @writes("fc")
 def fc(out: Writer, x: Value, weight: Value, bias: Value | None = None) -> Operand:
     weight, bias = out.cast(weight, x.dtype), bias and out.cast(bias, x.dtype)
-    product = product_with_blocks(out, x, weight) if x.rank > 1 else None
+    product: Operand | None = product_with_blocks(out, x, weight) if x.rank > 1 else None
     if x.rank == 2 and not product:
         return out.emit("Gemm", x, weight, bias and bias_as_codes(out, x, weight, bias), transB=1)
     product = product or out.emit("MatMul", x, transposed_weight(out, weight))
     return out.emit("Add", product, bias) if bias else product
-
-
-def _scale(out: Writer, gamma: Value | None, x: Value, axis: int) -> Operand:
-    if gamma:
-        return out.cast(gamma, x.dtype)
-    return out.emit("Expand", out.constant(1, x.dtype), out.vector([out.size(x, axis)]))
-
-
-@writes("batch_norm")
-def batch_norm(
-    out: Writer,
-    x: Value,
-    gamma: Value | None,
-    beta: Value,
-    mean: Value,
-    variance: Value,
-    *,
-    axis: int,
-    epsilon: float,
-) -> Operand:
-    if x.rank == 1:
-        row = out(
-            "batch_norm",
-            out("expand_dims", x, axes=(0,)),
-            gamma,
-            beta,
-            mean,
-            variance,
-            axis=1,
-            epsilon=epsilon,
-        )
-        return out("squeeze", row, axes=(0,))
-    if axis % x.rank != 1:
-        moved = out("swap_axes", x, axes=(1, axis))
-        result = out("batch_norm", moved, gamma, beta, mean, variance, axis=1, epsilon=epsilon)
-        return out("swap_axes", result, axes=(1, axis))
-    operands = (gamma or out("full_like", beta, value=1), beta, mean, variance)
-    return out.emit(
-        "BatchNormalization", x, *(out.cast(part, x.dtype) for part in operands), epsilon=float(epsilon)
-    )
-
-
-@writes("layer_norm")
-def layer_norm(
-    out: Writer, x: Value, gamma: Value | None = None, beta: Value | None = None, *, epsilon: float
-) -> str:
-    shift = beta and out.cast(beta, x.dtype)
-    return out.emit(
-        "LayerNormalization", x, _scale(out, gamma, x, -1), shift, axis=-1, epsilon=float(epsilon)
-    )
-
-
-@writes("lrn")
-def lrn(out: Writer, x: Value, *, size: int, alpha: float, beta: float, bias: float) -> str:
-    return out.emit("LRN", x, size=size, alpha=float(alpha), beta=float(beta), bias=float(bias))
-
-
-@writes("softmax")
-def softmax(out: Writer, x: Value, *, axis: int) -> str:
-    return out.emit("Softmax", x, axis=axis)
-
-
-@writes("log_softmax", "precise_log_softmax")
-def log_softmax(out: Writer, x: Value, *, axis: int) -> str:
-    return out.emit("LogSoftmax", x, axis=axis)

@@ -1,23 +1,21 @@
-"""Pooling and resizing.
+"""Pooling, and undoing it.
 
 Runtimes disagree about `ceil_mode`. Rounding up is the same as stride - 1 more padding that does not count.
 """
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from dnnlfuse.formats.onnx.export.free_sizes import SizesNeeded
-from dnnlfuse.formats.onnx.export.operators.layers import flat_pads
-from dnnlfuse.formats.onnx.export.writer import Operand, Size, Writer, writes
-from dnnlfuse.graph import Shape, Value
-from dnnlfuse.graph.operators.resampling import by_axis
+from dnnlfuse.formats.onnx.export.operators.layers import flat_pads, same_pads, suits_auto_pad
+from dnnlfuse.formats.onnx.export.writer import Operand, Writer, writes, writes_if_needed
+from dnnlfuse.graph import Shape, TensorType, Value
 from dnnlfuse.graph.window import Pads, Window
+from dnnlfuse.sizes import alike, varies
 
 
 def _geometry(
@@ -27,6 +25,7 @@ def _geometry(
     dilations: Shape = (),
     pads: Pads | str = (),
     round_up: bool | Literal["within_data"] = False,
+    short_data: str | None = None,  # ONNX Runtime does as much by itself.
 ) -> tuple[dict[str, Any], Pads, Shape]:
     """ONNX's attributes, the padding, and the overhang that follows it."""
     attrs = {
@@ -35,8 +34,10 @@ def _geometry(
         "dilations": dilations if max(dilations, default=1) > 1 else (),
     }
     if isinstance(pads, str):
-        window = Window.over(x.shape[2:], kernel, strides, dilations, pads, round_up)
-        return attrs, list(zip(window.before, window.after, strict=True)), window.overhang
+        if round_up is True:
+            window = Window.over(x.shape[2:], kernel, strides, dilations, pads, round_up)
+            return attrs, window.pads, window.overhang
+        return attrs, same_pads(x, kernel, strides, dilations, pads), (0,) * len(kernel)
     ones, pads = (1,) * len(kernel), pads or [(0, 0)] * len(kernel)
     overhang = tuple(stride - 1 if round_up else 0 for stride in strides or ones)
     if round_up == "within_data":
@@ -50,12 +51,22 @@ def _extended(pads: Pads, overhang: Shape) -> Pads:
 
 
 def _reaches_data(pads: Pads, kernel: Shape) -> bool:
-    """Runtimes refuse a window that could lie wholly in the padding."""
-    return all(max(pad) < size for pad, size in zip(pads, kernel, strict=True))
+    """Runtimes refuse a window that could lie wholly in the padding. And an attribute cannot vary."""
+    return not varies(pads) and all(max(pad) < size for pad, size in zip(pads, kernel, strict=True))
+
+
+def _any(pads: Pads) -> bool:
+    return not all(alike(width, 0) for pad in pads for width in pad)
+
+
+def _automatic(
+    kernel: Shape, strides: Shape = (), dilations: Shape = (), pads: Pads | str = (), **_: Any
+) -> str | None:
+    return pads.upper() if isinstance(pads, str) and suits_auto_pad(kernel, strides, dilations) else None
 
 
 def _padded(out: Writer, x: Value, pads: Pads, value: float = 0) -> Value:
-    return out("pad", x, pads=((0, 0), (0, 0), *pads), value=value) if np.any(pads) else x
+    return out("pad", x, pads=((0, 0), (0, 0), *pads), value=value) if _any(pads) else x
 
 
 @writes("max_pool")
@@ -65,6 +76,8 @@ def max_pool(
     if kernel is None:
         return out.emit("GlobalMaxPool", x)
     attrs, pads, overhang = _geometry(x, kernel, **sliding)
+    if varies(pads) and (mode := _automatic(kernel, **sliding)):
+        return out.emit("MaxPool", x, auto_pad=mode, **attrs)
     if _reaches_data(pads := _extended(pads, overhang), kernel):
         return out.emit("MaxPool", x, pads=flat_pads(pads), **attrs)
     lowest = np.finfo(x.dtype).min if x.dtype.kind == "f" else np.iinfo(x.dtype).min
@@ -78,13 +91,13 @@ def sum_pool(
     if kernel is None:
         return out("reduce", x, function="sum", axes=tuple(range(2, x.rank)), keep=True)
     attrs, pads, overhang = _geometry(x, kernel, **sliding)
-    mean = out.emit("AveragePool", _padded(out, x, _extended(pads, overhang)), **_undilated(attrs))
+    mean = out.emit("AveragePool", _padded(out, x, _extended(pads, overhang)), **_with_dilations(out, attrs))
     return out.emit("Mul", mean, out.constant(math.prod(kernel), x.dtype))
 
 
-def _undilated(attrs: dict[str, Any]) -> dict[str, Any]:
+def _with_dilations(out: Writer, attrs: dict[str, Any]) -> dict[str, Any]:
     if attrs["dilations"]:
-        raise NotImplementedError("this opset has no dilated average pooling")
+        out.require_opset(19)
     return attrs
 
 
@@ -95,12 +108,14 @@ def avg_pool(
     if kernel is None:
         return out.emit("GlobalAveragePool", x)
     attrs, pads, overhang = _geometry(x, kernel, **sliding)
-    if count_pads and np.any(pads) and (any(overhang) or not _reaches_data(pads, kernel)):
+    if varies(pads) and (mode := _automatic(kernel, **sliding)):
+        return out.emit("AveragePool", x, auto_pad=mode, count_include_pad=int(count_pads), **attrs)
+    if count_pads and _any(pads) and (any(overhang) or not _reaches_data(pads, kernel)):
         x, pads = _padded(out, x, pads), [(0, 0)] * len(kernel)
     if _reaches_data(reach := _extended(pads, overhang), kernel):
         counts = int(count_pads and not any(overhang))
         return out.emit(
-            "AveragePool", x, pads=flat_pads(reach), count_include_pad=counts, **_undilated(attrs)
+            "AveragePool", x, pads=flat_pads(reach), count_include_pad=counts, **_with_dilations(out, attrs)
         )
     return out("div", *_total_and_count(out, x, attrs, reach))
 
@@ -121,47 +136,40 @@ def _total_and_count(out: Writer, x: Value, attrs: dict[str, Any], pads: Pads) -
     return total, out("max_scalar", count, scalar=1)
 
 
-def _resize(out: Writer, x: Value, size: Sequence[Size], first: int, **attrs: str) -> str:
-    sizes = out.sizes(x)
-    sizes[first : first + len(size)] = size
-    return out.emit("Resize", x, None, None, out.vector(sizes), **attrs)
-
-
-def _linear(out: Writer, x: Value, size: Sequence[Size], align_corners: bool) -> str:
-    mode = "align_corners" if align_corners else "pytorch_half_pixel"
-    return _resize(out, x, size, 2, mode="linear", coordinate_transformation_mode=mode)
-
-
-@writes("resize_linear")
-def resize_linear(out: Writer, x: Value, *, size: Shape, align_corners: bool) -> str:
-    return _linear(out, x, size, align_corners)
-
-
-@writes("resize_linear_like")
-def resize_linear_like(out: Writer, x: Value, model: Value, *, align_corners: bool) -> str:
-    return _linear(out, x, out.sizes(model)[2:], align_corners)
-
-
-@writes("repeat_pixels")
-def repeat_pixels(out: Writer, x: Value, model: Value, *, scale: int) -> str:
-    """From the pixels' centres, which rounding errors cannot move into a neighbour."""
-    size = [out.combine("Mul", side, scale) for side in out.sizes(model)[2:]]
-    return _resize(out, x, size, 2, mode="nearest", coordinate_transformation_mode="half_pixel")
-
-
-@writes("resize_picture")
-def resize_picture(out: Writer, x: Value, *, size: Shape, method: str) -> str:
-    if len(size) == 1 or method != "linear" or x.dtype.kind != "f":
+@writes("max_pool_positions")
+def max_pool_positions(out: Writer, x: Value, *, column_major: bool, kernel: Shape, **sliding: Any) -> str:
+    attrs, pads, overhang = _geometry(x, kernel, **sliding)
+    if varies(pads) and (mode := _automatic(kernel, **sliding)):
+        attrs["auto_pad"] = mode
+    elif _reaches_data(pads := _extended(pads, overhang), kernel):
+        attrs["pads"] = flat_pads(pads)
+    elif varies(pads):
         raise SizesNeeded
-    return _resize(out, x, size, x.rank - 3, mode="linear", coordinate_transformation_mode="half_pixel")
+    else:
+        raise NotImplementedError("ONNX gives no positions where a window may lie wholly in the padding")
+    return out.emit_many("MaxPool", 2, x, storage_order=int(column_major), **attrs)[1]
 
 
-@writes("resample")
-def resample(out: Writer, x: Value, *taps: Value | None, axes: Shape) -> Value:
-    for axis, indices, weights in by_axis(axes, taps):
-        terms = [out("gather", x, out.constant(column), axis=axis) for column in indices.array().T]
-        if weights:
-            factors = (out("along_axis", out.constant(w, x.dtype), x, axis=axis) for w in weights.array().T)
-            terms = [out("mul", term, factor) for term, factor in zip(terms, factors, strict=True)]
-        x = functools.reduce(functools.partial(out, "add"), terms)
-    return x
+@writes_if_needed("max_unpool")
+def max_unpool(
+    out: Writer, x: Value, positions: Value, shape: Value | None, *, kernel: Shape, **sliding: Any
+) -> Value:
+    if shape:
+        shape = out.holding_sizes(out.elements(shape), TensorType((x.rank,), np.dtype(np.int64)))
+    return out.spelled_out("max_unpool", *out.of_one_shape(x, positions), shape, kernel=kernel, **sliding)[0]
+
+
+@writes_if_needed("sum_patches")
+def sum_patches(
+    out: Writer,
+    x: Value,
+    *,
+    image: Shape,
+    kernel: Shape,
+    strides: Shape = (),
+    dilations: Shape = (),
+    pads: Pads = (),
+) -> Value:
+    sizes = out.vector(image), out.vector(kernel)
+    result = out.emit("Col2Im", x, *sizes, strides=strides, dilations=dilations, pads=flat_pads(pads))
+    return out.value(result, (x.shape[0], None, *image))

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from dnnlfuse.formats.onnx.export.traced import traced
 from dnnlfuse.formats.onnx.export.writer import Operand, Writer, element_type, writes
 from dnnlfuse.graph import Value
 from dnnlfuse.graph.operators.quantized import INT32
+from dnnlfuse.sizes import alike
 
 
 def _parameters(out: Writer, scale: Value, zero_point: Value, dtype: np.dtype[Any]) -> tuple[Value, Value]:
@@ -19,12 +21,27 @@ def _parameters(out: Writer, scale: Value, zero_point: Value, dtype: np.dtype[An
     if scale.constant and zero_point.constant:
         arrays = np.broadcast_arrays(scale.array().squeeze(), zero_point.array().squeeze())
         scale, zero_point = map(out.constant, arrays)
+    else:
+        scale, zero_point = (
+            out("reshape", x, shape=()) if alike(x.type.size, 1) else x for x in (scale, zero_point)
+        )
+        scale = out("expand_like", scale, zero_point) if zero_point.rank > scale.rank else scale
+        zero_point = out("expand_like", zero_point, scale) if scale.rank > zero_point.rank else zero_point
+    if dtype in (np.int16, np.uint16):
+        out.require_opset(21)
     return scale, out.cast(zero_point, dtype)
 
 
 @writes("quantize")
-def quantize(out: Writer, x: Value, scale: Value, zero_point: Value, *, dtype: str, axis: int = 1) -> str:
+def quantize(out: Writer, x: Value, scale: Value, zero_point: Value, *, dtype: str, axis: int = 1) -> Operand:
+    if scale.dtype != np.float32 or x.dtype == np.float64 or np.dtype(dtype).itemsize > 2:
+        step, shift = (out("along_axis", part, x, axis=axis) for part in (scale, zero_point))
+        steps, zero = traced(out, out("round_half_even", out("div", x, step)), shift, dtype=np.float64)
+        limits = np.iinfo(dtype)
+        codes: Any = np.clip(steps + zero, limits.min, limits.max)
+        return out.cast(codes.value, dtype)
     scale, zero_point = _parameters(out, scale, zero_point, np.dtype(dtype))
+    x = out.cast(x, np.float32)
     return out.emit("QuantizeLinear", x, scale, zero_point, axis=axis if scale.rank else None)
 
 

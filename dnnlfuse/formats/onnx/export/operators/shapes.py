@@ -2,18 +2,44 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from dnnlfuse.formats.onnx.export.free_sizes import SizesNeeded
-from dnnlfuse.formats.onnx.export.writer import Operand, Size, Writer, element_type, writes
+from dnnlfuse.formats.onnx.export.traced import counting
+from dnnlfuse.formats.onnx.export.writer import Operand, Writer, writes, writes_if_needed
 from dnnlfuse.graph import Shape, Value
+from dnnlfuse.graph.broadcasting import aligned
+from dnnlfuse.sizes import alike, larger, smaller, varies
+from dnnlfuse.sizes.size import bounds
 
 
-def _reshape(out: Writer, x: Value, sizes: Sequence[Size]) -> str:
-    return out.emit("Reshape", x, out.vector(sizes), allowzero=1 if 0 in sizes else None)
+def _reshape(out: Writer, x: Value, sizes: Sequence[int], keeps: bool = False) -> Value:
+    """With `keeps`, a size that stays on its axis is written as 0, which often leaves a constant shape."""
+    stays = [keeps and at < x.rank and alike(size, x.shape[at]) for at, size in enumerate(sizes)]
+    listed = [0 if kept else size for size, kept in zip(sizes, stays, strict=True)]
+    if any(
+        bounds(size)[0] <= 0 and not alike(size, -1)
+        for size, kept in zip(sizes, stays, strict=True)
+        if not kept
+    ):
+        result = out.emit("Reshape", x, out.vector(sizes), allowzero=1)
+    else:
+        result = out.emit("Reshape", x, out.vector(listed))
+    return out.value(result, [_inferred(x, sizes) if alike(size, -1) else size for size in sizes])
+
+
+def _inferred(x: Value, sizes: Sequence[int]) -> int | None:
+    """What -1 stands for, if the other sizes cancel against those of `x`."""
+    own, divisor = list(x.shape), 1
+    for size in sizes:
+        if same := [at for at, other in enumerate(own) if alike(size, other)]:
+            del own[same[0]]
+        elif not alike(size, -1):
+            divisor *= size
+    return None if varies(divisor) or not divisor else math.prod(own) // divisor
 
 
 @writes("identity")
@@ -23,17 +49,27 @@ def identity(out: Writer, x: Value) -> Value:
 
 @writes("checked")
 def checked(out: Writer, x: Value, *, role: str, shape: Sequence[int | None]) -> Value:
+    if x.rank != len(shape):
+        raise ValueError(f"its {role} has rank {x.rank}, expected {len(shape)}")
     return x
 
 
 @writes("reshape")
-def reshape(out: Writer, x: Value, *, shape: Shape) -> str:
-    return _reshape(out, x, shape)
+def reshape(out: Writer, x: Value, *, shape: Shape) -> Value:
+    if not any(bounds(size)[0] < 0 for size in shape if varies(size)):
+        return _reshape(out, x, shape)
+    return out.value(out.emit("Reshape", x, out.vector(shape), allowzero=1), [None] * len(shape))
 
 
 @writes("flatten")
 def flatten(out: Writer, x: Value, *, axis: int = 1) -> Operand:
-    return x if (x.rank, axis) == (2, 1) else out.emit("Flatten", x, axis=axis)
+    return (
+        x
+        if (x.rank, axis) == (2, 1)
+        else out.value(
+            out.emit("Flatten", x, axis=axis), (math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+        )
+    )
 
 
 @writes("reshape_like")
@@ -47,33 +83,31 @@ def reshape_like(
 ) -> Operand:
     if set(span) == set(model_span) == {None}:
         softmax = out.made_by(x, "softmax")
-        return x if softmax and softmax.inputs[0] is model else out.emit("Reshape", x, out("shape_of", model))
-    sizes = out.sizes(x)
-    sizes[slice(*span)] = out.sizes(model)[slice(*model_span)]
+        if (softmax and softmax.inputs[0] is model) or alike(x.shape, model.shape):
+            return x
+    sizes = list(x.shape)
+    sizes[slice(*span)] = model.shape[slice(*model_span)]
     return _reshape(out, x, sizes)
 
 
 @writes("reshape_by_rules")
-def reshape_by_rules(out: Writer, x: Value, *, rules: Sequence[Sequence[Any]], reverse: bool = False) -> str:
-    step, own = -1 if reverse else 1, out.sizes(x)
-    unused = own[::step]
-    sizes: list[Size] = []
+def reshape_by_rules(
+    out: Writer, x: Value, *, rules: Sequence[Sequence[Any]], reverse: bool = False
+) -> Value:
+    step = -1 if reverse else 1
+    unused, sizes = x.shape[::step], list[int]()
     for kind, *numbers in rules:
         used = {"rest": len(unused), "merge": 2}.get(kind, 1)
+        if used > len(unused) and kind != "size":
+            raise ValueError("its target shape refers to more axes than the data has")
         taken, unused = unused[:used], unused[used:]
         if kind == "merge":
-            sizes.append(out.combine("Mul", *taken))
+            sizes.append(math.prod(taken))
         elif kind == "split":
-            sizes += [out.combine("Div", taken[0], max(numbers)) if n == -1 else n for n in numbers]
+            sizes += [taken[0] // max(numbers) if n == -1 else n for n in numbers]
         elif kind != "drop":
             sizes += numbers or taken
-    sizes = sizes[::step]
-    if 0 in sizes:
-        return _reshape(out, x, sizes)
-    # ONNX's 0 keeps the size of the same axis, which often leaves a constant shape.
-    return out.emit(
-        "Reshape", x, out.vector(0 if [size] == own[at : at + 1] else size for at, size in enumerate(sizes))
-    )
+    return _reshape(out, x, sizes[::step], keeps=True)
 
 
 @writes("expand_dims")
@@ -83,8 +117,8 @@ def expand_dims(out: Writer, x: Value, *, axes: Shape) -> Operand:
 
 @writes("squeeze")
 def squeeze(out: Writer, x: Value, *, axes: Shape | None = None) -> Operand:
-    if axes is None:  # Even the rank depends on the sizes.
-        raise SizesNeeded
+    if axes is None:  # Even the rank depends on the sizes, so this raises for a free one.
+        axes = tuple(axis for axis, size in enumerate(x.shape) if size == 1)
     return out.emit("Squeeze", x, out.vector(axes)) if axes else x
 
 
@@ -101,63 +135,76 @@ def transpose(out: Writer, x: Value, *, axes: Shape | None = None) -> str:
 
 
 @writes("depth_to_space")
-def depth_to_space(out: Writer, x: Value, *, block: int, blocks_first: bool = True) -> str:
-    return out.emit("DepthToSpace", x, blocksize=block, mode="DCR" if blocks_first else "CRD")
+def depth_to_space(out: Writer, x: Value, *, block: int, blocks_first: bool = True) -> Operand:
+    if x.dtype.kind == "f":  # ONNX Runtime has no other kernel.
+        return out.emit("DepthToSpace", x, blocksize=block, mode="DCR" if blocks_first else "CRD")
+    x = out("reshape", x, shape=(x.shape[0], x.shape[1] // block**2 * block**2, *x.shape[2:]))
+    return out.spelled_out("depth_to_space", x, block=block, blocks_first=blocks_first)[0]
 
 
 @writes("space_to_depth")
-def space_to_depth(out: Writer, x: Value, *, block: int) -> str:
-    return out.emit("SpaceToDepth", x, blocksize=block)
+def space_to_depth(out: Writer, x: Value, *, block: int, blocks_first: bool = True) -> Operand:
+    if blocks_first and x.dtype.kind == "f":
+        return out.emit("SpaceToDepth", x, blocksize=block)
+    batch, channels, height, width = x.shape
+    rows, columns = height // block, width // block
+    x = out("reshape", x, shape=(batch, channels, rows, block, columns, block))
+    x = out("transpose", x, axes=(0, 3, 5, 1, 2, 4) if blocks_first else (0, 1, 3, 5, 2, 4))
+    return out("reshape", x, shape=(batch, channels * block * block, rows, columns))
 
 
-@writes("broadcast_to", "expand", "expand_with")
-def expand(out: Writer, x: Value, *, shape: Sequence[int | None]) -> str:
-    return out.emit("Expand", x, out.vector(1 if size is None else size for size in shape))
+@writes("expand_with")
+def expand_with(out: Writer, x: Value, *, shape: Shape) -> Value:
+    rank = max(x.rank, len(shape))
+    pairs = zip(aligned(x.shape, rank), aligned(tuple(shape), rank), strict=True)
+    return out.value(out.emit("Expand", x, out.vector(shape)), [_broadcast(*pair) for pair in pairs])
 
 
-def _expand_axes(out: Writer, x: Value, axes: Shape, sizes: Sequence[Size]) -> str:
-    wanted = {axis % x.rank: size for axis, size in zip(axes, sizes, strict=True)}
-    return out.emit("Expand", x, out.vector(wanted.get(axis, 1) for axis in range(x.rank)))
+def _broadcast(first: int, second: int) -> int | None:
+    """A free size may be 1, and then gives way."""
+    if alike(first, 1) or alike(second, 1):
+        return second if alike(first, 1) else first
+    plain = [size for size in (first, second) if not varies(size)]
+    return plain[0] if plain else first if alike(first, second) else None
 
 
-@writes("expand_axes")
-def expand_axes(out: Writer, x: Value, *, axes: Shape, sizes: Shape) -> str:
-    return _expand_axes(out, x, axes, sizes)
+@writes("broadcast_to", "expand")
+def expand(out: Writer, x: Value, *, shape: Sequence[int | None]) -> Value:
+    result = out.emit("Expand", x, out.vector(1 if size is None else size for size in shape))
+    own = aligned(x.shape, len(shape))
+    return out.value(result, [old if new is None else new for old, new in zip(own, shape, strict=True)])
+
+
+@writes_if_needed("fit_beside")
+def fit_beside(out: Writer, x: Value, neighbour: Value, *, axis: int) -> Value:
+    shape = tuple(1 if at == axis % x.rank else size for at, size in enumerate(neighbour.shape))
+    return out("expand_with", x, shape=shape) if x.rank == neighbour.rank else x
 
 
 @writes("expand_like")
-def expand_like(
-    out: Writer, x: Value, model: Value, *, axes: Shape | None = None, model_axes: Shape = ()
-) -> str:
-    if axes is None:
-        return out.emit("Expand", x, out("shape_of", model))
-    return _expand_axes(out, x, axes, [out.size(model, axis) for axis in model_axes])
+def expand_like(out: Writer, x: Value, model: Value, **axes: Any) -> Value:
+    """Written even if `x` is stored, which keeps the file small."""
+    if axes.get("axes") is None:
+        return expand(out, x, shape=model.shape)
+    return out.spelled_out("expand_like", x, model, **axes)[0]
 
 
 @writes("tile")
-def tile(out: Writer, x: Value, *, counts: Shape, exact: bool = False) -> str:
+def tile(out: Writer, x: Value, *, counts: Shape, exact: bool = False) -> Value:
     x = out("expand_dims", x, axes=tuple(range(len(counts) - x.rank)))
-    return out.emit("Tile", x, out.vector((1,) * (x.rank - len(counts)) + tuple(counts)))
+    counts = aligned(tuple(counts), x.rank)
+    shape = [size * count for size, count in zip(x.shape, counts, strict=True)]
+    return out.value(out.emit("Tile", x, out.vector(counts)), shape)
 
 
 @writes("repeat")
 def repeat(out: Writer, x: Value, *, axis: int, counts: Shape) -> Operand:
     if len(counts) > 1:
         return out("gather", x, out.constant(np.repeat(np.arange(len(counts)), counts)), axis=axis)
-    axis, sizes = axis % x.rank, out.sizes(x)
-    sizes[axis] = out.combine("Mul", sizes[axis], counts[0])
+    axis, sizes = axis % x.rank, list(x.shape)
+    sizes[axis] *= counts[0]
     copies = out("expand_axes", out("expand_dims", x, axes=(axis + 1,)), axes=(axis + 1,), sizes=counts)
     return _reshape(out, copies, sizes)
-
-
-@writes("shape_of")
-def shape_of(out: Writer, x: Value) -> str:
-    return out.emit("Shape", x)
-
-
-@writes("size_of")
-def size_of(out: Writer, x: Value) -> str:
-    return out.emit("Size", x)
 
 
 @writes("full_like")
@@ -165,28 +212,34 @@ def full_like(out: Writer, model: Value, *, value: float, dtype: str | None = No
     return out("expand_like", out("full", shape=(), value=value, dtype=dtype or model.dtype.name), model)
 
 
-def positions(out: Writer, x: Value, axis: int) -> str:
-    """0, 1, 2 and so on, for as long as the axis is."""
-    count = out.emit("Squeeze", out.vector([out.size(x, axis)]), out.vector([0]))
-    return out.emit("Range", out.constant(0, np.int64), count, out.constant(1, np.int64))
+@writes("arange")
+def arange(out: Writer, *, count: int, dtype: str, start: float = 0, step: float = 1) -> Value:
+    zero, one = (out.constant(number, np.int64) for number in (0, 1))
+    places = out.value(out.emit("Range", zero, out.number(count, np.int64), one), [count])
+    numbers = out.cast(places, dtype)
+    numbers = numbers if alike(step, 1) else out("mul", numbers, out.number(step, dtype))
+    return numbers if alike(start, 0) else out("add", numbers, out.number(start, dtype))
 
 
-@writes("arange_like")
+@writes_if_needed("arange_like")
 def arange_like(
     out: Writer, model: Value, *, axis: int | None, start: float, step: float, repeats: int = 1
-) -> str:
-    if axis is None or repeats != 1:
-        raise SizesNeeded
-    first, stride = (out.constant(np.asarray(term).astype(model.dtype)) for term in (start, step))
-    numbers = out.emit("Cast", positions(out, model, axis), to=element_type(model.dtype))
-    return out.emit("Add", first, out.emit("Mul", numbers, stride))
+) -> Value:
+    shape = model.shape if axis is None else (model.shape[axis],)
+    count = math.prod(shape)
+    numbers = out(
+        "arange", count=(count + repeats - 1) // repeats, dtype=model.dtype.name, start=start, step=step
+    )
+    if repeats > 1:
+        numbers = out("gather", numbers, (counting(out, count) / repeats).value, axis=0)
+    return numbers if len(shape) == 1 else out("reshape", numbers, shape=shape)
 
 
-@writes("mask_sequences")
-def mask_sequences(out: Writer, x: Value, lengths: Value, *, time_axis: int, value: float) -> str:
-    def along(vector: Operand, axis: int) -> str:
-        return out.emit("Unsqueeze", vector, out.vector(other for other in range(x.rank) if other != axis))
-
-    steps, ends = positions(out, x, time_axis), out.cast(lengths, np.int64)
-    inside = out.emit("Less", along(steps, time_axis), along(ends, 1 - time_axis))
-    return out.emit("Where", inside, x, out("full", shape=(), value=value, dtype=x.dtype.name))
+@writes("diagonal")
+def diagonal(out: Writer, x: Value, *, offset: int, axes: Shape) -> Value:
+    x = out("move_axes", x, sources=axes, targets=(-2, -1))
+    *others, rows, columns = x.shape
+    down, across = max(-offset, 0), max(offset, 0)
+    count = larger(smaller(rows - down, columns - across), 0)
+    places = out("arange", count=count, dtype="int64", start=down * columns + across, step=columns + 1)
+    return out("gather", out("reshape", x, shape=(*others, rows * columns)), places, axis=-1)

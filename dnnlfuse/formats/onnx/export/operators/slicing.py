@@ -1,4 +1,4 @@
-"""Taking parts of tensors, joining and padding them, and picking elements by index."""
+"""Taking parts of tensors, and joining and padding them."""
 
 from __future__ import annotations
 
@@ -6,84 +6,82 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dnnlfuse.formats.onnx.export.free_sizes import SizesNeeded
 from dnnlfuse.formats.onnx.export.operators.layers import flat_pads
-from dnnlfuse.formats.onnx.export.writer import Operand, Size, Writer, writes
+from dnnlfuse.formats.onnx.export.writer import Writer, writes, writes_if_needed
 from dnnlfuse.graph import Shape, Value
 from dnnlfuse.graph.window import Pads
+from dnnlfuse.sizes import alike, larger, varies
 
 _END = 2**63 - 1
 
 
-def _slice(out: Writer, x: Value, axes: Sequence[int], bounds: Sequence[Sequence[Size]]) -> Operand:
-    if not axes:
-        return x
-    starts, stops, steps = map(out.vector, zip(*bounds, strict=True))
-    return out.emit("Slice", x, starts, stops, out.vector(axes), steps)
-
-
 @writes("slice")
-def slice_(out: Writer, x: Value, *, axes: Shape, bounds: Sequence[Sequence[int | None]]) -> Operand:
-    def explicit(axis: int, start: int | None, stop: int | None, step: int | None = None) -> Shape:
-        if (step := step or 1) > 0:
-            return start or 0, _END if stop is None else stop, step
-        if start is not None and start < -1 and -start > x.shape[axis]:  # ONNX would clamp it into the data.
-            return 0, 0, 1
-        return -1 if start is None else start, -_END if stop is None else min(stop, 2**31 - 2), step
-
-    by_axis = {axis % x.rank: explicit(axis, *bound) for axis, bound in zip(axes, bounds, strict=True)}
-    return _slice(out, x, list(by_axis), list(by_axis.values()))
+def slice_(out: Writer, x: Value, *, axes: Shape, bounds: Sequence[Sequence[int | None]]) -> Value:
+    by_axis = {}
+    for axis, (start, stop, *rest) in zip(axes, bounds, strict=True):
+        step = (rest and rest[0]) or 1
+        if step < 0 and start is not None and start < -1:  # ONNX would clamp such a start into the data.
+            x = out("flip", x, axes=(axis,))
+            start, stop, step = -1 - start, None if stop is None else -1 - stop, -step
+        if step > 0:
+            by_axis[axis % x.rank] = 0 if start is None else start, _END if stop is None else stop, step
+        else:
+            last = -_END if stop is None else min(stop, 2**31 - 2)
+            by_axis[axis % x.rank] = -1 if start is None else start, last, step
+    if not by_axis:
+        return x
+    starts, stops, steps = map(out.vector, zip(*by_axis.values(), strict=True))
+    kept = [None if axis in by_axis else size for axis, size in enumerate(x.shape)]
+    return out.value(out.emit("Slice", x, starts, stops, out.vector(by_axis), steps), kept)
 
 
 @writes("slice_within")
 def slice_within(out: Writer, x: Value, *, axis: int, start: int, stop: int | None) -> Value:
-    return out("slice", x, axes=(axis,), bounds=((start, stop, 1),))
+    size = x.shape[axis]
+    ends = [bound + size if bound < 0 else bound for bound in (start, size if stop is None else stop)]
+    part = out("slice", x, axes=(axis,), bounds=((start, stop, 1),))
+    return part if alike(size, 0) else _with_size(out, part, axis, ends[1] - ends[0])
 
 
-def _crop(
-    out: Writer, x: Value, axes: Shape, sizes: Sequence[Size], starts: Sequence[Size] | None
-) -> Operand:
-    if starts is None:
-        spare = (out.combine("Sub", out.size(x, axis), size) for axis, size in zip(axes, sizes, strict=True))
-        starts = [out.combine("Div", excess, 2) for excess in spare]
-    boxes = zip(starts or [0] * len(axes), sizes, strict=False)
-    return _slice(
-        out,
-        x,
-        axes,
-        [(start, out.combine("Add", start, size) if start else size, 1) for start, size in boxes],
-    )
+def _with_size(out: Writer, x: Value, axis: int, size: int) -> Value:
+    """For a tensor that has just been written."""
+    if x.constant or x.sizes:
+        return x
+    return out.value(out.name_of(x), [size if at == axis % x.rank else None for at in range(x.rank)])
+
+
+@writes("leading")
+def leading(out: Writer, x: Value, count: Value, *, axis: int) -> Value:
+    [size] = out.elements(count)
+    return x if alike(size, x.shape[axis]) else out("slice", x, axes=(axis,), bounds=((0, size, 1),))
 
 
 @writes("crop")
-def crop(out: Writer, x: Value, *, axes: Shape, sizes: Shape, starts: Shape | None = ()) -> Operand:
-    return _crop(out, x, axes, sizes, starts)
+def crop(out: Writer, x: Value, *, axes: Shape, sizes: Shape, starts: Shape | None = ()) -> Value:
+    for at, (axis, size) in enumerate(zip(axes, sizes, strict=True)):
+        start = (x.shape[axis] - size) // 2 if starts is None else starts[at] if starts else 0
+        x = _with_size(out, out("slice", x, axes=(axis,), bounds=((start, start + size, 1),)), axis, size)
+    return x
 
 
-@writes("crop_like")
-def crop_like(
-    out: Writer, x: Value, model: Value, *, axes: Shape | None = None, starts: Shape | None = ()
-) -> Operand:
-    axes = tuple(range(x.rank) if axes is None else (axis % x.rank for axis in axes))
-    return _crop(out, x, axes, [out.size(model, axis) for axis in axes], starts)
+@writes_if_needed("roll")
+def roll(out: Writer, x: Value, *, axis: int, shift: int) -> Value:
+    cut = -shift % larger(x.shape[axis], 1)
+    parts = (out("slice", x, axes=(axis,), bounds=(bounds,)) for bounds in ((cut, None), (0, cut)))
+    return _with_size(out, out("concat", *parts, axis=axis), axis, x.shape[axis])
 
 
 @writes("split")
-def split(out: Writer, x: Value, *, axis: int, sizes: Shape) -> list[str]:
-    return out.emit_many("Split", len(sizes), x, out.vector(sizes), axis=axis)
+def split(out: Writer, x: Value, *, axis: int, sizes: Shape) -> list[Value]:
+    parts = out.emit_many("Split", len(sizes), x, out.vector(sizes), axis=axis)
+    before, after = x.shape[: axis % x.rank], x.shape[axis % x.rank + 1 :]
+    return [out.value(part, (*before, size, *after)) for part, size in zip(parts, sizes, strict=True)]
 
 
 @writes("split_evenly")
-def split_evenly(out: Writer, x: Value, *, axis: int, parts: int, exact: bool = True) -> list[str]:
-    if not exact:
-        raise SizesNeeded
-    return out.emit_many("Split", parts, x, axis=axis)
-
-
-@writes("split_at")
-def split_at(out: Writer, x: Value, *, axis: int, starts: Shape) -> list[Value]:
-    ends = zip(starts, (*starts[1:], None), strict=True)
-    return [out("slice_within", x, axis=axis, start=start, stop=stop) for start, stop in ends]
+def split_evenly(out: Writer, x: Value, *, axis: int, parts: int, exact: bool = True) -> Sequence[Value]:
+    sizes = tuple((x.shape[axis] + (0 if exact else parts - 1 - at)) // parts for at in range(parts))
+    return out.add("split", [x], {"axis": axis, "sizes": sizes}, parts)
 
 
 @writes("concat")
@@ -93,43 +91,73 @@ def concat(out: Writer, *parts: Value, axis: int) -> str:
 
 
 @writes("pad")
-def pad(out: Writer, x: Value, *, pads: Pads, mode: str = "constant", value: float = 0) -> str:
-    if mode not in ("constant", "edge", "reflect"):
-        raise NotImplementedError(f"this opset has no padding in the mode {mode}")
-    if cuts := [axis for axis, widths in enumerate(pads) if min(widths) < 0]:
-        bounds = tuple((max(-pads[axis][0], 0), min(pads[axis][1], 0) or None, 1) for axis in cuts)
-        x = out("slice", x, axes=tuple(cuts), bounds=bounds)
-    fill = out("number_like", x, value=value) if mode == "constant" else None
-    return out.emit("Pad", x, out.vector(max(width, 0) for width in flat_pads(pads)), fill, mode=mode)
+def pad(out: Writer, x: Value, *, pads: Pads, mode: str = "constant", value: float = 0) -> Value:
+    """Elements are removed before any are added."""
+    shape = [size + sum(widths) for size, widths in zip(x.shape, pads, strict=True)]
+    cuts = {axis: [larger(-width, 0) for width in widths] for axis, widths in enumerate(pads)}
+    for axis, (before, after) in cuts.items():
+        if not alike((before, after), (0, 0)):
+            x = out("slice", x, axes=(axis,), bounds=((before, x.shape[axis] - after, 1),))
+    added = [(larger(before, 0), larger(after, 0)) for before, after in pads]
+    if mode in ("constant", "edge"):
+        fill = out.number(value, x.dtype) if mode == "constant" else None
+        return out.value(out.emit("Pad", x, out.vector(flat_pads(added)), fill, mode=mode), shape)
+    for axis, widths in enumerate(added):
+        x = x if alike(widths, (0, 0)) else _extended(out, x, axis, *widths, mode)
+    return x
 
 
-def _within(out: Writer, indices: Value, x: Value, axis: int, mode: str) -> Operand:
-    indices = out.cast(indices, np.int64)
-    if mode == "raise":
-        return indices
-    size = out.size(x, axis)
-    count = (
-        out.constant(size, np.int64) if isinstance(size, int) else out.emit("Squeeze", size, out.vector([0]))
+def _extended(out: Writer, x: Value, axis: int, before: int, after: int, mode: str) -> Value:
+    size = x.shape[axis]
+    if mode == "reflect" and not varies((before, after)) and (varies(size) or max(before, after) < size):
+        widths = [(before, after) if at == axis else (0, 0) for at in range(x.rank)]
+        return _with_size(
+            out,
+            out.value(out.emit("Pad", x, out.vector(flat_pads(widths)), mode=mode)),
+            axis,
+            size + before + after,
+        )
+    if mode in ("maximum", "minimum"):
+        edge = out("reduce", x, function=mode[:3], axes=(axis,), keep=True)
+        head, tail = (out("expand_axes", edge, axes=(axis,), sizes=(width,)) for width in (before, after))
+        return out("concat", head, x, tail, axis=axis)
+    places = out("arange", count=size + before + after, dtype="int64", start=-before)
+    repeated = int(mode == "symmetric")
+    period = larger(size if mode == "wrap" else 2 * (size - 1 + repeated), 1)
+    places = out("mod", places, out.number(period, np.int64))
+    if mode != "wrap":
+        places = out("minimum", places, out("rsub_scalar", places, scalar=period - repeated))
+    return out("gather", x, places, axis=axis)
+
+
+@writes_if_needed("pad_axes")
+def pad_axes(
+    out: Writer,
+    x: Value,
+    filler: Value | None,
+    *,
+    widths: Shape,
+    axes: Shape | None,
+    mode: str,
+    value: float = 0,
+) -> Value:
+    chosen = range(x.rank) if axes is None else [axis % x.rank for axis in axes]
+    given = {axis: tuple(widths[at :: len(chosen)]) for at, axis in enumerate(chosen)}
+    pads = [given.get(axis, (0, 0)) for axis in range(x.rank)]
+    out.require_opset(19 if mode == "wrap" else 17)
+    fill = (
+        out("reshape", filler, shape=())
+        if filler and not alike(filler.type.size, 0)
+        else out.number(value, x.dtype)
     )
-    if mode == "wrap":
-        return out.emit("Mod", indices, count)
-    one = out.constant(1, np.int64)
-    last = out("sub", count, one) if isinstance(count, Value) else out.emit("Sub", count, one)
-    return out.emit("Clip", indices, out.constant(0, np.int64), last)
+    result = out.emit("Pad", x, out.vector(flat_pads(pads)), fill, mode=mode)
+    return out.value(result, [size + sum(pair) for size, pair in zip(x.shape, pads, strict=True)])
 
 
-@writes("gather")
-def gather(out: Writer, x: Value, indices: Value, *, axis: int, mode: str = "raise") -> str:
-    return out.emit("Gather", x, _within(out, indices, x, axis, mode), axis=axis)
-
-
-@writes("gather_elements")
-def gather_elements(out: Writer, x: Value, indices: Value, *, axis: int, mode: str = "raise") -> str:
-    return out.emit("GatherElements", x, _within(out, indices, x, axis, mode), axis=axis)
-
-
-@writes("gather_nd")
-def gather_nd(out: Writer, x: Value, indices: Value, *, batch_axes: int = 0, mode: str = "raise") -> str:
-    if mode != "raise":
-        raise NotImplementedError(f"there is no ONNX form of gather_nd in the mode {mode}")
-    return out.emit("GatherND", x, out.cast(indices, np.int64), batch_dims=batch_axes)
+@writes_if_needed("fit_centred")
+def fit_centred(out: Writer, x: Value, *, sizes: Shape, axes: Shape | None) -> Value:
+    axes = tuple(range(x.rank)) if axes is None else axes
+    growth = [size - x.shape[axis] for axis, size in zip(axes, sizes, strict=True)]
+    before = [larger(total, 0) // 2 - larger(-total, 0) // 2 for total in growth]
+    after = [total - first for total, first in zip(growth, before, strict=True)]
+    return out("pad_axes", x, None, widths=(*before, *after), axes=axes, mode="constant")
