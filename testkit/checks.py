@@ -21,9 +21,9 @@ def shared_folders(kind: str, pattern: str = "*", keep: Callable[[Path], bool] =
     return [pytest.param(folder, id=folder.name) for folder in folders] or [absent]
 
 
-def read_case(folder: Path) -> tuple[Path, dict[str, np.ndarray], list[np.ndarray]]:
+def read_case(folder: Path, call: str = "io.npz") -> tuple[Path, dict[str, np.ndarray], list[np.ndarray]]:
     """The model in a folder of outside data, the feeds of one call, and its answers."""
-    with np.load(folder / "io.npz") as arrays:
+    with np.load(folder / call) as arrays:
         feeds = {name.removeprefix("in:"): arrays[name] for name in arrays if name.startswith("in:")}
         expected = [arrays[f"out:{index}"] for index in range(len(arrays) - len(feeds))]
     onnx_file = folder / "model.onnx"

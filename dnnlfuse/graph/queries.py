@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from dnnlfuse.graph.graph import Node
+from dnnlfuse.graph.graph import Graph, Node
 from dnnlfuse.graph.registry import OPERATORS
 from dnnlfuse.graph.traits import Traits
 from dnnlfuse.graph.values import Storage
@@ -13,6 +13,14 @@ from dnnlfuse.graph.window import Window
 
 def traits_of(node: Node) -> Traits:
     return OPERATORS[node.op].traits
+
+
+def has_seeds(graph: Graph) -> bool:
+    """Whether a node, in it or in a body, draws from a seed of its own."""
+    return any(
+        node.attrs.get("stream") or any(isinstance(x, Graph) and has_seeds(x) for x in node.attrs.values())
+        for node in graph.nodes
+    )
 
 
 def is_layer(node: Node) -> bool:

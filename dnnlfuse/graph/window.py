@@ -35,11 +35,13 @@ class Window:
         dilations: Sequence[int] = (),
         pads: Pads | str = (),
         round_up: bool | Literal["within_data"] = False,
+        short_data: Literal["overhung", "padded"] | None = None,
     ) -> Window:
         """Empty attributes mean the defaults, and no kernel means the whole input.
 
         The pads `same_upper` and `same_lower` give size / stride outputs, rounded up. They put the odd
         one after the data, and before it. Rounding up `within_data` starts no window after the data.
+        With `short_data`, data that falls short of the window by less than a stride gives one output.
         """
         rank = len(size)
         kernel = size if kernel is None else tuple(kernel)
@@ -52,18 +54,23 @@ class Window:
         before, after = tuple(pad[0] for pad in pads), tuple(pad[1] for pad in pads)
         if any(size < 1 for size in (*kernel, *strides, *dilations)) or any(p < 0 for p in before + after):
             raise ValueError("kernel, stride and dilation must be positive, and padding not negative")
-        output, overhang = [], []
+        output, overhang, ends = [], [], list(after)
         for axis, stride in enumerate(strides):
             extent = (kernel[axis] - 1) * dilations[axis] + 1
             slack = size[axis] + before[axis] + after[axis] - extent
             extra = -slack % stride if round_up else 0
             if round_up == "within_data" and slack + extra >= before[axis] + size[axis]:
                 extra = 0
+            if short_data and not round_up and slack < 0 < slack + stride:
+                ends[axis] -= slack if short_data == "padded" else 0
+                overhang.append(-slack if short_data == "overhung" else 0)
+                output.append(1)
+                continue
             if slack + (extra if round_up == "within_data" else 0) < 0:
                 raise ValueError(f"its window spans {extent}, more than the padded input's {slack + extent}")
             overhang.append(extra)
             output.append((slack + extra) // stride + 1)
-        return cls(kernel, strides, dilations, before, after, tuple(overhang), tuple(output))
+        return cls(kernel, strides, dilations, before, tuple(ends), tuple(overhang), tuple(output))
 
     @property
     def pads(self) -> Pads:

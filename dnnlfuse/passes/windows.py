@@ -77,6 +77,8 @@ def _commutes_and_shrinks(match: Match, result: Value) -> bool:
     window, averaged = window_of(conv), window_of(pool)
     commutes = window.keeps_pixels and not (averaged.is_padded or any(averaged.overhang))
     commutes = commutes and not any(isinstance(node.attrs.get("pads"), str) for node in match.nodes)
+    # At another size, the average may count zeros, to which the bias would then be added.
+    commutes = commutes and not (conv.optional(2) and pool.attrs.get("short_data") == "padded")
     return commutes and not is_int8(conv) and 2 * example(result.type.size) <= example(conv.output.type.size)
 
 

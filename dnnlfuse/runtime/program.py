@@ -10,6 +10,8 @@ from typing import Any
 from dnnlfuse.errors import InputError, warn, within_memory
 from dnnlfuse.graph import Array, Graph, Shape, TensorType
 from dnnlfuse.graph.declared import specialize_as_declared
+from dnnlfuse.graph.operators.sampling import Streams, continuing
+from dnnlfuse.graph.queries import has_seeds
 from dnnlfuse.graph.shape_advice import advising
 from dnnlfuse.graph.values import MAX_RANK
 from dnnlfuse.kernels.native.costs import onednn_int8_is_slow
@@ -29,8 +31,9 @@ _NODES_SOON_PLANNED = 64
 
 
 class Program:
-    def __init__(self, graph: Graph, settings: Settings) -> None:
+    def __init__(self, graph: Graph, settings: Settings, streams: Streams | None = None) -> None:
         self.graph, self.settings = graph, settings
+        self._streams = {} if streams is None and has_seeds(graph) else streams
         self.last_shapes: Sequence[Shape] = ()
         """Of the inputs, when a plan was last found for them."""
         self._uses_openmp = settings.backend.name != "REFERENCE"
@@ -41,7 +44,7 @@ class Program:
             _Root(graph, settings, planner), rows, first_telling_axis=telling_axis
         ).plan_for
         self._overriding = functools.lru_cache(_MAX_OVERRIDES)(
-            functools.partial(_overriding, graph, settings)
+            functools.partial(_overriding, graph, settings, self._streams)
         )
 
     @property
@@ -63,7 +66,11 @@ class Program:
     def run(self, feeds: Sequence[Array]) -> list[Array]:
         """`feeds` are C-ordered, and of the inputs' element types."""
         try:
-            return self.plan_for(*[feed.shape for feed in feeds]).run(feeds)
+            plan = self.plan_for(*[feed.shape for feed in feeds])
+            if self._streams is None:
+                return plan.run(feeds)
+            with continuing(self._streams):
+                return plan.run(feeds)
         except MemoryError as error:
             raise InputError(f"the call ran out of memory: {error}. Feed smaller arrays.") from error
 
@@ -79,9 +86,9 @@ def _starts_with_a_family(graph: Graph, settings: Settings) -> bool:
     )
 
 
-def _overriding(graph: Graph, settings: Settings, *names: str) -> Program:
+def _overriding(graph: Graph, settings: Settings, streams: Streams | None, *names: str) -> Program:
     with no_fork():
-        return Program(graph.overriding(names), settings)
+        return Program(graph.overriding(names), settings, streams)
 
 
 class _Root:

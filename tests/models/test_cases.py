@@ -22,12 +22,20 @@ def test_float(folder, backend):
 
 
 @pytest.mark.parametrize("backend", ["ONEDNN", "REFERENCE"])
-@pytest.mark.parametrize(
-    "folder", [*shared_folders("faults/wrong"), *shared_folders("faults/refused", "mx-*")]
-)
+@pytest.mark.parametrize("folder", [*shared_folders("faults/wrong"), *shared_folders("faults/refused")])
 def test_rare_forms(folder, backend):
-    path, feeds, expected = read_case(folder)
-    assert_close(dnnlfuse.load(path, backend=backend).run(feeds), expected)
+    """A case that may be refused is run all the same, so none is let off."""
+    case, model = json.loads((folder / "case.json").read_text()), None
+    for call in sorted(folder.glob("io*.npz")):
+        path, feeds, expected = read_case(folder, call.name)
+        model = model or dnnlfuse.load(path, backend=backend)
+        outputs, tolerance = model.run(feeds), case.get("tol", 1e-4)
+        assert [output.dtype for output in outputs] == [output.dtype for output in expected]
+        if case.get("l2"):
+            assert max(map(relative_error, outputs, expected)) < tolerance
+        else:
+            assert_close(outputs, expected, tolerance)
+    assert model
 
 
 def is_marked_int8(folder):
@@ -52,14 +60,3 @@ def test_int8(folder):
     assert "int8" in {layer.precision for layer in model.quantization_report.layers}
     for outputs in (model.run(feeds), model.run(feeds)):
         assert max(map(relative_error, outputs, expected)) <= 0.05
-
-
-@pytest.mark.parametrize("backend", ["ONEDNN", "REFERENCE"])
-@pytest.mark.parametrize(
-    "folder",
-    [*shared_folders("faults/refused", "onnx-int4"), *shared_folders("faults/refused", "onnx-dynamic-lstm")],
-)
-def test_weights_that_another_tool_quantized(folder, backend):
-    path, feeds, (expected,) = read_case(folder)
-    tolerance = json.loads((folder / "case.json").read_text()).get("tol", 1e-4)
-    assert relative_error(*dnnlfuse.load(path, backend=backend).run(feeds), expected) < tolerance

@@ -19,11 +19,13 @@ _REQUIRED: Any = object()
 class Attributes:
     """Typed access that remembers what was asked for, so that no attribute is ignored by accident."""
 
-    def __init__(self, node: onnx.NodeProto, opset: int, file: ModelFile) -> None:
+    def __init__(self, node: onnx.NodeProto, opset: int, file: ModelFile, serial: int = 0) -> None:
         self._protos = {attribute.name: attribute for attribute in node.attribute}
         self._understood: set[str] = set()
         self._file = file
         self.opset = opset
+        self.serial = serial
+        """No other node of the model has this number, with every function spelled out."""
         self.outputs = max((index + 1 for index, name in enumerate(node.output) if name), default=0)
         """How many results are asked for."""
         self.declared_outputs = len(node.output)
@@ -74,6 +76,13 @@ class Attributes:
     def dtype(self, key: str) -> str:
         """NumPy's name for a type."""
         return dtype_of(self.integer(key)).name
+
+    def dtype_or(self, key: str, default: _T) -> str | _T:
+        return self.dtype(key) if self.integer(key, 0) else default
+
+    def type(self, key: str) -> onnx.TypeProto:
+        declared: onnx.TypeProto = self._value(key, _REQUIRED, AttributeProto.TYPE_PROTO)
+        return declared
 
     def graph(self, key: str) -> onnx.GraphProto:
         graph: onnx.GraphProto = self._value(key, _REQUIRED, AttributeProto.GRAPH)

@@ -1,53 +1,115 @@
-"""Operators that hold graphs."""
+"""Operators that hold graphs. A sequence or an optional passes in and out as the values that make it up."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 from dnnlfuse.formats.onnx.attributes import Attributes
-from dnnlfuse.graph import Builder, Graph, Value
+from dnnlfuse.formats.onnx.containers import Held, Maybe, form_of, general, refilled, values_in
+from dnnlfuse.formats.translation import faults_in
+from dnnlfuse.graph import Builder, Graph, Input, Output, Value
 
-Bodies = Callable[..., tuple[list[Graph], list[Value]]]
-"""Translates the graphs in these attributes. Each takes its own inputs, then the values also returned."""
+
+@dataclass(frozen=True)
+class Body:
+    """A graph that has been translated, but for the form of its results."""
+
+    build: Builder
+    inputs: Sequence[Input]
+    names: Sequence[str]
+    results: list[Held]
+
+    def graph(self, captured: Sequence[Value]) -> Graph:
+        """It takes its own inputs, and then the values that stand for those around it."""
+        named = zip(self.names, self.results, strict=True)
+        outputs = tuple(Output(name, value) for name, held in named for value in values_in(held))
+        inputs = (*self.inputs, *(Input("", value) for value in captured))
+        graph = Graph(inputs, tuple(self.build.nodes), outputs).pruned()
+        if faults := faults_in(graph):
+            raise NotImplementedError(f"in a graph that it holds, {faults}")
+        return graph.with_values({value: Value() for value in captured})
+
+    def generalize(self, index: int, is_optional: bool) -> None:
+        self.results[index] = general(self.build, self.results[index], is_optional)
 
 
-def _if(build: Builder, attrs: Attributes, inputs: Sequence[Value | None], bodies: Bodies) -> Sequence[Value]:
-    (then, otherwise), captured = bodies("then_branch", "else_branch")
-    if len(inputs) != 1 or min(len(then.outputs), len(otherwise.outputs)) < attrs.outputs:
+class Bodies(Protocol):
+    def __call__(
+        self, *keys: str, forms: Sequence[Held | None] = ()
+    ) -> tuple[list[Body], dict[Value, Value]]:
+        """Translates the graphs in these attributes, whose first inputs have these forms.
+
+        Also gives the values that they read around them, each with the one that stands for it inside.
+        """
+
+
+def _if(build: Builder, attrs: Attributes, inputs: Sequence[Held | None], bodies: Bodies) -> Sequence[Held]:
+    branches, captured = bodies("then_branch", "else_branch")
+    then, otherwise = branches
+    if len(values_in(*inputs)) != 1 or not attrs.outputs <= len(then.results) == len(otherwise.results):
         raise ValueError("it needs a condition, and branches that give all of its outputs")
-    return build.add("if", [*inputs, *captured], {"then": then, "otherwise": otherwise}, attrs.outputs)
+    for index, pair in enumerate(zip(then.results, otherwise.results, strict=True)):
+        if form_of(pair[0]) != form_of(pair[1]):
+            for branch in branches:
+                branch.generalize(index, any(isinstance(held, Maybe) for held in pair))
+    graphs = {"then": then.graph([*captured.values()]), "otherwise": otherwise.graph([*captured.values()])}
+    _check_forms(then.results, otherwise.results, "its branches")
+    forms = then.results[: attrs.outputs]
+    return refilled(forms, build.add("if", [*values_in(*inputs), *captured], graphs, len(values_in(*forms))))
 
 
-def _scan(
-    build: Builder, attrs: Attributes, inputs: Sequence[Value | None], bodies: Bodies
-) -> Sequence[Value]:
+def _check_forms(some: Sequence[Held], others: Sequence[Held], what: str) -> None:
+    if list(map(form_of, some)) != list(map(form_of, others)):
+        raise NotImplementedError(f"{what} differ in which results are tensors, sequences and optionals")
+
+
+def _scan(build: Builder, attrs: Attributes, inputs: Sequence[Held | None], bodies: Bodies) -> Sequence[Held]:
     if attrs.opset < 9:
         raise NotImplementedError("its form with a batch axis, before opset 9, is not supported")
     [body], captured = bodies("body")
     states = len(inputs) - (read := attrs.integer("num_scan_inputs"))
-    if None in inputs or read < 1 or not 0 <= states <= len(body.outputs):
+    are_tensors = all(isinstance(held, Value) for held in (*inputs, *body.results))
+    if not are_tensors or read < 1 or not 0 <= states <= len(body.results):
         raise ValueError("its inputs do not fit its body")
-    written = len(body.outputs) - states
+    written = len(body.results) - states
     settings = {
+        "body": body.graph([*captured.values()]),
+        "states": states,
         "read_axes": attrs.integers("scan_input_axes", (0,) * read),
         "read_backwards": attrs.integers("scan_input_directions", (0,) * read),
         "write_axes": attrs.integers("scan_output_axes", (0,) * written),
         "write_backwards": attrs.integers("scan_output_directions", (0,) * written),
     }
-    return build.add(
-        "scan", [*inputs, *captured], {"body": body, "states": states, **settings}, attrs.outputs
-    )
+    return build.add("scan", [*values_in(*inputs), *captured], settings, attrs.outputs)
 
 
-def _loop(
-    build: Builder, attrs: Attributes, inputs: Sequence[Value | None], bodies: Bodies
-) -> Sequence[Value]:
-    [body], captured = bodies("body")
+def _loop(build: Builder, attrs: Attributes, inputs: Sequence[Held | None], bodies: Bodies) -> Sequence[Held]:
     limit, condition = (*inputs, None, None)[:2]
-    if None in (states := inputs[2:]) or len(body.outputs) <= len(states):
+    declared = (item.type.HasField("optional_type") for item in attrs.graph("body").input[2:])
+    states = [general(build, held, next(declared, False)) for held in inputs[2:] if held]
+    [body], captured = bodies("body", forms=[None, None, *states])
+    others = (*body.results[:1], *body.results[1 + len(states) :])
+    if (
+        not (isinstance(limit, Value | None) and isinstance(condition, Value | None))
+        or not len(inputs[2:]) == len(states) < len(body.results)
+        or not all(isinstance(held, Value) for held in others)
+    ):
         raise ValueError("its inputs do not fit its body")
-    settings = {"body": body, "states": len(states)}
-    return build.add("loop", [limit, condition, *states, *captured], settings, attrs.outputs)
+    given = body.results[1 : 1 + len(states)]
+    for index, state in enumerate(states, 1):
+        body.generalize(index, isinstance(state, Maybe))
+    carried = values_in(*states)
+    settings = {"body": body.graph([*captured.values()]), "states": len(carried)}
+    _check_forms(states, body.results[1 : 1 + len(states)], "its inputs and its body")
+    count = len(carried) + max(attrs.outputs - len(states), 0)
+    results = refilled(states, build.add("loop", [limit, condition, *carried, *captured], settings, count))
+    # A body may take an optional and give its content. The loop's result then is no optional either.
+    for index, (held, result) in enumerate(zip(given, results, strict=False)):
+        if isinstance(result, Maybe) and not isinstance(held, Maybe):
+            results[index] = result.content
+    return results
 
 
 CONTROL = {"If": _if, "Scan": _scan, "Loop": _loop}

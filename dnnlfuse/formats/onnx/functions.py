@@ -8,6 +8,8 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, defs
 
+_EXPERIMENTAL_BEFORE = {"ThresholdedRelu": 10}  # The onnx package no longer knows the earlier form.
+
 
 def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
@@ -21,6 +23,7 @@ def standard_function(
     node: NodeProto, opset: int, input_types: Callable[[], Sequence[TypeProto]]
 ) -> FunctionProto | None:
     """The standard's body for this node. Some bodies depend on the inputs' types."""
+    opset = max(opset, _EXPERIMENTAL_BEFORE.get(node.op_type, 0))
     try:
         schema: Any = defs.get_schema(node.op_type, opset, domain_of(node.domain))
     except defs.SchemaError:
@@ -39,6 +42,14 @@ def standard_function(
         attribute.default_value for attribute in schema.attributes.values() if attribute.default_value.type
     )
     return function if function.node else None
+
+
+def has_body_for_some_types(node: NodeProto, opset: int) -> bool:
+    name, domain = node.op_type, domain_of(node.domain)
+    if not defs.has(name, opset, domain):
+        return False
+    schema: Any = defs.get_schema(name, opset, domain)
+    return bool(schema.has_context_dependent_function)
 
 
 def _nearest(versions: Sequence[int], opset: int) -> int:
@@ -64,23 +75,3 @@ def _resolve(nodes: Iterable[NodeProto], given: Mapping[str, AttributeProto]) ->
                 attribute.name = name
             else:
                 del node.attribute[index]
-
-
-def inferred_types(
-    graph: GraphProto, outer: Mapping[str, TypeProto], opsets: Mapping[str, int], model: onnx.ModelProto
-) -> dict[str, TypeProto]:
-    """By ONNX's own inference, on a copy of the graph that holds no weights."""
-    types = dict(outer) | {value.name: value.type for value in graph.input}
-    types |= {t.name: onnx.helper.make_tensor_type_proto(t.data_type, t.dims) for t in graph.initializer}
-    inputs = [onnx.helper.make_value_info(name, type) for name, type in types.items()]
-    light = onnx.ModelProto(
-        ir_version=onnx.IR_VERSION,
-        graph=GraphProto(node=graph.node, input=inputs),
-        opset_import=[onnx.helper.make_opsetid(*entry) for entry in opsets.items()],
-        functions=model.functions,
-    )
-    try:
-        found = onnx.shape_inference.infer_shapes(light).graph.value_info
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-        raise ValueError(f"the types of its inputs cannot be inferred: {error}") from error
-    return types | {value.name: value.type for value in found}

@@ -25,7 +25,12 @@ FOUR_BIT_TYPES: dict[int, np.dtype[Any]] = {
 }
 
 
+NO_STRINGS = "strings are not supported, since dnnlfuse runs networks of numbers; handle text in your program"
+
+
 def dtype_of(code: int) -> np.dtype[Any]:
+    if code == TensorProto.STRING:
+        raise NotImplementedError(NO_STRINGS)
     if code not in _DTYPES:
         name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else code
         raise NotImplementedError(f"the element type {name} is not supported")
@@ -70,9 +75,8 @@ def _dense(shape: tuple[int, ...], values: Array, indices: Array) -> Array:
 
 def input_of(declared: onnx.ValueInfoProto) -> Input:
     if (kind := declared.type.WhichOneof("value")) != "tensor_type":
-        raise NotImplementedError(
-            f"only tensors are supported, not a {(kind or 'missing_type').replace('_', ' ')}"
-        )
+        what = (kind or "missing_type").replace("_", " ")
+        raise NotImplementedError(f"only tensors are supported as a model's inputs, not a {what}; feed those")
     tensor = declared.type.tensor_type
     # Exporters mark an unknown size with a name, with nothing, or with -1.
     sizes = (

@@ -56,7 +56,7 @@ def settings_from(keys: Sequence[str], operands: Sequence[Value | None]) -> dict
 
 @composite
 def without_dropout(build: Builder, x: Value, *, training: bool, ratio: float) -> Value:
-    """`x`, provided that nothing is to be dropped from it."""
+    """`x`, provided that nothing is to be dropped from it. Only files of release 0.1 hold this."""
     if training and ratio:
         raise NotImplementedError(
             "it drops elements at random in training mode; export the model for inference"

@@ -136,7 +136,11 @@ def interpolate(
     """With a `rounding`, an output copies the nearest input. Beyond the data, a crop gives `outside`."""
     chosen = range(x.rank) if axes is None else distinct_axes(axes, x.rank)
     found = _axes([x.shape[axis] for axis in chosen], fit, *contents(region, scales, sizes))
-    changed = {at: axis for at, axis in zip(chosen, found, strict=True) if axis.inputs and axis.changes}
+    new = dict(zip(chosen, (axis.outputs for axis in found), strict=True))
+    if any(size == 0 for size in new.values()):
+        shape = tuple(new.get(at, size) for at, size in enumerate(x.shape))
+        return build("full", shape=shape, value=0, dtype=x.dtype.name)
+    changed = {at: axis for at, axis in zip(chosen, found, strict=True) if axis.changes}
 
     def taps_for(axis: _Axis) -> TapsFor:
         def taps(inputs: int, outputs: int) -> Taps:
@@ -205,7 +209,8 @@ def _axes(
     if scales:
         ratios, sizes = list(map(_intended, scales)), list(map(scaled_size, shape, scales))
     elif shared := FITS[fit]:
-        ratio = shared([Fraction(int(new), int(old)) for new, old in zip(sizes, shape, strict=True)])
+        pairs = zip(sizes, shape, strict=True)
+        ratio = shared([Fraction(int(new), int(old)) if old else Fraction(1) for new, old in pairs])
         ratios, sizes = [ratio] * len(shape), [int(ratio * int(old) + _HALF) for old in shape]
     corners = list(map(_intended, region))
     columns = zip(shape, sizes, ratios, corners[: len(shape)], corners[len(shape) :], strict=True)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from dnnlfuse.graph.broadcasting import positive_axis
+from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.reductions import reduce
-from dnnlfuse.graph.registry import expect_shape, operator, widened
+from dnnlfuse.graph.operators.shapes import reshaped
+from dnnlfuse.graph.registry import composite_with, expect_shape, operator, widened
 from dnnlfuse.graph.traits import Traits, always, has_batch_of_rows, spares_batch_axis
-from dnnlfuse.graph.values import Array, TensorType
+from dnnlfuse.graph.values import Array, TensorType, Value
 
 
 def _batch_norm_type(x: TensorType, *statistics: TensorType | None, axis: int, epsilon: float) -> TensorType:
@@ -46,6 +50,13 @@ def batch_norm(
     scale, _ = batch_norm_as_affine(gamma, beta, mean, variance, epsilon)
     shape = (-1,) + (1,) * (x.ndim - 1 - axis % x.ndim)
     return np.asarray((x - mean.reshape(shape)) * scale.astype(x.dtype).reshape(shape) + beta.reshape(shape))
+
+
+@composite_with(Traits(parameters="weights", keeps_shape=True))
+def batch_norm_of_one_channel(build: Builder, x: Value, *statistics: Value, **attrs: Any) -> Value:
+    """A vector is a batch of single numbers."""
+    data = reshaped(build, x, (*x.shape, 1)) if x.rank == 1 else x
+    return reshaped(build, build("batch_norm", data, *statistics, **attrs), x.shape)
 
 
 def _below_largest(x: Array, axis: int) -> Array:

@@ -12,9 +12,10 @@ import numpy as np
 from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.graph import Node
-from dnnlfuse.graph.registry import composite, operator, widened
+from dnnlfuse.graph.registry import composite, expect_shape, operator, widened
 from dnnlfuse.graph.traits import Traits, has_constant_parameters
 from dnnlfuse.graph.values import Array, TensorType, Value
+from dnnlfuse.sizes import divided_up
 
 INT32, UINT8, INT8 = np.dtype(np.int32), np.dtype(np.uint8), np.dtype(np.int8)
 
@@ -109,3 +110,51 @@ def scaled_product_of_codes(
         return build("matmul_with_vectors", build("dequantize", codes, scale, zero_point), right)
     steps = build("dequantize", codes, build.constant(1, scale.dtype), zero_point)
     return build("mul", build("matmul_with_vectors", steps, right), scale)
+
+
+@composite
+def dequantize_matrices(build: Builder, codes: Value, scale: Value, zero_point: Value, *, axis: int) -> Value:
+    """As `dequantize`. A scale or a zero point of a higher rank broadcasts, as for each matrix of a batch."""
+    if all(part.rank < 2 or part.type.size == 1 for part in (scale, zero_point)):
+        return build("dequantize", codes, scale, zero_point, axis=axis)
+    scale, zero_point = (build("along_axis", part, codes, axis=axis) for part in (scale, zero_point))
+    steps = build("sub", build("cast", codes, dtype="int32"), zero_point)
+    return build("mul", build("cast_like", steps, scale), scale)
+
+
+@composite
+def ratio_in(build: Builder, x: Value, scale: Value, *, dtype: str) -> Value:
+    """x / scale, with both and the result rounded to `dtype`."""
+    x, scale = (build("cast", part, dtype=dtype) for part in (x, scale))
+    return build("widen", build("cast", build("div", x, scale), dtype=dtype))
+
+
+@composite
+def quantize_in_blocks(
+    build: Builder,
+    x: Value,
+    scale: Value,
+    zero_point: Value | None,
+    *,
+    axis: int,
+    block: int,
+    precision: str | None,
+) -> Value:
+    """With a scale and a zero point for each `block` of elements along `axis`. The last may be shorter."""
+    axis = positive_axis(axis, x.rank)
+    if block < 1:
+        raise ValueError(f"its block size of {block} is not positive")
+    size = x.shape[axis]
+
+    def spread(role: str, part: Value) -> Value:
+        expect_shape(role, part.type, (*x.shape[:axis], divided_up(size, block), *x.shape[axis + 1 :]))
+        repeated = build("repeat", part, axis=axis, counts=(min(block, size),))
+        return build("slice_within", repeated, axis=axis, start=0, stop=size)
+
+    ratio = build("ratio_in", x, spread("scale", scale), dtype=precision or scale.dtype.name)
+    steps = build("round_half_even", ratio)
+    if zero_point:
+        shift = spread("zero point", zero_point) if zero_point.rank else zero_point
+        steps = build("add", steps, build("cast_like", shift, steps))
+    unit, dtype = build.constant(1, steps.dtype), zero_point.dtype if zero_point else UINT8
+    return build("quantize", steps, unit, build.constant(0, INT32), dtype=dtype.name)

@@ -20,7 +20,7 @@ _MOST_BINS = _MOST_SAMPLES = 1024
 
 @composite
 def pool_regions(build: Builder, x: Value, regions: Value, *, pooling: str, **attrs: Any) -> Value:
-    """`pooling` is `roi_align` or `roi_max_pool`, here with channels first."""
+    """`pooling` is `roi_align`, `roi_align_max` or `roi_max_pool`, here with channels first."""
     expect_rank(4, x)
     pooled = build(pooling, build("transpose", x, axes=(0, 2, 3, 1)), regions, **attrs)
     return build("transpose", pooled, axes=(0, 3, 1, 2))
@@ -92,8 +92,10 @@ def roi_max_pool(x: Array, regions: Array, *, size: Shape, scale: float) -> Arra
     return result
 
 
-def sampling_weights(starts: Array, lengths: Array, bins: int, samples: int | None, pixels: int) -> Array:
-    """Along one axis, each pixel's share in the mean of a bin's samples, as (regions, bins, pixels).
+def _samples(
+    starts: Array, lengths: Array, bins: int, samples: int | None, pixels: int
+) -> tuple[Array, Array, Array]:
+    """Along one axis, as (regions, bins, samples): their positions, which are seen, and how many a bin has.
 
     Samples are evenly spread, by default at most a pixel apart. Those far outside the image count as 0.
     """
@@ -105,8 +107,12 @@ def sampling_weights(starts: Array, lengths: Array, bins: int, samples: int | No
     skipped = 0 if samples else np.maximum(np.floor((-1 - origins) * counts / widths) - 1, 0)
     numbers = skipped + np.arange(taken, dtype=widths.dtype)
     positions = origins + (numbers + 0.5) * widths / counts
-    seen = (numbers < counts) & (positions >= -1) & (positions <= pixels)
+    return positions, (numbers < counts) & (positions >= -1) & (positions <= pixels), counts
 
+
+def sampling_weights(starts: Array, lengths: Array, bins: int, samples: int | None, pixels: int) -> Array:
+    """Along one axis, each pixel's share in the mean of a bin's samples, as (regions, bins, pixels)."""
+    positions, seen, counts = _samples(starts, lengths, bins, samples, pixels)
     region, bin_, _ = np.nonzero(seen)
     positions, shares = positions[seen].clip(0, pixels - 1), 1 / counts[region, 0, 0]
     low, lines = positions.astype(np.intp), (region * bins + bin_) * pixels
@@ -121,6 +127,13 @@ def _spans(weights: Array) -> list[slice]:
     used = np.asarray(weights.any(axis=1))
     ends = np.where(used.any(axis=1), used.shape[1] - used[:, ::-1].argmax(axis=1), 1)
     return list(map(slice, used.argmax(axis=1).tolist(), ends.tolist()))
+
+
+def _extents(regions: Array, scale: float, half_pixel: bool) -> tuple[Array, ...]:
+    """In pixels: the lefts, the tops, the widths and the heights."""
+    corners = (widened(regions[:, 1:]) * scale - 0.5 * half_pixel).T
+    lengths = corners[2:] - corners[:2]
+    return *corners[:2], *(lengths if half_pixel else np.maximum(lengths, 1))
 
 
 @operator(_pooled_type)
@@ -138,9 +151,7 @@ def roi_align(
 
     With `half_pixel`, whole coordinates are the edges of pixels; without, a region is at least a pixel wide.
     """
-    x, corners = np.ascontiguousarray(widened(x)), (widened(regions[:, 1:]) * scale - 0.5 * half_pixel).T
-    (left, top), lengths = corners[:2], corners[2:] - corners[:2]
-    widths, heights = lengths if half_pixel else np.maximum(lengths, 1)
+    x, (left, top, widths, heights) = np.ascontiguousarray(widened(x)), _extents(regions, scale, half_pixel)
     down = sampling_weights(top, heights, size[0], samples, x.shape[1]).astype(x.dtype)
     across = sampling_weights(left, widths, size[1], samples, x.shape[2]).astype(x.dtype)
     row_spans, column_spans = _spans(down), _spans(across)
@@ -156,4 +167,30 @@ def roi_align(
         else:
             strips = vertical @ crop.reshape(len(crop), -1)
             np.matmul(horizontal, strips.reshape(size[0], -1, channels), out=result[index])
+    return result
+
+
+def _largest_terms(x: Array, start: Array, length: Array, bins: int, samples: int | None) -> Array:
+    """Along the first axis, for each bin of one region, the largest product of a pixel and its weight."""
+    [positions], [seen], [[count]] = _samples(start, length, bins, samples, len(x))
+    positions = np.where(seen, positions, 0).clip(0, len(x) - 1)
+    low = positions.astype(np.intp)
+    above = (positions - low).astype(x.dtype)[..., None, None]
+    terms = np.maximum(x[low] * (1 - above), x[np.minimum(low + 1, len(x) - 1)] * above)
+    largest = terms.max(axis=1, where=seen[..., None, None], initial=-np.inf)
+    is_all_seen = seen.sum(axis=1) >= np.maximum(count, 1)
+    return np.asarray(np.where(is_all_seen[:, None, None], largest, np.maximum(largest, 0)))
+
+
+@operator(_pooled_type)
+def roi_align_max(
+    x: Array, regions: Array, *, size: Shape, scale: float, samples: int | None, half_pixel: bool
+) -> Array:
+    """As ONNX has it: not a bin's largest sample, but the largest of the weighted pixels in its samples."""
+    x, extents = widened(x), np.stack(_extents(regions, scale, half_pixel), axis=1)[..., None]
+    result = np.zeros((len(regions), *size, x.shape[3]), x.dtype)
+    for index, image in _real_regions(regions, len(x)):
+        left, top, width, height = extents[index]
+        strips = _largest_terms(x[image], top, height, size[0], samples).swapaxes(0, 1)
+        result[index] = _largest_terms(strips, left, width, size[1], samples).swapaxes(0, 1)
     return result

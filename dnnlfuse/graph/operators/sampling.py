@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -12,13 +12,18 @@ import numpy as np
 from dnnlfuse.graph.broadcasting import broadcast_shapes
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.operators.shapes import reshaped
-from dnnlfuse.graph.registry import OutOfRangeError, composite_with, operator
+from dnnlfuse.graph.registry import OutOfRangeError, composite_with, only_element, operator
 from dnnlfuse.graph.traits import Traits
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 
 _RANDOM = Traits(is_random=True)
 _Generator = Any  # NumPy imports its random package on first use, and most models need none.
 _generator: ContextVar[_Generator] = ContextVar("generator", default=None)
+
+Stream = tuple[float, int]
+"""A seed that a file gives to a node, and a number that tells the node from others with that seed."""
+Streams = dict[Stream, _Generator]
+_streams: ContextVar[Streams | None] = ContextVar("streams", default=None)
 
 
 @contextmanager
@@ -31,9 +36,35 @@ def seeded(seed: int) -> Iterator[None]:
         _generator.reset(token)
 
 
-def _source() -> _Generator:
-    """Unless seeded, it follows `numpy.random.seed`."""
-    return _generator.get() or np.random.default_rng(np.random.randint(2**63, dtype=np.int64))
+@contextmanager
+def continuing(streams: Streams) -> Iterator[None]:
+    """Inside this, each node that has a seed goes on from where `streams` says that it stopped."""
+    token = _streams.set(streams)
+    try:
+        yield
+    finally:
+        _streams.reset(token)
+
+
+def _source(stream: Stream | None = None) -> _Generator:
+    """Without a seed of either kind, it follows `numpy.random.seed`."""
+    if imposed := _generator.get():
+        return imposed
+    if stream is None:
+        return np.random.default_rng(np.random.randint(2**63, dtype=np.int64))
+    if (streams := _streams.get()) is None:  # A trial call, which must not use up the model's numbers.
+        return _started(stream[0])
+    return streams.get(stream) or streams.setdefault(stream, _started(stream[0]))
+
+
+def _started(seed: float) -> _Generator:
+    """A whole seed starts as `numpy.random.seed` does, on which ONNX's own tests of Dropout rest."""
+    words = (
+        int(seed) if float(seed).is_integer() and 0 <= seed < 2**32 else np.array([seed], float).view("u4")
+    )
+    bits: Any = np.random.MT19937()
+    bits.state = np.random.RandomState(words).get_state(legacy=False)
+    return np.random.Generator(bits)
 
 
 def _mixed_poisson(rng: _Generator, size: Shape, mean: Array, dispersion: Array) -> Array:
@@ -66,7 +97,9 @@ _DISTRIBUTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _draw_type(*parameters: TensorType, distribution: str, shape: Shape, dtype: str) -> TensorType:
+def _draw_type(
+    *parameters: TensorType, distribution: str, shape: Shape, dtype: str, stream: Stream | None = None
+) -> TensorType:
     if distribution not in _DISTRIBUTIONS:
         raise NotImplementedError(f"the distribution {distribution!r} is not supported")
     if broadcast_shapes(shape, *(parameter.shape for parameter in parameters)) != tuple(shape):
@@ -75,10 +108,12 @@ def _draw_type(*parameters: TensorType, distribution: str, shape: Shape, dtype: 
 
 
 @operator(_draw_type, _RANDOM, foldable=False)
-def draw(*parameters: Array, distribution: str, shape: Shape, dtype: str) -> Array:
+def draw(
+    *parameters: Array, distribution: str, shape: Shape, dtype: str, stream: Stream | None = None
+) -> Array:
     """The parameters broadcast to `shape`."""
     try:
-        return np.asarray(_DISTRIBUTIONS[distribution](_source(), tuple(shape), *parameters), dtype)
+        return np.asarray(_DISTRIBUTIONS[distribution](_source(stream), tuple(shape), *parameters), dtype)
     except ValueError as error:
         raise OutOfRangeError(f"a parameter of its distribution is out of range ({error})") from error
 
@@ -94,8 +129,10 @@ def draw_around(
 
 
 @composite_with(_RANDOM)
-def draw_like(build: Builder, model: Value, *parameters: Value, distribution: str) -> Value:
-    return build("draw", *parameters, distribution=distribution, shape=model.shape, dtype=model.dtype.name)
+def draw_like(
+    build: Builder, model: Value, *parameters: Value, dtype: str | None = None, **drawing: Any
+) -> Value:
+    return build("draw", *parameters, shape=model.shape, dtype=dtype or model.dtype.name, **drawing)
 
 
 @composite_with(_RANDOM)
@@ -106,7 +143,24 @@ def dropout(build: Builder, x: Value, *, ratio: float, shared_axes: Shape) -> Va
     return build("mul", x, build("div_scalar", kept, scalar=1 - ratio))
 
 
-def _classes_type(chances: TensorType, *, shape: Shape, dtype: str) -> list[TensorType]:
+@composite_with(_RANDOM)
+def dropout_if(
+    build: Builder, x: Value, ratio: Value, training: Value, *, stream: Stream | None
+) -> Sequence[Value]:
+    """As `dropout`, for settings that are operands. Also gives which elements are kept."""
+    if not only_element(training)[0]:
+        return build("identity", x), build("full_like", x, value=1, dtype="bool")
+    ratio = reshaped(build, ratio, ())
+    if (known := ratio.scalar()) is not None and not 0 <= known < 1:
+        raise ValueError(f"its ratio of {known} is not at least 0 and below 1")
+    dropped = build("draw_like", x, ratio, distribution="bernoulli", dtype="bool", stream=stream)
+    grown = build("div", x, build("cast_like", build("rsub_scalar", ratio, scalar=1), x))
+    return build("where", dropped, build.constant(0, x.dtype), grown), build("logical_not", dropped)
+
+
+def _classes_type(
+    chances: TensorType, *, shape: Shape, dtype: str, stream: Stream | None = None
+) -> list[TensorType]:
     if not chances.rank:
         raise ValueError("expected chances along a last axis")
     drawn = (*chances.shape[:-1], *shape)
@@ -114,10 +168,10 @@ def _classes_type(chances: TensorType, *, shape: Shape, dtype: str) -> list[Tens
 
 
 @operator(_classes_type, _RANDOM, foldable=False)
-def draw_classes(chances: Array, *, shape: Shape, dtype: str) -> list[Array]:
+def draw_classes(chances: Array, *, shape: Shape, dtype: str, stream: Stream | None = None) -> list[Array]:
     """For each row of chances, a block of this shape. Also gives the logarithm of each draw's chance."""
     rows = chances.reshape(-1, chances.shape[-1])
-    points = 1 - _source().random((len(rows), int(np.prod(shape))))
+    points = 1 - _source(stream).random((len(rows), int(np.prod(shape))))
     classes = np.empty(points.shape, np.int64)
     for row, ends in enumerate(np.cumsum(rows, axis=1, dtype=np.float64)):
         # Rounding may leave the sum below 1. What is missing goes to the last class that has a chance.

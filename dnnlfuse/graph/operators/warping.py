@@ -17,6 +17,7 @@ from dnnlfuse.graph.operators.resampling import cubic_weights
 from dnnlfuse.graph.operators.resizing import output_indices
 from dnnlfuse.graph.registry import composite, expect_rank, expect_shape, operator, widened
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
+from dnnlfuse.graph.window import Window
 
 # The pixels that a point reads, counted from the one before it, and a pixel's weight by its distance.
 _METHODS: dict[str, tuple[range, Callable[[Array], Array]]] = {
@@ -118,6 +119,19 @@ def flow_grid(build: Builder, flow: Value) -> Value:
     return build("sub_scalar", build("div", points, _half_extent(build, flow.shape, flow)), scalar=1)
 
 
+def _regular_points(build: Builder, window: Window) -> Value:
+    """Where a plain convolution reads, as (taps, axes, *output). The output's sizes may be symbols."""
+    rank = len(window.output)
+    within = np.indices(window.kernel).reshape(rank, -1).T * window.dilations - window.before
+    points = build.constant(within.reshape(*within.shape, *[1] * rank), np.float32)
+    for axis, (count, stride) in enumerate(zip(window.output, window.strides, strict=True)):
+        starts = build("arange", count=count, dtype="float32", step=stride)
+        starts = build("reshape", starts, shape=(count, *[1] * (rank - 1 - axis)))
+        on_its_axis = build.constant(np.eye(rank)[axis].reshape(rank, *[1] * rank), np.float32)
+        points = build("add", points, build("mul", starts, on_its_axis))
+    return points
+
+
 @composite
 def deformable_conv(
     build: Builder,
@@ -132,23 +146,25 @@ def deformable_conv(
     hard_edges: bool,
     **sliding: Any,
 ) -> Value:
-    """For each offset group and kernel position, `offsets` has a y and an x, and `mask` has a factor."""
-    expect_rank(4, x, weight)
+    """For each offset group and kernel position, `offsets` has one for each axis, and `mask` has a factor."""
+    expect_rank(weight.rank, x)
     window = conv_window(x.shape, weight.shape, **sliding)
     (batch, channels), taps, output = x.shape[:2], math.prod(window.kernel), window.output
-    expect_shape("offset", offsets.type, (batch, offset_groups * taps * 2, *output))
+    rank = len(output)
+    if offset_groups < 1 or channels % offset_groups:
+        raise ValueError(f"{channels} channels do not divide into {offset_groups} offset groups")
+    expect_shape("offset", offsets.type, (batch, offset_groups * taps * rank, *output))
     expect_shape("mask", mask and mask.type, (batch, offset_groups * taps, *output))
-    within = np.indices(window.kernel).reshape(2, -1).T * window.dilations - window.before
-    regular = within[..., None, None] + np.indices(output) * np.reshape(window.strides, (2, 1, 1))
 
     images = batch * offset_groups
-    offsets = build("reshape", offsets, shape=(images, taps, 2, *output))
-    points = build("transpose", build("add", offsets, build.constant(regular, x.dtype)), axes=(0, 2, 1, 3, 4))
+    offsets = build("reshape", offsets, shape=(images, taps, rank, *output))
+    regular = build("cast_like", _regular_points(build, window), x)
+    points = build("swap_axes", build("add", offsets, regular), axes=(1, 2))
     points = build("slice", points, axes=(1,), bounds=((None, None, -1),))
     grouped = build("reshape", x, shape=(images, channels // offset_groups, *x.shape[2:]))
     seen = build("sample_points", grouped, points, hard_edges=hard_edges)
     if mask:
         seen = build("mul", seen, build("reshape", mask, shape=(images, 1, taps, *output)))
     columns = build("reshape", seen, shape=(batch, channels * taps, *output))
-    pointwise = build("reshape", weight, shape=(weight.shape[0], -1, 1, 1))
+    pointwise = build("reshape", weight, shape=(weight.shape[0], -1, *[1] * rank))
     return build("conv", columns, pointwise, bias, groups=groups)

@@ -14,19 +14,24 @@ REFUSED = re.compile(
     r"""test_(
         # Element types.
         .*(BFLOAT16|bfloat16|_bf16|FLOAT8|FLOAT4|INT4|INT2).* | dequantizepacked_.*
-      | quantizelinear_blocked.* | (de)?quantizelinear_(e4m3|e5m2|float4|u?int[24]).*
-        # Strings, sequences and optionals.
-      | (ai_onnx_ml|string|strnormalizer|tfidfvectorizer|regex|image_decoder|sequence|optional)_.*
-      | equal_string.* | split_to_sequence_.* | (identity|if)_(opt|seq|sequence) | loop1[36]_seq.*
-        # Training and randomness.
-      | (adagrad|adam|(nesterov_)?momentum)(_multiple)? | batchnorm_.*_training_mode | bernoulli.*
-      | training_dropout(_default)?(_mask)?
+      | (de)?quantizelinear_(e4m3|e5m2|float4|u?int[24]).*
+        # Strings.
+      | (ai_onnx_ml|string|strnormalizer|tfidfvectorizer|regex|image_decoder)_.* | equal_string.*
+        # Sequences and optionals as a model's inputs or outputs.
+      | sequence_.* | optional_get_element_(optional_.*|sequence)
+      | optional_has_element_(tensor|optional|empty_optional)_input
+      | split_to_sequence_.* | (identity|if)_(opt|seq|sequence) | loop1[36]_seq.*
+        # Training.
+      | (adagrad|adam|(nesterov_)?momentum)(_multiple)? | batchnorm_.*_training_mode
         # Other operators and forms.
-      | (bitcast|cumprod|det|dft|stft|(basic_)?deform_conv)(_.*)? | melweightmatrix | roialign_mode_max
+      | (bitcast|cumprod|det)_.*
       | scan_sum | averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True
     )""",
     re.VERBOSE,
 )
+# Their expected values are one draw from NumPy's global generator, which no runtime can repeat.
+COIN_TOSSES = re.compile(r"test_bernoulli.*")
+LEAST_PASSING = 1900  # With onnx 1.24, and not counting the coin tosses.
 LISTED_OPSET = 29  # The newest of onnx 1.24. The list cannot know the cases of a later one.
 # Before onnx 1.24, the last for Python 3.10 among them, these expected other values than they do now.
 SINCE_CORRECTED = {
@@ -58,7 +63,9 @@ def check(case):
         found = model.run(dict(zip(names, map(as_array, inputs), strict=True)))
         for output, expected in zip(found, map(as_array, outputs), strict=True):
             assert (output.shape, output.dtype) == (expected.shape, expected.dtype)
-            if expected.dtype.kind == "f":
+            if COIN_TOSSES.fullmatch(case.name):
+                assert np.isin(output, (0, 1)).all()
+            elif expected.dtype.kind == "f":
                 np.testing.assert_allclose(output, expected, **tolerances(case, expected.dtype))
             else:
                 np.testing.assert_array_equal(output, expected)
@@ -70,10 +77,11 @@ def test_node_cases_pass_or_are_refused():
         cases = collect_testcases(None)
     if Version(onnx.__version__) < Version("1.24"):
         cases = [case for case in cases if case.name not in SINCE_CORRECTED]
-    faults = []
+    faults, passing = [], 0
     for case in cases:
         try:
             check(case)
+            passing += not COIN_TOSSES.fullmatch(case.name)
             if REFUSED.fullmatch(case.name):
                 faults.append(f"{case.name} passes, so take it off the list")
         except dnnlfuse.UnsupportedError as refusal:
@@ -81,5 +89,5 @@ def test_node_cases_pass_or_are_refused():
                 faults.append(f"{case.name} is not listed: {refusal!s:.300}")
         except Exception as error:
             faults.append(f"{case.name}: {error!r:.300}")
-    assert len(cases) > 1000
     assert not faults, "\n".join(faults)
+    assert passing >= (LEAST_PASSING if Version(onnx.__version__) >= Version("1.24") else 1000)

@@ -6,6 +6,7 @@ import numpy as np
 
 from dnnlfuse.formats.onnx.attributes import Attributes
 from dnnlfuse.formats.onnx.operators.registry import translates
+from dnnlfuse.formats.onnx.tensors import NO_STRINGS
 from dnnlfuse.graph import Builder, Value
 
 
@@ -21,7 +22,9 @@ def constant(build: Builder, attrs: Attributes) -> Value:
     ):
         if key in attrs:
             return build.constant(read(key), dtype)
-    raise NotImplementedError("only numbers are supported")
+    if "value_string" in attrs or "value_strings" in attrs:
+        raise NotImplementedError(NO_STRINGS)
+    raise ValueError("it has no value")
 
 
 @translates("Identity")

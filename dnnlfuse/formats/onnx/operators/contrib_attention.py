@@ -133,6 +133,24 @@ def rotary_embedding(
     )
 
 
+@translates("RotaryEmbedding")
+def standard_rotary_embedding(
+    build: Builder,
+    attrs: Attributes,
+    x: Value,
+    cos_cache: Value,
+    sin_cache: Value,
+    position_ids: Value | None = None,
+) -> Value:
+    """The standard has a body for it only where the rank of `x` can be inferred from the file."""
+    if not position_ids:  # The tables then have a row for each token of each sample.
+        tokens = build("gather_or_slice", cos_cache, build.constant(0, "int64"), axis=2)
+        tokens = build("full_like", tokens, value=0, dtype="int64")
+        position_ids = build("arange_like", tokens, axis=None, start=0, step=1)
+        cos_cache, sin_cache = (build("flatten", table, axis=2) for table in (cos_cache, sin_cache))
+    return rotary_embedding(build, attrs, x, position_ids, cos_cache, sin_cache)
+
+
 @translates("com.microsoft:EmbedLayerNormalization")
 def embed_layer_norm(
     build: Builder,

@@ -37,7 +37,7 @@ def roi_align(build: Builder, attrs: Attributes, x: Value, rois: Value, batch_in
         "pool_regions",
         x,
         build("regions_in", x, batch_indices, rois),
-        pooling=attrs.choice("mode", {"avg": "roi_align"}, "avg"),
+        pooling=attrs.choice("mode", {"avg": "roi_align", "max": "roi_align_max"}, "avg"),
         size=(attrs.integer("output_height", 1), attrs.integer("output_width", 1)),
         scale=attrs.number("spatial_scale", 1.0),
         samples=attrs.integer("sampling_ratio", 0) or None,

@@ -20,7 +20,9 @@ def batch_norm(
     if attrs.flag("training_mode") or attrs.outputs > 1:
         raise NotImplementedError("training mode is not supported")
     if attrs.flag("spatial", True):
-        return build("batch_norm", x, scale, bias, mean, variance, axis=1, epsilon=_epsilon(attrs))
+        # Only with a single channel may the data be a vector.
+        op = "batch_norm_of_one_channel" if scale.scalar() is not None else "batch_norm"
+        return build(op, x, scale, bias, mean, variance, axis=1, epsilon=_epsilon(attrs))
     scale, bias, mean, variance = (
         build("along_axis", part, x, axis=1) for part in (scale, bias, mean, variance)
     )
@@ -92,9 +94,12 @@ def lp_norm(build: Builder, attrs: Attributes, x: Value) -> Value:
 
 @translates("MeanVarianceNormalization")
 def mean_variance_norm(build: Builder, attrs: Attributes, x: Value) -> Value:
-    axes = attrs.integers("axes", (0, 2, 3)) or None
+    is_early = attrs.opset < 9
+    axes = None if is_early and attrs.flag("across_channels") else attrs.integers("axes", (0, 2, 3)) or None
     wide = build("widen", x)
     centred = build("sub", wide, build("reduce", wide, function="mean", axes=axes, keep=True))
+    if is_early and not attrs.flag("normalize_variance", True):
+        return build("cast_like", centred, x)
     deviation = build("sqrt", build("variance", wide, axes=axes, keep=True))
     normal = build("div", centred, build("add_scalar", deviation, scalar=attrs.number("epsilon", 1e-9)))
     return build("cast_like", normal, x)

@@ -10,9 +10,13 @@ from dnnlfuse.formats.onnx.operators.registry import translates
 from dnnlfuse.graph import Builder, Value
 
 
-def pooling_window(attrs: Attributes) -> dict[str, Any]:
+def pooling_window(attrs: Attributes, counts_all: bool = False) -> dict[str, Any]:
     round_up = "within_data" if attrs.flag("ceil_mode") else False
-    return {"kernel": attrs.integers("kernel_shape"), "round_up": round_up, **sliding(attrs)}
+    window = {"kernel": attrs.integers("kernel_shape"), "round_up": round_up, **sliding(attrs)}
+    # ONNX Runtime rounds a negative number of steps towards zero, and deployed models rely on that.
+    if not round_up and max(window["strides"], default=1) > 1 and not isinstance(window["pads"], str):
+        window["short_data"] = "padded" if counts_all else "overhung"
+    return window
 
 
 @translates("MaxPool")
@@ -33,7 +37,8 @@ def max_unpool(
 
 @translates("AveragePool")
 def average_pool(build: Builder, attrs: Attributes, x: Value) -> Value:
-    return build("avg_pool", x, count_pads=attrs.flag("count_include_pad"), **pooling_window(attrs))
+    counts = attrs.flag("count_include_pad")
+    return build("avg_pool", x, count_pads=counts, **pooling_window(attrs, counts and attrs.opset < 19))
 
 
 @translates("LpPool")

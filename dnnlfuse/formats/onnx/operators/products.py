@@ -50,6 +50,23 @@ def conv_transpose(
     return build("deconv", x, weight, bias, pads=pads, **geometry)
 
 
+@translates("DeformConv")
+def deform_conv(
+    build: Builder,
+    attrs: Attributes,
+    x: Value,
+    weight: Value,
+    offset: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+) -> Value:
+    attrs.ignore("kernel_shape")
+    groups = {"groups": attrs.integer("group", 1), "offset_groups": attrs.integer("offset_group", 1)}
+    return build(
+        "deformable_conv", x, offset, mask, weight, bias, hard_edges=False, **groups, **sliding(attrs)
+    )
+
+
 @translates("MatMul")
 def matmul(build: Builder, attrs: Attributes, left: Value, right: Value) -> Value:
     return build("matmul_with_vectors", left, right)

@@ -21,6 +21,13 @@ def _real(build: Builder, codes: Value, scale: Value, zero_point: Value | None, 
     return build("dequantize", codes, scale, _widened(build, zero_point), axis=axis)
 
 
+def _real_matrices(build: Builder, codes: Value, scale: Value, zero_point: Value | None, axis: int) -> Value:
+    """The usual form is the plain operator, which the quantizer knows."""
+    is_usual = all(part.known_type and part.rank < 2 for part in (scale, zero_point) if part)
+    op = "dequantize" if is_usual else "dequantize_matrices"
+    return build(op, codes, scale, _widened(build, zero_point), axis=axis)
+
+
 def _codes(build: Builder, x: Value, scale: Value, zero_point: Value | None, axis: int = 1) -> Value:
     if zero_point and not zero_point.known_type:
         return build("quantize_like_zero_point", x, scale, zero_point, axis=axis)
@@ -32,12 +39,6 @@ def _widened(build: Builder, zero_point: Value | None) -> Value:
     return build("cast", zero_point, dtype="int32") if zero_point else build.constant(0, INT32)
 
 
-def _axis(attrs: Attributes) -> int:
-    if attrs.integer("block_size", 0):
-        raise NotImplementedError("a scale for each block is supported for stored weights only")
-    return attrs.integer("axis", 1)
-
-
 @translates("QuantizeLinear com.microsoft:QuantizeLinear")
 def quantize_linear(
     build: Builder, attrs: Attributes, x: Value, scale: Value, zero_point: Value | None = None
@@ -45,7 +46,15 @@ def quantize_linear(
     attrs.ignore("saturate")  # It concerns float8 only.
     if attrs.integer("output_dtype", 0) and not zero_point:
         zero_point = build.constant(0, attrs.dtype("output_dtype"))
-    return _codes(build, x, scale, zero_point, _axis(attrs))
+    axis, precision = attrs.integer("axis", 1), attrs.dtype_or("precision", None)
+    if block := attrs.integer("block_size", 0):
+        return build("quantize_in_blocks", x, scale, zero_point, axis=axis, block=block, precision=precision)
+    if precision == "float32":
+        x, scale = build("widen", x), build("widen", scale)
+    elif precision:
+        x = build("ratio_in", x, build("along_axis", scale, x, axis=axis), dtype=precision)
+        scale = build.constant(1, "float32")
+    return _codes(build, x, scale, zero_point, axis)
 
 
 @translates("DequantizeLinear com.microsoft:DequantizeLinear")
@@ -58,7 +67,7 @@ def dequantize_linear(
         return build(
             "dequantize_along", x, scale, zero_point, axis=attrs.integer("axis", 1), block=block, bits=8
         )
-    return _real(build, x, scale, zero_point, _axis(attrs))
+    return _real(build, x, scale, zero_point, attrs.integer("axis", 1))
 
 
 @translates("DynamicQuantizeLinear")
@@ -108,8 +117,8 @@ def _of_two(op: str) -> Translate:
         if not (b and b_scale and y_scale):
             raise ValueError("it needs two operands with their scales, and the result's scale")
         left, right = (
-            _real(build, a, a_scale, a_zero_point, _ROWS),
-            _real(build, b, b_scale, b_zero_point, _COLUMNS),
+            _real_matrices(build, a, a_scale, a_zero_point, _ROWS),
+            _real_matrices(build, b, b_scale, b_zero_point, _COLUMNS),
         )
         return _codes(build, build(op, left, right), y_scale, y_zero_point or _zero_like(build, a))
 
@@ -176,6 +185,24 @@ def linear_concat(
     return _codes(build, build("concat", *parts, axis=attrs.integer("axis")), y_scale, y_zero_point)
 
 
+@translates("com.microsoft:QLinearWhere")
+def linear_where(
+    build: Builder,
+    attrs: Attributes,
+    condition: Value,
+    x: Value,
+    x_scale: Value,
+    x_zero_point: Value,
+    y: Value,
+    y_scale: Value,
+    y_zero_point: Value,
+    z_scale: Value,
+    z_zero_point: Value,
+) -> Value:
+    x, y = _real(build, x, x_scale, x_zero_point), _real(build, y, y_scale, y_zero_point)
+    return _codes(build, build("where", condition, x, y), z_scale, z_zero_point)
+
+
 @translates("com.microsoft:QGemm")
 def linear_gemm(
     build: Builder,
@@ -198,7 +225,7 @@ def linear_gemm(
 
 def _exactly(build: Builder, codes: Value, zero_point: Value | None, axis: int) -> Value:
     """float64 holds every sum of such products. `passes.integer_products` brings them back to int8."""
-    return _real(build, codes, build.constant(1.0), zero_point, axis)
+    return _real_matrices(build, codes, build.constant(1.0), zero_point, axis)
 
 
 @translates("MatMulInteger")
@@ -239,7 +266,7 @@ def matmul_integer_to_float(
     b_zero_point: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    b = _real(build, b, b_scale, b_zero_point, _COLUMNS)
+    b = _real_matrices(build, b, b_scale, b_zero_point, _COLUMNS)
     product = build("scaled_product_of_codes", a, a_scale, _widened(build, a_zero_point), b)
     return build("add", product, bias) if bias else product
 

@@ -90,23 +90,3 @@ def col2im(
     build: Builder, attrs: Attributes, x: Value, image_shape: Value, block_shape: Value
 ) -> Sequence[Value]:
     return configured(build, "sum_patches", x, image=image_shape, kernel=block_shape, **sliding(attrs))
-
-
-@translates("Dropout")
-def dropout(
-    build: Builder,
-    attrs: Attributes,
-    x: Value,
-    ratio: Value | None = None,
-    training_mode: Value | None = None,
-) -> list[Value]:
-    attrs.ignore("ratio", "seed", "is_test")
-    if training_mode and training_mode.scalar() != 0:
-        [x] = configured(
-            build,
-            "without_dropout",
-            x,
-            training=build("reshape", training_mode, shape=()),
-            ratio=ratio or 0.5,
-        )
-    return [build("identity", x), build("full_like", x, value=1, dtype="bool" if attrs.opset >= 10 else None)]

@@ -146,7 +146,7 @@ def test_a_split_counts_outputs_that_have_no_name():
         ("Tile", [[2]], {}),
         ("Pad", [[1, 1]], {}),
         ("Pad", [[-3, 0, 0, 0]], {}),
-        ("Dropout", [0.5, True], {}),
+        ("Dropout", [1.5, True], {}),
     ],
 )
 def test_settings_that_do_not_fit_are_refused(op, settings, attrs):
