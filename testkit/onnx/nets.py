@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 import dnnlfuse
 from testkit.checks import assert_close
 from testkit.onnx.oracle import run_unoptimized
+from testkit.onnx.round_trip import assert_round_trip
 
 
 class OnnxNet:
@@ -71,4 +72,9 @@ class OnnxNet:
         for found in (model.run(self.feeds), reloaded.run(self.feeds)):
             assert [output.dtype for output in found] == [output.dtype for output in expected]
             assert_close(found, expected, tolerance)
+        return model
+
+    def check_with_export(self, *outputs: str, tolerance: float = 1e-4) -> dnnlfuse.Model:
+        """As `check`, and the model is written back as ONNX with its sizes free."""
+        assert_round_trip(model := self.check(*outputs, tolerance=tolerance), self.feeds)
         return model

@@ -22,6 +22,15 @@ def test_each_is_right_and_has_no_numpy_step(folder):
     assert "numpy" not in engines(model, feeds)
 
 
+@pytest.mark.parametrize(
+    "folder", shared_folders("deployed", keep=lambda folder: folder.is_dir() and folder.name not in DEPLOYED)
+)
+def test_those_outside_the_races_are_right(folder):
+    path, feeds, expected = read_case(folder)
+    answers = {"dnnlfuse": dnnlfuse.load(path).run(feeds), "onnxruntime": expected}
+    assert not disagreements(answers, TRAINED_TOLERANCE)
+
+
 @built
 @pytest.mark.parametrize(
     "folder",

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import dataclass, field, replace
 
 from dnnlfuse.graph import Builder, Value
 
@@ -21,6 +19,8 @@ class Listed:
     """A sequence whose length the file fixes. It leaves no trace in the graph."""
 
     items: tuple[Value, ...]
+    dtype: str = field(default="float32", compare=False)
+    """As the file declares it for an empty one."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def mapped(held: Held, new: Callable[[Value], Value]) -> Held:
         case Value():
             return new(held)
         case Listed(items):
-            return Listed(tuple(map(new, items)))
+            return replace(held, items=tuple(map(new, items)))
         case Split(whole, lengths):
             return replace(held, whole=new(whole), lengths=lengths and new(lengths))
         case Packed(elements, table):
@@ -104,8 +104,7 @@ def packed(build: Builder, sequence: Held) -> Packed:
             lengths = lengths_of(build, sequence)
             return Packed(*build.add("list_of_parts", [whole, lengths], {"axis": axis, "keep": keep}, 2))
         case Listed(items):
-            # An empty list takes the rank and the element type of its first item.
-            pair: Sequence[Value] = build.constant([], np.float32), build.constant(np.empty((0, 1), np.int64))
+            pair = build.add("empty_list", [], {"dtype": sequence.dtype}, 2)
             for item in items:
                 pair = build.add("list_insert", [*pair, item], {}, 2)
             return Packed(*pair)

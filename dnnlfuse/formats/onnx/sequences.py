@@ -41,8 +41,7 @@ def _known_index(sequence: Listed, position: Value, beyond: int = 0) -> int | No
 
 @_translates("SequenceEmpty")
 def empty(build: Builder, attrs: Attributes) -> list[Held]:
-    attrs.ignore("dtype")
-    return [Listed(())]
+    return [Listed((), attrs.dtype_or("dtype", "float32"))]
 
 
 @_translates("SequenceConstruct")
@@ -112,7 +111,8 @@ def optional(build: Builder, attrs: Attributes, content: Held | None = None) -> 
         attrs.ignore("type")
         return [as_maybe(build, content)]
     if (declared := attrs.type("type")).HasField("sequence_type"):
-        return [Maybe(build.constant(False), Listed(()))]
+        dtype = dtype_of(declared.sequence_type.elem_type.tensor_type.elem_type)
+        return [Maybe(build.constant(False), Listed((), dtype.name))]
     tensor = declared.tensor_type
     stand_in = np.zeros((0,) * len(tensor.shape.dim), dtype_of(tensor.elem_type))
     return [Maybe(build.constant(False), build.constant(stand_in))]

@@ -15,7 +15,7 @@ from dnnlfuse.graph.graph import Node
 from dnnlfuse.graph.registry import composite, expect_shape, operator, widened
 from dnnlfuse.graph.traits import Traits, has_constant_parameters
 from dnnlfuse.graph.values import Array, TensorType, Value
-from dnnlfuse.sizes import divided_up
+from dnnlfuse.sizes import alike, divided_up, smaller
 
 INT32, UINT8, INT8 = np.dtype(np.int32), np.dtype(np.uint8), np.dtype(np.int8)
 
@@ -115,7 +115,7 @@ def scaled_product_of_codes(
 @composite
 def dequantize_matrices(build: Builder, codes: Value, scale: Value, zero_point: Value, *, axis: int) -> Value:
     """As `dequantize`. A scale or a zero point of a higher rank broadcasts, as for each matrix of a batch."""
-    if all(part.rank < 2 or part.type.size == 1 for part in (scale, zero_point)):
+    if all(part.rank < 2 or alike(part.type.size, 1) for part in (scale, zero_point)):
         return build("dequantize", codes, scale, zero_point, axis=axis)
     scale, zero_point = (build("along_axis", part, codes, axis=axis) for part in (scale, zero_point))
     steps = build("sub", build("cast", codes, dtype="int32"), zero_point)
@@ -148,7 +148,7 @@ def quantize_in_blocks(
 
     def spread(role: str, part: Value) -> Value:
         expect_shape(role, part.type, (*x.shape[:axis], divided_up(size, block), *x.shape[axis + 1 :]))
-        repeated = build("repeat", part, axis=axis, counts=(min(block, size),))
+        repeated = build("repeat", part, axis=axis, counts=(smaller(block, size),))
         return build("slice_within", repeated, axis=axis, start=0, stop=size)
 
     ratio = build("ratio_in", x, spread("scale", scale), dtype=precision or scale.dtype.name)

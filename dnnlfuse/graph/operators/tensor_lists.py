@@ -34,6 +34,13 @@ def _span(table: Array, position: Array) -> tuple[int, slice]:
     return index, slice(start, start + table[index, 0])
 
 
+# Not folded, so that export can follow a list from its start.
+@operator(lambda *, dtype: [TensorType((0,), np.dtype(dtype)), TensorType((0, 1), INT64)], foldable=False)
+def empty_list(*, dtype: str) -> list[Array]:
+    """It takes the rank and the element type of the first item that is inserted."""
+    return [np.empty(0, dtype), np.empty((0, 1), INT64)]
+
+
 def _inserted_types(
     elements: TensorType, table: TensorType, x: TensorType, position: TensorType | None = None
 ) -> list[TensorType]:

@@ -149,22 +149,38 @@ def deformable_conv(
     """For each offset group and kernel position, `offsets` has one for each axis, and `mask` has a factor."""
     expect_rank(weight.rank, x)
     window = conv_window(x.shape, weight.shape, **sliding)
-    (batch, channels), taps, output = x.shape[:2], math.prod(window.kernel), window.output
-    rank = len(output)
-    if offset_groups < 1 or channels % offset_groups:
-        raise ValueError(f"{channels} channels do not divide into {offset_groups} offset groups")
-    expect_shape("offset", offsets.type, (batch, offset_groups * taps * rank, *output))
-    expect_shape("mask", mask and mask.type, (batch, offset_groups * taps, *output))
+    if offset_groups < 1 or x.shape[1] % offset_groups:
+        raise ValueError(f"{x.shape[1]} channels do not divide into {offset_groups} offset groups")
+    moved = offset_groups * math.prod(window.kernel)
+    expect_shape("offset", offsets.type, (x.shape[0], moved * (x.rank - 2), *window.output))
+    expect_shape("mask", mask and mask.type, (x.shape[0], moved, *window.output))
+    columns = deformed_columns(build, x, offsets, mask, window, offset_groups, hard_edges)
+    return conv_of_columns(build, columns, weight, bias, groups)
 
-    images = batch * offset_groups
-    offsets = build("reshape", offsets, shape=(images, taps, rank, *output))
+
+def deformed_columns(
+    build: Builder,
+    x: Value,
+    offsets: Value,
+    mask: Value | None,
+    window: Window,
+    groups: int,
+    hard_edges: bool,
+) -> Value:
+    """What the moved taps see, as (batch, channels * taps, *output)."""
+    (batch, channels), taps, output = x.shape[:2], math.prod(window.kernel), window.output
+    images = batch * groups
+    offsets = build("reshape", offsets, shape=(images, taps, len(output), *output))
     regular = build("cast_like", _regular_points(build, window), x)
     points = build("swap_axes", build("add", offsets, regular), axes=(1, 2))
     points = build("slice", points, axes=(1,), bounds=((None, None, -1),))
-    grouped = build("reshape", x, shape=(images, channels // offset_groups, *x.shape[2:]))
+    grouped = build("reshape", x, shape=(images, channels // groups, *x.shape[2:]))
     seen = build("sample_points", grouped, points, hard_edges=hard_edges)
     if mask:
         seen = build("mul", seen, build("reshape", mask, shape=(images, 1, taps, *output)))
-    columns = build("reshape", seen, shape=(batch, channels * taps, *output))
-    pointwise = build("reshape", weight, shape=(weight.shape[0], -1, *[1] * rank))
-    return build("conv", columns, pointwise, bias, groups=groups)
+    return build("reshape", seen, shape=(batch, channels * taps, *output))
+
+
+def conv_of_columns(build: Builder, columns: Value, weight: Value, bias: Value | None, groups: int) -> Value:
+    shape = weight.shape[0], math.prod(weight.shape[1:]), *[1] * (weight.rank - 2)
+    return build("conv", columns, build("reshape", weight, shape=shape), bias, groups=groups)

@@ -13,6 +13,7 @@ from testkit.checks import assert_close
 from testkit.graphs.serving import counting_plans
 from testkit.onnx.nets import OnnxNet
 from testkit.onnx.oracle import run_unoptimized
+from testkit.onnx.round_trip import assert_round_trip
 
 
 def codes(net, dtype, *shape):
@@ -22,7 +23,7 @@ def codes(net, dtype, *shape):
 def test_the_retired_operators():
     net = OnnxNet(8)
     x = net.input(2, 3, 6, 7)
-    net.check(
+    net.check_with_export(
         net("Conv", net("ImageScaler", x, scale=0.5, bias=[1.0, -2.0, 3.0]), net.random(4, 3, 3, 3)),
         net("Crop", x, border=[1, 0, 0, 2]),
         net("Crop", x, border=[2, 1, 1, 1], scale=[3, 4]),
@@ -50,7 +51,7 @@ def test_a_pooling_window_may_be_larger_than_its_input(opset):
             outputs += (
                 net("AveragePool", y, count_include_pad=counts, **window) for y in (x, padded, pointwise)
             )
-    model = net.check(*outputs)
+    model = net.check_with_export(*outputs)
     for rows in (9, 7, 2):
         feeds = {x: net.rng.standard_normal((2, 8, rows, 9), np.float32)}
         assert_close(model.run(feeds), run_unoptimized(net.proto(*outputs), feeds))
@@ -61,7 +62,7 @@ def test_resizing_gives_an_empty_result(mode):
     net = OnnxNet(19)
     empty, image = net.input(0, 3, 4, 4), net.input(1, 3, 4, 4)
     enlarged = net("Resize", empty, None, [1.0, 1.0, 2.0, 1.5], mode=mode)
-    net.check(
+    net.check_with_export(
         net("Conv", enlarged, net.random(4, 3, 3, 3)),
         net("Resize", empty, None, None, [0, 3, 7, 5], mode=mode),
         net("Resize", image, None, [1.0, 1.0, 0.2, 2.0], mode=mode),
@@ -78,7 +79,7 @@ def test_the_maximum_of_roi_align(samples, mode):
     )
     settings = {"output_height": 2, "output_width": 3, "spatial_scale": 0.7, "sampling_ratio": samples}
     images = net.input(2, 3, 9, 11), net.fed(-net.rng.uniform(1, 2, (2, 1, 9, 11)).astype(np.float32))
-    net.check(
+    net.check_with_export(
         *(
             net(
                 "RoiAlign",
@@ -109,7 +110,7 @@ def test_a_deformable_convolution_at_changing_sizes():
         offset_group=2,
         **window,
     )
-    model = net.check(y)
+    model = net.check_with_export(y)
     with counting_plans() as plans:
         for side in range(10, 17):
             feeds = {x: net.rng.standard_normal((2, 4, side, side + 3), np.float32)}
@@ -125,14 +126,17 @@ def test_a_deformable_convolution_by_whole_pixels_is_a_shifted_one(rank):
     offsets[:, :, 0] = 1
     found = net("DeformConv", x, weight, offsets.reshape(1, -1, *[4] * rank))
     shifted = net("Conv", net("Pad", x, [-1, 1], None, [2]), weight)
-    found, expected = dnnlfuse.load(net.proto(found, shifted)).run(net.feeds)
+    model = dnnlfuse.load(net.proto(found, shifted))
+    found, expected = model.run(net.feeds)
     assert_close([found], [expected])
+    if rank > 1:
+        assert_round_trip(model, net.feeds)
 
 
 @pytest.mark.parametrize("shape", [(5,), (5, 1), (2, 1, 3, 3)])
 def test_batch_normalization_of_one_channel(shape):
     net = OnnxNet()
-    net.check(net("BatchNormalization", net.input(*shape), [2.0], [0.5], [-1.0], [3.0]))
+    net.check_with_export(net("BatchNormalization", net.input(*shape), [2.0], [0.5], [-1.0], [3.0]))
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
@@ -143,7 +147,7 @@ def test_where_on_codes(dtype):
         for shape, scale, zero in (((4, 8), 0.11, 3), ((8,), 0.07, 20))
     )
     keep = net.fed(net.rng.random((4, 1)) < 0.5)
-    net.check(net("com.microsoft:QLinearWhere", keep, *x, *y, 0.0931, dtype(20)), tolerance=0)
+    net.check_with_export(net("com.microsoft:QLinearWhere", keep, *x, *y, 0.0931, dtype(20)), tolerance=0)
 
 
 @pytest.mark.parametrize("is_fed", [False, True])
@@ -155,7 +159,7 @@ def test_each_matrix_of_a_batch_may_have_zero_points_and_scales_of_its_own(is_fe
         codes(net, np.int8, 2, 1, 5),
     )
     zeros, scales = net.fed(zeros) if is_fed else zeros, net.rng.uniform(0.01, 0.02, (2, 1, 5)).astype("f")
-    net.check(
+    net.check_with_export(
         net("MatMulInteger", a, b, np.uint8(3), zeros),
         net("QLinearMatMul", a, 0.1, np.uint8(3), b, scales, zeros, 0.3, np.uint8(99)),
         net("com.microsoft:MatMulIntegerToFloat", a, b, 0.1, scales, np.uint8(3), zeros),
@@ -178,7 +182,7 @@ def test_quantizing_in_a_stated_precision(precision):
 def test_quantizing_in_blocks():
     net = OnnxNet(21)
     scales = net.rng.uniform(0.01, 0.02, (3, 3)).astype("f")
-    net.check(
+    net.check_with_export(
         net("QuantizeLinear", net.input(3, 10), scales, codes(net, np.int8, 3, 3), block_size=4), tolerance=0
     )
 
@@ -191,7 +195,9 @@ def test_a_standard_body_follows_operators_that_onnx_does_not_know(dtype):
         net("SimplifiedLayerNormalization", net.input(1, 2, 4, 8, dtype=dtype), net.random(8, dtype=dtype)),
     )
     turned = net("RotaryEmbedding", x, net.random(1, 4, 4, dtype=dtype), net.random(1, 4, 4, dtype=dtype))
-    net.check(net("Attention", turned, net("Relu", x), x), tolerance=1e-4 if dtype == np.float32 else 1e-2)
+    net.check_with_export(
+        net("Attention", turned, net("Relu", x), x), tolerance=1e-4 if dtype == np.float32 else 1e-2
+    )
 
 
 def test_a_standard_body_follows_a_registered_operator_whose_type_is_declared(monkeypatch):

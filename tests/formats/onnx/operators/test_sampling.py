@@ -9,6 +9,7 @@ from onnx import parser
 import dnnlfuse
 from testkit.checks import assert_close, relative_error
 from testkit.onnx.nets import OnnxNet
+from testkit.onnx.oracle import run_unoptimized
 
 MANY = 40_000
 HALVES = np.full((4, 50), 0.5, np.float32)
@@ -91,6 +92,29 @@ def test_dropout_trains_only_when_told_to():
     assert kept.mean() == pytest.approx(0.8, abs=0.01)
     assert_close([y], [x * kept / 0.8], 1e-6)
     assert_close(model.run(net.feeds | {training: np.array(False)}), [x, np.ones(MANY, bool)], 0)
+
+
+@pytest.mark.parametrize(
+    ("op", "attrs", "mean"),
+    [
+        ("RandomNormalLike", {"mean": 3.0, "scale": 0.5}, 3),
+        ("RandomUniformLike", {"low": 2.0, "high": 3.0, "dtype": 11}, 2.5),
+        ("RandomNormal", {"shape": [MANY], "mean": -1.0}, -1),
+        ("Bernoulli", {}, 0.2),
+        ("Multinomial", {"sample_size": 2}, 0.5),
+        ("Dropout", {}, 0.2),
+    ],
+)
+def test_an_exported_draw_keeps_its_distribution_and_its_seed(op, attrs, mean, tmp_path):
+    net = OnnxNet()
+    x = net.fed(np.full((MANY, 2), 0.2, np.float32))
+    inputs = {"RandomNormal": (), "Dropout": (x, 0.3, net.fed(np.array(True)))}.get(op, (x,))
+    model = dnnlfuse.load(net.proto(net(op, *inputs, seed=2 if op == "Dropout" else 2.0, **attrs)))
+    model.save(path := tmp_path / "m.onnx")
+    [found], [again], [own] = *(run_unoptimized(path, net.feeds) for _ in range(2)), model.run(net.feeds)
+    assert (found.shape, found.dtype) == (own.shape, own.dtype)
+    assert np.array_equal(found, again)
+    np.testing.assert_allclose([found.mean(), own.mean(), found.std()], [mean, mean, own.std()], atol=0.02)
 
 
 @pytest.mark.int8

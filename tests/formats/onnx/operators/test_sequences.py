@@ -10,19 +10,22 @@ import dnnlfuse
 from testkit.checks import assert_close, compute_steps, relative_error
 from testkit.graphs.serving import counting_plans
 from testkit.onnx.oracle import run_unoptimized
+from testkit.onnx.round_trip import assert_round_trip
 from testkit.onnx.sequences import GRAPHS, feeds_of, model_of
 
 
 @pytest.mark.parametrize("name", GRAPHS)
-def test_each_form_is_right_at_changing_sizes_and_after_pickling(name):
+def test_each_form_is_right_at_changing_sizes_and_pickled_and_exported(name):
     proto = model_of(*GRAPHS[name])
     model = dnnlfuse.load(proto)
     reference = pickle.loads(pickle.dumps(model.optimize_for("REFERENCE")))
-    for feeds in (feeds_of(5, 3), feeds_of(2, 2), feeds_of(7, 4), feeds_of(1, 1)):
+    calls = feeds_of(5, 3), feeds_of(2, 2), feeds_of(7, 4), feeds_of(1, 1)
+    for feeds in calls:
         expected = run_unoptimized(proto, feeds)
         for found in (model.run(feeds), reference.run(feeds)):
             assert [x.dtype for x in found] == [x.dtype for x in expected]
             assert_close(found, expected)
+    assert_round_trip(model, *calls)
 
 
 def test_known_positions_leave_no_step_in_numpy():

@@ -23,7 +23,7 @@ def test_dft_along_any_axis_at_any_length(opset, parts, inverse, onesided):
             net("DFT", x, length, axis, **ways) if opset >= 20 else net("DFT", x, length, axis=axis, **ways)
         )
 
-    net.check(
+    net.check_with_export(
         net("DFT", x, **ways),
         along(-2, None),
         along(1, 11 if inverse and onesided else 16),
@@ -43,7 +43,7 @@ def test_stft_with_a_window_a_length_or_both(shape, onesided):
     net = OnnxNet()
     x = net.input(*shape)
     settings = [(7, net.random(20)), (16, None, 16), (net.fed(np.array(40)), net.input(12), 12)]
-    net.check(*(net("STFT", x, *each, onesided=onesided) for each in settings))
+    net.check_with_export(*(net("STFT", x, *each, onesided=onesided) for each in settings))
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])
@@ -63,7 +63,7 @@ def test_windows_and_mel_filters():
         for name in ("Hann", "Hamming", "Blackman")
         for periodic, size in ((0, 9), (1, net.fed(np.array(400))))
     ]
-    net.check(
+    net.check_with_export(
         *windows,
         net("MelWeightMatrix", 80, 400, 16000, 20.0, 7600.0),
         net("MelWeightMatrix", net.fed(np.array(12)), 65, 8000, 0.0, 3800.0, output_datatype=11),

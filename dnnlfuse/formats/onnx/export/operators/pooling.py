@@ -15,7 +15,7 @@ from dnnlfuse.formats.onnx.export.operators.layers import flat_pads, same_pads, 
 from dnnlfuse.formats.onnx.export.writer import Operand, Writer, writes, writes_if_needed
 from dnnlfuse.graph import Shape, TensorType, Value
 from dnnlfuse.graph.window import Pads, Window
-from dnnlfuse.sizes import alike, varies
+from dnnlfuse.sizes import alike, larger, varies
 
 
 def _geometry(
@@ -69,6 +69,18 @@ def _padded(out: Writer, x: Value, pads: Pads, value: float = 0) -> Value:
     return out("pad", x, pads=((0, 0), (0, 0), *pads), value=value) if _any(pads) else x
 
 
+def _lengthened(
+    out: Writer, x: Value, kernel: Shape, dilations: Shape = (), pads: Pads = (), **_: Any
+) -> Value:
+    """With zeros at its end, if it is shorter than the window."""
+    axes = zip(
+        x.shape[2:], kernel, dilations or (1,) * len(kernel), pads or [(0, 0)] * len(kernel), strict=True
+    )
+    return _padded(
+        out, x, [(0, larger((taps - 1) * gap + 1 - size - sum(pad), 0)) for size, taps, gap, pad in axes]
+    )
+
+
 @writes("max_pool")
 def max_pool(
     out: Writer, x: Value, *, kernel: Shape | None = None, count_pads: bool = False, **sliding: Any
@@ -90,6 +102,7 @@ def sum_pool(
 ) -> Operand:
     if kernel is None:
         return out("reduce", x, function="sum", axes=tuple(range(2, x.rank)), keep=True)
+    x = _lengthened(out, x, kernel, **sliding) if sliding.get("short_data") else x
     attrs, pads, overhang = _geometry(x, kernel, **sliding)
     mean = out.emit("AveragePool", _padded(out, x, _extended(pads, overhang)), **_with_dilations(out, attrs))
     return out.emit("Mul", mean, out.constant(math.prod(kernel), x.dtype))
@@ -107,6 +120,11 @@ def avg_pool(
 ) -> Operand:
     if kernel is None:
         return out.emit("GlobalAveragePool", x)
+    # From opset 19 on, ONNX Runtime does not count what a window covers beyond short data.
+    if count_pads and sliding.get("short_data") == "overhung":
+        out.require_opset(19)
+    elif sliding.get("short_data") == "padded" and out.opset >= 19:
+        x = _lengthened(out, x, kernel, **sliding)
     attrs, pads, overhang = _geometry(x, kernel, **sliding)
     if varies(pads) and (mode := _automatic(kernel, **sliding)):
         return out.emit("AveragePool", x, auto_pad=mode, count_include_pad=int(count_pads), **attrs)

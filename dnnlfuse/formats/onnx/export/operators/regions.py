@@ -12,6 +12,8 @@ from dnnlfuse.formats.onnx.export.operators.detection import pixel_grid
 from dnnlfuse.formats.onnx.export.traced import Traced, traced
 from dnnlfuse.formats.onnx.export.writer import Writer, writes, writes_if_needed
 from dnnlfuse.graph import Shape, Value
+from dnnlfuse.graph.operators.layers import deconv_window
+from dnnlfuse.graph.operators.warping import conv_of_columns, deformed_columns
 
 _METHODS = {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic"}
 _BEYOND = {"zeros": "zeros", "edge": "border", "reflect": "reflection", "symmetric": "reflection"}
@@ -47,6 +49,7 @@ def roi_align(
     samples: int | None,
     half_pixel: bool,
     channels_per_bin: bool = False,
+    mode: str | None = None,
 ) -> Value:
     def pool(image: Value, owners: Any, corners: Any) -> Value:
         pooled = out.emit(
@@ -55,6 +58,7 @@ def roi_align(
             corners.value,
             owners.astype(np.int64).value,
             coordinate_transformation_mode="half_pixel" if half_pixel else "output_half_pixel",
+            mode=mode,
             output_height=size[0],
             output_width=size[1],
             sampling_ratio=samples or 0,
@@ -68,6 +72,11 @@ def roi_align(
         return out.value(own.reshape(count, channels, *size).value)
 
     return _pooled(out, x, regions, pool)
+
+
+@writes("roi_align_max")
+def roi_align_max(out: Writer, x: Value, regions: Value, **settings: Any) -> Value:
+    return roi_align(out, x, regions, mode="max", **settings)
 
 
 @writes("sample_grid")
@@ -132,27 +141,11 @@ def deformable_conv(
     groups: int,
     offset_groups: int,
     hard_edges: bool,
-    strides: Shape = (),
-    dilations: Shape = (),
-    pads: Any = (),
+    **sliding: Any,
 ) -> Value:
-    """As the composite, with a grid that the call computes. The offsets have the result's sides."""
-    kernel, (batch, channels), (height, width) = (
-        tuple(map(int, weight.shape[2:])),
-        x.shape[:2],
-        offsets.shape[2:],
-    )
-    taps, images = math.prod(kernel), batch * offset_groups
-    within = np.indices(kernel).reshape(2, -1).T * (dilations or 1) - [
-        before for before, _ in pads or [(0, 0)] * 2
-    ]
-    regular = pixel_grid(out, height, width, x.dtype)[::-1] * np.reshape(strides or (1, 1), (2, 1, 1))
-    moves = Traced(out, offsets).reshape(images, taps, 2, height, width)
-    points = (moves + (regular + within[..., None, None])).transpose(0, 2, 1, 3, 4)[:, ::-1]
-    grouped = out("reshape", x, shape=(images, channels // offset_groups, *x.shape[2:]))
-    seen = out("sample_points", grouped, points.value, hard_edges=hard_edges)
-    if mask:
-        seen = out("mul", seen, out("reshape", mask, shape=(images, 1, taps, height, width)))
-    columns = out("reshape", seen, shape=(batch, channels * taps, height, width))
-    pointwise = out("reshape", weight, shape=(weight.shape[0], weight.shape[1] * taps, 1, 1))
-    return out("conv", columns, pointwise, bias, groups=groups)
+    """As the composite, without its checks of sizes. The offsets have the result's sides."""
+    if x.rank == 3:
+        raise NotImplementedError("ONNX Runtime cannot sample along a single axis")
+    window = deconv_window(offsets.shape, tuple(map(int, weight.shape)), **sliding)
+    columns = deformed_columns(out, x, offsets, mask, window, offset_groups, hard_edges)
+    return conv_of_columns(out, columns, weight, bias, groups)
