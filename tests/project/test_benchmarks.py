@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks import onnx_files
 from benchmarks.agreement import stream_difference
+from benchmarks.programs.__main__ import difference
 from benchmarks.streams.report import first_sight_ratios
 from benchmarks.streams.traffic import Generation
 from benchmarks.streams.worker import Record, Sight
@@ -54,6 +55,14 @@ def test_a_generation_feeds_back_its_token_and_its_cache():
 def test_streams_agree_in_shapes_and_tokens_exactly_and_in_floats_nearly(other, agrees):
     other = np.array(other)
     assert (stream_difference([[other]], [[np.array([40_000], other.dtype)]]) is None) == agrees
+
+
+@pytest.mark.parametrize(
+    ("other", "gap"),
+    [([("cat", 3, 0.75)], 0.5), ([("dog", 3, 0.5)], np.inf), ([("cat", 4, 0.5)], np.inf), ([], np.inf)],
+)
+def test_programs_may_differ_in_floats_alone(other, gap):
+    assert difference(other, [("cat", 3, 0.5)]) == gap
 
 
 def test_a_first_sight_takes_each_time_from_its_best_round():

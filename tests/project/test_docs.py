@@ -66,6 +66,7 @@ def given(net, tmp_path, monkeypatch):
         ("loading.md", "scores.shape == (4, 5)"),
         ("quantization.md", "wrong_share(small) <= 0.25"),
         ("onnx.md", "(outputs[0] == batch.clip(0)).all()"),
+        ("onnxruntime.md", "(outputs[0] == batch.clip(0)).all()"),
         ("export.md", "dnnlfuse.load('resnet-int8.onnx')(images).shape == (4, 5)"),
         ("page.md", "'fc1' in open('int8.html').read()"),
         ("custom-operators.md", "scaled_softsign(np.ones(1), gain='4') == 2"),
