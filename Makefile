@@ -39,7 +39,7 @@ docs: $(VENV)/.test
 
 # It is built from a source archive, with tools of its own, so it neither takes nor touches the checkout's kernels.
 # The kernels must share oneDNN's libgomp, and without a patcher auditwheel fails rather than bundle a library.
-# oneDNN itself needs glibc 2.27.
+# It leaves a wheel behind even then, which must not reach dist. oneDNN itself needs glibc 2.27.
 wheel: WORK := build/wheel
 wheel:
 	rm -rf $(WORK) dist/dnnlfuse-*.whl
@@ -48,7 +48,9 @@ wheel:
 	DNNLFUSE_PORTABLE_BUILD=1 $(WORK)/tools/bin/pyproject-build --outdir $(WORK)
 	$(WORK)/tools/bin/wheel tags --remove --python-tag py3 --abi-tag none $(WORK)/*.whl
 	$(WORK)/tools/bin/auditwheel repair --plat manylinux_2_27_x86_64 --only-plat \
-		--exclude libgomp.so.1 --patcher none --wheel-dir dist $(WORK)/*.whl
+		--exclude libgomp.so.1 --patcher none --wheel-dir $(WORK)/audited $(WORK)/*.whl
+	mkdir -p dist
+	mv $(WORK)/audited/*.whl dist
 
 # The kernels are optional, so a failed build is no error. It must not leave the older ones in use.
 define install
