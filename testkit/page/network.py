@@ -20,6 +20,7 @@ def mixed_net() -> tuple[Net, dnnlfuse.Model]:
     net = Net()
     x = sym.tanh(net.conv(net.input(2, 16, 8, 8), 16, 16, name="first"), name="squashed")
     x = net.conv(sym.erfinv(x * 0.5, name="inverse"), 16, 16, name="kept")
+    x = sym.softmax(sym.softmax(x, axis=1), axis=2)
     size = sym.Cast(sym.size_array(x, name="size"), dtype="float32", name="cast")
     x = sym.broadcast_div(sym.softmax(x, name="soft"), size, name="mean")
     return net, dnnlfuse.quantize_net(net.load(x), calib_data=net.feeds["data"], exclude_layers=["kept"])

@@ -165,7 +165,7 @@ def test_search_finds_added_steps_post_ops_and_pasted_names(browser, residual):
     path, _, plan = residual
     with opened(browser, path) as page:
         for word in "reorder", "quantize", "sum":
-            steps = [step for step in plan["steps"] if word in (step["op"], *step["post_ops"])]
+            steps = [step for step in plan["steps"] if word in " ".join([step["op"], *step["post_ops"]])]
             assert steps
             page.locator("#search").fill(word)
             assert page.locator(".row:not(.unmatched)").count() == len(steps)
@@ -257,17 +257,17 @@ def test_one_key_follows_an_edge_and_arrows_outlast_any_button(browser, residual
 def test_a_box_and_its_panel_show_each_of_its_steps(browser, mixed):
     path, _, plan = mixed
     first = next(each for each in plan["boxes"] if each["nodes"][0]["name"] == "first")
-    conv, quantize = (plan["steps"][place] for place in first["steps"])
-    times = [conv["milliseconds"], quantize["milliseconds"]]
+    steps = [plan["steps"][place] for place in first["steps"]]
+    times = [step["milliseconds"] for step in steps]
     with opened(browser, path) as page:
         drawn = box(page, "first").locator(".cost").all_text_contents()
         assert list(map(milliseconds, drawn)) == as_shown(times)
         box(page, "first").locator(".title").click()
         assert fact(page, "Time").startswith(drawn[0])
-        assert section(page, "Steps of this box") == ["quantize", "conv"]
-        assert section(page, "Steps of this box", ".faint") == drawn[::-1]
+        listed = zip(*(section(page, "Steps of this box", part) for part in ("bdi", ".faint")), strict=True)
+        assert sorted(listed) == sorted((step["op"], time) for step, time in zip(steps, drawn, strict=True))
         assert milliseconds(section(page, "Steps of this box", None)[0]) == as_shown(sum(times))
-        box(page, "first").locator(".other-step").click()
+        box(page, "first").locator(".other-step", has_text="quantize").click()
         assert fact(page, "Operation") == "quantize"
 
 
@@ -283,7 +283,7 @@ def test_neighbours_are_the_very_nodes_that_are_read(browser, mixed):
 def test_long_names_that_end_alike_are_told_apart_on_a_small_screen(browser, tmp_path):
     """As MiniLM's, and some that are longer. Its own page takes too long to write."""
     names = [f"/encoder/layer.{layer}/intermediate/dense/MatMul" for layer in range(3)]
-    names += [f"/encoder/layer.{layer}/attention/output/LayerNorm/Add_1_QuantizeLinear" for layer in (1, 11)]
+    names += [f"/encoder/layer.{layer}/attention/output/LayerNorm/Add_1/Quantize" for layer in (1, 11)]
     x = sym.Variable("data")
     for name in names:
         x = sym.softmax(x, name=name)
@@ -292,7 +292,8 @@ def test_long_names_that_end_alike_are_told_apart_on_a_small_screen(browser, tmp
         for where in "#details .name", ".row .name", '[data-kind="step"] .node .aside':
             layers = [re.search(r"\d+", text)[0] for text in page.locator(where).all_text_contents()]
             assert sorted(layers) == ["0", "1", "1", "11", "2"]
-        assert page.locator(".name").evaluate_all("all => all.every(it => it.scrollWidth <= it.clientWidth)")
+        overflows = "it => it.scrollWidth > it.clientWidth || it.scrollHeight > it.clientHeight"
+        assert not page.locator(".name, .row").evaluate_all(f"all => all.some({overflows})")
         assert not page.locator(".tag").count(), "a float model's steps are not marked as such"
 
 

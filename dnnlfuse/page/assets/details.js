@@ -113,8 +113,8 @@ const details = (() => {
       isAdded && html("p", { class: "faint" }, "dnnlfuse added this step. It stands for no node of the file."),
       ...section("Fusion refused", (isAdded ? [] : refusalsOf(box))
         .map(({ node, reason }) => refusal(html("p", {}, node), reason))),
-      ...section("Steps of this box", allSteps(box, step)),
       ...section(`Step ${step?.place + 1} of ${steps.length}`, step ? [facts(step)] : []),
+      ...section("Steps of this box", allSteps(box, step)),
       ...section("Reads", neighbours(box, "head", "tail", SOURCE_KEYS)),
       ...section("Read by", neighbours(box, "tail", "head", READER_KEYS)),
       ...section("Source nodes", isAdded ? [] : [table(sourceNodes(box, step)
