@@ -6,10 +6,13 @@ import pickle
 
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 
 import dnnlfuse
 from dnnlfuse import sym
+from dnnlfuse.graph.output_types import refined_outputs
+from dnnlfuse.model import program_of
 from testkit.checks import assert_close
 from testkit.onnx.described import described_feeds, described_model
 from testkit.onnx.nets import OnnxNet
@@ -48,6 +51,19 @@ def test_only_sizes_that_hold_in_every_call_are_numbers():
     free = (None, 7, None, None)
     assert found[:3] == [("f4", free), ("f4", free), ("i8", (None, 1, None, None))]
     assert found[3][1] is None
+
+
+def test_a_size_that_a_branch_picks_is_no_number():
+    proto = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        halved (float[n] x) => (float[m] y) <int64 long = {3}, float[1] one = {0}, float[2] two = {0, 0}> {
+            is_long = Greater(length, long)
+            length = Size(x)
+            y = If(is_long) <
+                then_branch = a () => (float[2] p) { p = Identity(two) },
+                else_branch = b () => (float[1] q) { q = Identity(one) }>
+        }""")
+    assert refined_outputs(program_of(dnnlfuse.load(proto)).graph)[0].shape == ("m",)
 
 
 def test_a_checkpoint_has_types_and_no_ranks(net):

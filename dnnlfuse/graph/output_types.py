@@ -17,6 +17,7 @@ from dnnlfuse.sizes import Scope, Size
 from dnnlfuse.sizes.size import LEAST_SYMBOL
 
 _MOST_STEPS = 50_000
+_LARGER = 16
 
 
 def described_outputs(graph: Graph) -> list[TensorInfo]:
@@ -56,12 +57,20 @@ def _inferred(graph: Graph) -> list[TensorInfo]:
         types = _output_types(graph, examples)
     except Error:
         return [TensorInfo(name, None, None) for name in names]
-    shapes = _shapes_in_any_call(graph, examples)
+    # Typing may take a branch that holds only near its example, so a size counts if a far larger one agrees.
+    larger = [tuple(_LARGER * size for size in shape) for shape in examples]
+    shapes = map(_common, _symbolic_shapes(graph, examples), _symbolic_shapes(graph, larger))
     dtypes = [type.dtype if type else None for type in types]
     return list(map(TensorInfo, names, dtypes, shapes))
 
 
-def _shapes_in_any_call(graph: Graph, examples: Sequence[Shape]) -> list[DeclaredShape | None]:
+def _common(one: DeclaredShape | None, other: DeclaredShape | None) -> DeclaredShape | None:
+    if one is None or other is None or len(one) != len(other):
+        return None
+    return tuple(size if size == same else None for size, same in zip(one, other, strict=True))
+
+
+def _symbolic_shapes(graph: Graph, examples: Sequence[Shape]) -> list[DeclaredShape | None]:
     """By typing the graph with a symbol for each free size."""
     scope, symbols = Scope(), dict[object, Size]()
 

@@ -14,6 +14,7 @@ from dnnlfuse.errors import UnsupportedError
 from dnnlfuse.formats.files import write_atomically
 from dnnlfuse.formats.onnx.export.writer import Writer, element_type
 from dnnlfuse.graph import Value
+from dnnlfuse.graph.description import Metadata
 
 LARGEST_FILE = 2**31 - 2**24  # Protobuf's limit, less room for the tensors' headers.
 _SMALL_BYTES = 1024  # Shape inference reads tensors such as shapes and axes, which are smaller.
@@ -21,7 +22,10 @@ _PAGE = 4096
 
 
 def assemble(
-    out: Writer, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]
+    out: Writer,
+    inputs: Sequence[onnx.ValueInfoProto],
+    outputs: Sequence[onnx.ValueInfoProto],
+    metadata: Metadata,
 ) -> tuple[onnx.ModelProto, dict[str, Value]]:
     """The model without its large weights, and those by name."""
     needed = {output.name for output in outputs}
@@ -34,11 +38,22 @@ def assemble(
     ]
     standard = helper.make_opsetid("", out.opset)
     model = helper.make_model(
-        helper.make_graph(nodes, "dnnlfuse", [*inputs, *stand_ins], outputs, small),
+        helper.make_graph(
+            nodes,
+            metadata.graph_name or "dnnlfuse",
+            [*inputs, *stand_ins],
+            outputs,
+            small,
+            metadata.graph_description,
+        ),
         opset_imports=[standard, *(helper.make_opsetid(name, 1) for name in domains - {""})],
         ir_version=helper.find_min_ir_version_for([standard]),
         producer_name="dnnlfuse",
+        domain=metadata.domain,
+        doc_string=metadata.description,
+        model_version=metadata.version,
     )
+    helper.set_model_props(model, dict(metadata.custom_metadata_map))
     model = _with_inferred_outputs(model)
     del model.graph.input[len(inputs) :]
     return model, large

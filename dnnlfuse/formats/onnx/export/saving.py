@@ -33,7 +33,7 @@ def save(graph: Graph, path: Path, given: Mapping[str, Shape], seen: Mapping[str
     graph = folded(graph)
     signature = _signature(graph, known, given)
     try:
-        return write_file(path, *assemble(*_draft(graph, signature)))
+        return write_file(path, *assemble(*_draft(graph, signature), graph.metadata))
     except SizesNeeded as need:
         reason = f"{need} can be written as ONNX only for fixed sizes"
     example = {name: proposal.shape for name, proposal in propose_shapes(graph, known).items()}
@@ -46,7 +46,7 @@ def save(graph: Graph, path: Path, given: Mapping[str, Shape], seen: Mapping[str
     if example.keys() - known.keys() - declared.keys():
         raise UnsupportedError(f"{reason}. Give them to save, as in shapes={example}.")
     signature = _least_fixed(graph, signature, example)
-    write_file(path, *assemble(*_draft(graph, signature)))
+    write_file(path, *assemble(*_draft(graph, signature), graph.metadata))
     warn(f"{reason}, so {path} takes only the shapes {signature}")
 
 
