@@ -53,12 +53,16 @@ def _merged(declared: TensorInfo, inferred: TensorInfo) -> TensorInfo:
 def _inferred(graph: Graph) -> list[TensorInfo]:
     names = [name for name, _ in graph.outputs]
     try:
-        examples = [proposal.shape for proposal in propose_shapes(graph, most_steps=_MOST_STEPS).values()]
+        proposals = propose_shapes(graph, most_steps=_MOST_STEPS).values()
+        examples = [proposal.shape for proposal in proposals]
         types = _output_types(graph, examples)
     except Error:
         return [TensorInfo(name, None, None) for name in names]
     # Typing may take a branch that holds only near its example, so a size counts if a far larger one agrees.
-    larger = [tuple(_LARGER * size for size in shape) for shape in examples]
+    larger = [
+        tuple(size if is_settled else _LARGER * size for size, is_settled in zip(*proposal, strict=True))
+        for proposal in proposals
+    ]
     shapes = map(_common, _symbolic_shapes(graph, examples), _symbolic_shapes(graph, larger))
     dtypes = [type.dtype if type else None for type in types]
     return list(map(TensorInfo, names, dtypes, shapes))

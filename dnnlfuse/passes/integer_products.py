@@ -35,9 +35,9 @@ _CODES = op("dequantize", test=lambda node: node.operands[1].scalar() == 1)
 _PRODUCT = op(
     "matmul conv", _CODES.named("x"), _CODES.named("weight"), test=lambda node: len(node.operands) == 2
 )
-_SUMS = op("cast", op("cast", _PRODUCT.named("product"), test=lambda node: node.output.dtype == INT32)).named(
-    "sums"
-)
+_EXACT_SUMS = op("cast", _PRODUCT.named("product"), test=lambda node: node.output.dtype == INT32)
+_SUMS = op("cast", _EXACT_SUMS).named("sums")
+_BIASED_SUMS = op("cast", op("add", _EXACT_SUMS.named("exact"), ANYTHING.named("bias"), commutes=True))
 _SCALES = op(
     "mul",
     ANYTHING.where(_is_scalar).where(_is_float32).named("x_scale"),
@@ -46,6 +46,19 @@ _SCALES = op(
 )
 _SCALED_SUMS = op("mul", _SUMS, _SCALES.named("scales"), commutes=True).where(_scales_lie_along_channels)
 _RECAST_ZERO_POINT = op("cast", op("cast", op("measure_range").named("measured")).named("narrowed"))
+
+
+def _bias_in_float(editor: Editor, match: Match) -> Value:
+    def scaled(name: str) -> Value:
+        return editor("mul", editor("cast", match.values[name], dtype="float32"), match.values["scales"])
+
+    return editor("add", scaled("exact"), scaled("bias"))
+
+
+# Older quantizers add the bias as int32 and then scale, which would keep the product exact, and slow.
+add_integer_biases_in_float = Rule(
+    op("mul", _BIASED_SUMS.where(_is_float32), _SCALES.named("scales"), commutes=True), _bias_in_float
+)
 
 
 def narrow_integer_products(graph: Graph, context: PassContext) -> Graph:

@@ -20,7 +20,11 @@ from dnnlfuse.passes.fold_affine import fold_affine
 from dnnlfuse.passes.grouped_norms import recognise_grouped_norms
 from dnnlfuse.passes.half import widen_half
 from dnnlfuse.passes.indices import widen_indices
-from dnnlfuse.passes.integer_products import narrow_integer_products, use_layers_for_quantized_products
+from dnnlfuse.passes.integer_products import (
+    add_integer_biases_in_float,
+    narrow_integer_products,
+    use_layers_for_quantized_products,
+)
 from dnnlfuse.passes.layer_norm import recognise_layer_norms, recognise_rms_norms
 from dnnlfuse.passes.linear import compose_layers, compose_neighbours, project_before_enlarging
 from dnnlfuse.passes.product_scales import scale_after_products
@@ -67,6 +71,7 @@ def _select_int8(graph: Graph, context: PassContext) -> Graph:
 
 PIPELINE: tuple[tuple[Pass, Purpose], ...] = (
     (widen_half, Purpose.LOWERING),
+    (add_integer_biases_in_float, Purpose.LOWERING),
     (narrow_integer_products, Purpose.LOWERING),
     (use_layers_for_quantized_products, Purpose.LOWERING),
     (keep_blocks, Purpose.LOWERING),

@@ -56,6 +56,16 @@ def test_only_factors_along_the_output_channels_become_scales(op, shape, are_sca
     assert ("scaling" in step["nodes"] and not step["post_ops"]) == are_scales
 
 
+@pytest.mark.parametrize(("op", "shape"), [("MatMulInteger", (SIDE,)), ("ConvInteger", (1, SIDE, 1, 1))])
+def test_a_bias_that_is_added_as_int32_keeps_the_layer_in_int8(op, shape):
+    net = OnnxNet()
+    sums, scale = dynamic_product(net, op)
+    bias = net("Cast", net("Floor", net("Div", net.random(*shape, scale=100), scale)), to=6)
+    assert (
+        product_step(net.check(scaled(net, net("Add", sums, bias), scale, ())[0]), net)["precision"] == "int8"
+    )
+
+
 @pytest.mark.parametrize("shape", [(), (SIDE,)])
 def test_a_weight_may_have_a_zero_point_for_each_column(shape):
     net = OnnxNet()
