@@ -1,78 +1,184 @@
-"""Saves every outside model as ONNX, and compares the file in ONNX Runtime with our own answers.
+"""Saves models as ONNX, and compares each file in unoptimized ONNX Runtime with our own answers.
 
-python -m fuzz.exports [NAME ...]
+python -m fuzz.exports [PATTERN ...]
+
+A pattern is a regular expression for the start of a name, such as `models/`, `deployed/`, `hub/` or `nodes/`.
 """
 
 import argparse
+import copy
+import re
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
 
 import dnnlfuse
-from testkit.checks import SHARED, Feeds, read_case
+from dnnlfuse.graph.queries import traits_of
+from dnnlfuse.model import program_of
+from testkit.checks import SHARED, Feeds, assert_close, read_case
 from testkit.models.published import Published, published
-from testkit.onnx.round_trip import assert_file_answers, at_other_sizes, input_sizes, shapes_of
+from testkit.onnx.oracle import run_unoptimized, unoptimized_session
+from testkit.onnx.round_trip import at_other_sizes, input_sizes, shapes_of
 
 HUB = Path(__file__).resolve().parents[1] / ".cache/models/hub"
-Source = Callable[[], tuple[dnnlfuse.Model, Feeds]]
 
 
-def _checkpoint(entry: Published) -> tuple[dnnlfuse.Model, Feeds]:
-    return dnnlfuse.load(entry.symbol, entry.params()), entry.feeds()
+class Source(NamedTuple):
+    model: dnnlfuse.Model
+    feeds: Feeds
+    original: onnx.ModelProto | Path | None = None
 
 
-def _folder(folder: Path) -> tuple[dnnlfuse.Model, Feeds]:
+def _checkpoint(entry: Published) -> Source:
+    return Source(dnnlfuse.load(entry.symbol, entry.params()), entry.feeds())
+
+
+def _folder(folder: Path) -> Source:
     path, feeds, _ = read_case(folder)
-    return dnnlfuse.load(path), feeds
+    return Source(dnnlfuse.load(path), feeds, path)
 
 
-def sources() -> Iterator[tuple[str, Source]]:
+def _node_case(proto: onnx.ModelProto, inputs: Sequence, is_free: bool) -> Source:
+    """With free sizes, short vectors after the data are stored, as a model has its axes and shapes."""
+    proto, feeds = copy.deepcopy(proto), {}
+    for at, (declared, given) in enumerate(zip(list(proto.graph.input), inputs, strict=True)):
+        array = onnx.numpy_helper.to_array(given) if isinstance(given, onnx.TensorProto) else given
+        if not isinstance(array, np.ndarray | np.generic):
+            raise dnnlfuse.UnsupportedError("a feed is no tensor")
+        if is_free and at and array.ndim < 2 and array.size <= 16:
+            proto.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), declared.name))
+            proto.graph.input.remove(declared)
+        else:
+            feeds[declared.name] = np.asarray(array)
+    for declared in (*proto.graph.input, *proto.graph.output) if is_free else ():
+        for size in declared.type.tensor_type.shape.dim:
+            size.Clear()
+    return Source(dnnlfuse.load(proto, backend="REFERENCE"), feeds, proto)
+
+
+def sources(with_nodes: bool) -> Iterator[tuple[str, Callable[[], Source]]]:
     for entry in published().values():
         if entry.runs_in_mxnet:
             yield f"models/{entry.name}", partial(_checkpoint, entry)
     for parent in (SHARED / "deployed", HUB):
         for recorded in sorted(parent.glob("*/io.npz")):
             yield f"{parent.name}/{recorded.parent.name}", partial(_folder, recorded.parent)
+    if with_nodes:
+        from onnx.backend.test.case.node import collect_testcases
+
+        for case in collect_testcases(None):
+            for kind in ("fixed", "free"):
+                source = partial(_node_case, case.model, case.data_sets[0][0], kind == "free")
+                yield f"nodes/{kind}/{case.name}", source
 
 
-def check(source: Source) -> str:
-    model, feeds = source()
-    feeds = {name: feeds[name] for name in model.input_names}
-    with tempfile.TemporaryDirectory() as folder:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", ".*only for fixed sizes")
-            model.save(path := Path(folder, "model.onnx"), shapes=shapes_of(model, feeds))
-        declared = dict(zip(model.input_names, input_sizes(path), strict=True))
-        others = [
-            other
-            for other in at_other_sizes(model, feeds)
-            # We run any batch of a model that declares a fixed one. Its file keeps what is declared.
-            if all(
-                isinstance(stated, str) or stated == size
-                for name, feed in other.items()
-                for stated, size in zip(declared[name], feed.shape, strict=True)
-            )
-        ]
-        assert_file_answers(model, path, [feeds, *others])
-    return f"right at {1 + len(others)} size(s)"
+def _agree(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> bool:
+    try:
+        for output, wanted in zip(found, expected, strict=True):
+            assert output.dtype == wanted.dtype
+            assert_close([output], [wanted], 1e-2 if wanted.dtype == np.float16 else 1e-4)
+    except AssertionError:
+        return False
+    return True
+
+
+def _draws(model: dnnlfuse.Model) -> bool:
+    return any(traits_of(node).is_random for node in program_of(model).graph.nodes)
+
+
+def _verdict(source: Source, path: Path, all_feeds: Sequence[Feeds]) -> str:
+    """If ONNX Runtime differs from us, or fails, the export is at fault unless the source fares alike."""
+    verdict, session = "right", None
+    for feeds in all_feeds:
+        try:
+            session = session or unoptimized_session(path)
+            found = session.run(None, dict(feeds))
+        except Exception:
+            if source.original is None or _runs(source.original, feeds):
+                raise
+            if feeds is all_feeds[0]:
+                return "ONNX Runtime cannot run the source either"
+            continue
+        if _agree(found, expected := source.model.run(feeds)):
+            continue
+        if _draws(source.model):
+            assert [(x.dtype, x.ndim) for x in found] == [(x.dtype, x.ndim) for x in expected]
+            verdict = "runs, and draws other numbers"
+        elif source.original is not None and _agree(found, run_unoptimized(source.original, feeds)):
+            verdict = "as the source in ONNX Runtime"
+        else:
+            assert_close(found, expected)
+            raise AssertionError("the types differ")
+    return verdict
+
+
+def _runs(original: onnx.ModelProto | Path, feeds: Feeds) -> bool:
+    try:
+        run_unoptimized(original, feeds)
+    except Exception:
+        return False
+    return True
+
+
+def check(make: Callable[[], Source], path: Path) -> tuple[str, str]:
+    """A verdict, and its details."""
+    try:
+        source = make()
+        model, feeds = source.model, {name: source.feeds[name] for name in source.model.input_names}
+        model.run(feeds)
+    except dnnlfuse.UnsupportedError as refusal:
+        return "not loaded", str(refusal)
+    try:
+        with warnings.catch_warnings(record=True) as warned:
+            warnings.simplefilter("always")
+            model.save(path, shapes=shapes_of(model, feeds))
+    except dnnlfuse.UnsupportedError as refusal:
+        return "refused", str(refusal)
+    onnx.checker.check_model(path, full_check=True)
+    declared = dict(zip(model.input_names, input_sizes(path), strict=True))
+    others = [
+        other
+        for other in at_other_sizes(model, feeds)
+        # We run any batch of a model that declares a fixed one. Its file keeps what is declared.
+        if all(
+            isinstance(stated, str) or stated == size
+            for name, feed in other.items()
+            for stated, size in zip(declared[name], feed.shape, strict=True)
+        )
+    ]
+    verdict = _verdict(source, path, [feeds, *others])
+    if fixed := [str(each.message) for each in warned if "fixed sizes" in str(each.message)]:
+        return f"{verdict}, with sizes fixed", fixed[0]
+    return verdict, f"at {1 + len(others)} size(s)"
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="parts of the models' names; by default all")
-    names, failures = parser.parse_args().names or [""], 0
-    for name, source in sources():
-        if any(part in name for part in names):
-            try:
-                verdict = check(source)
-            except Exception as error:
-                verdict = f"FAILED: {type(error).__name__}: {' '.join(str(error).split()):.400}"
-                failures += 1
-            print(f"{name:<40}{verdict}", flush=True)
-    return int(failures > 0)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("patterns", nargs="*", help="by default all")
+    patterns, counts = parser.parse_args().patterns, Counter[tuple[str, str]]()
+    warnings.simplefilter("ignore")  # Making ONNX's cases overflows on purpose.
+    for name, make in sources(not patterns or any(each.startswith("nodes") for each in patterns)):
+        if not re.match("|".join(patterns), name):
+            continue
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                verdict, details = check(make, Path(folder, "model.onnx"))
+        except Exception as error:
+            verdict, details = "FAILED", f"{type(error).__name__}: {error}"
+        counts[name.rpartition("/")[0], verdict] += 1
+        if not (name.startswith("nodes") and verdict in ("right", "not loaded")):
+            print(f"{name}: {verdict}: {' '.join(details.split()):.300}", flush=True)
+    for (group, verdict), count in sorted(counts.items()):
+        print(f"{group:<12}{count:>6}  {verdict}")
+    return int(any(verdict == "FAILED" for _, verdict in counts))
 
 
 if __name__ == "__main__":

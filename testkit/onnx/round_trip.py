@@ -9,6 +9,9 @@ import numpy as np
 import onnx
 
 import dnnlfuse
+from dnnlfuse.graph import TensorType
+from dnnlfuse.graph.declared import specialize_as_declared
+from dnnlfuse.model import program_of
 from testkit.checks import Feeds, assert_close
 from testkit.onnx.oracle import unoptimized_session
 
@@ -47,6 +50,7 @@ def shapes_of(model: dnnlfuse.Model, feeds: Feeds) -> dict[str, tuple[int, ...]]
 
 def at_other_sizes(model: dnnlfuse.Model, feeds: Feeds, most: int = 3) -> Iterator[dict[str, np.ndarray]]:
     """Calls that the model answers, with one of the feeds' sizes doubled: everywhere, or on one axis."""
+    graph = program_of(model).graph
     places = [(axis, size) for feed in feeds.values() for axis, size in enumerate(feed.shape) if size]
     choices = [{place} for place in places] + [{p for p in places if p[1] == size} for _, size in places]
     for chosen in dict.fromkeys(map(frozenset, choices)):
@@ -54,16 +58,12 @@ def at_other_sizes(model: dnnlfuse.Model, feeds: Feeds, most: int = 3) -> Iterat
         for axis, size in chosen:
             for name, feed in feeds.items():
                 if feed.shape[axis : axis + 1] == (size,):
-                    grown[name] = np.concatenate([grown[name], _varied(grown[name])], axis)
-        try:
+                    grown[name] = np.concatenate([grown[name], np.flip(grown[name])], axis)
+        try:  # Typing comes first, since a call that fails searches long for advice.
+            specialize_as_declared(graph, [TensorType(grown[x.name].shape, x.dtype) for x in graph.inputs])
             model.run(grown)
         except dnnlfuse.Error:
             continue
         yield grown
         if not (most := most - 1):
             return
-
-
-def _varied(feed: np.ndarray) -> np.ndarray:
-    """The same numbers in other places, so that they stay in range."""
-    return np.flip(feed)

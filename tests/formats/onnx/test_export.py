@@ -131,19 +131,6 @@ def test_proposal_finds_the_side_that_a_dense_layer_needs():
     assert propose_shapes(program_of(model).graph) == {"data": ((1, 2, 37, 37), (False, True, False, False))}
 
 
-def test_a_node_that_needs_sizes_fixes_just_those_or_is_refused(path):
-    means = sym.mean(X, axis=(0, 3), keepdims=True)
-    model = dnnlfuse.load(sym.squeeze(means, name="units"), {})
-    with pytest.raises(dnnlfuse.UnsupportedError, match=r"node 'units'.*shapes="):
-        model.save(path)
-    assert not path.exists()
-    with pytest.warns(UserWarning, match=r"node 'units'.*takes only") as warned:
-        model.save(path, shapes={"x": (2, 3, 1, 8)})
-    assert len(warned) == 1
-    assert input_sizes(path) == [["x_0", 3, 1, "x_3"]]
-    assert_exported(model, path, {"x": normal(2, 3, 1, 8)}, {"x": normal(1, 3, 1, 5)})
-
-
 def test_a_refusal_leaves_the_older_file(path):
     path.write_bytes(b"older")
     with pytest.raises(dnnlfuse.UnsupportedError, match="node 'odd'"):

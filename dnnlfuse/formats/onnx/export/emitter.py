@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -28,6 +28,7 @@ Operand = Value | str
 """A value, or the name of an ONNX tensor."""
 Size = int | str
 """A number, which may be a free size; or the name of an int64 vector of one element."""
+_SHARED_FROM = 4096  # Elements.
 
 
 class Names:
@@ -55,6 +56,7 @@ class Emitter(Builder):
         self.types = TensorTypes(opset)
         self._node_names = Names()
         self._names: dict[Value, str] = {}
+        self._stored_names: dict[Hashable, str] = {}
         self._size_names: dict[Polynomial, str] = {}
 
     def require_opset(self, opset: int) -> None:
@@ -123,7 +125,12 @@ class Emitter(Builder):
             name = self.name_of(self.vector(x.sizes))
             name = name if x.rank == 1 else self.emit("Reshape", name, self.vector(x.shape))
             return name if x.dtype == np.int64 else self.emit("Cast", name, to=element_type(x.dtype))
-        name = self._names[x] = self.tensor_names.claim(f"{self.stem}/constant")
+        assert x.constant
+        # A weight is stored once, however often it is derived. Optimizers want small operands unshared.
+        key = x.constant.key if x.type.size > _SHARED_FROM else x
+        if key in self._stored_names:
+            return self._stored_names[key]
+        name = self._stored_names[key] = self.tensor_names.claim(f"{self.stem}/constant")
         self.stored[name] = x
         self.types.state(name, x.dtype, x.shape)
         return name
@@ -145,7 +152,7 @@ class Emitter(Builder):
             ]
             if isinstance(x, Value):  # What holds after this node may not hold in another branch.
                 name = self.emit("Identity", name)
-            self.types.state(name, dtype or self.types.dtype(name), best)
+            self.types.state(name, dtype, best)
         value = Value(self.types[name])
         self._names[value] = name
         return value
@@ -155,9 +162,15 @@ class Emitter(Builder):
         second = self.value(second, first.shape)
         return self.value(first, second.shape), second
 
+    def provided(self, condition: Operand, x: Value) -> Value:
+        """`x`, in a file that fails unless the single flag is true. ONNX has no assertion but an index."""
+        stray = self.emit("Cast", self.emit("Not", condition), to=onnx.TensorProto.INT64)
+        index = self.emit("Reshape", stray, self.vector([]))
+        return self.value(self.emit("Gather", self.emit("Unsqueeze", x, self.vector([0])), index), x.shape)
+
     def restated(self, name: str, shape: Sequence[int | None]) -> Value:
         """With this shape, whatever ONNX's rule says."""
-        self.types.state(name, self.types.dtype(name), shape)
+        self.types.state(name, None, shape)
         return self.value(name)
 
     def size(self, x: Value, axis: int) -> Size:

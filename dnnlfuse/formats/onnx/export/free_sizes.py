@@ -26,7 +26,7 @@ class FreeSizes(Scope):
         low = -GREATEST_SYMBOL if signed else 0
         return self._add(Atom(None, (f"size{len(self.atoms)}",), _NEVER_READ, low, GREATEST_SYMBOL))
 
-    def apply(self, function: Callable[..., Any], *operands: Any, **known: Any) -> Size:  # type: ignore[override]
+    def apply(self, function: Callable[..., Any], *operands: Any, **known: Any) -> Size:
         if function not in (operator.floordiv, operator.mod, max, min):
             raise SizesNeeded
         return super().apply(function, *operands, **known)

@@ -39,4 +39,7 @@ def stand_in_type(op: str, dtypes: Sequence[np.dtype[Any] | None]) -> StandIn | 
     operands = range(len(dtypes))[part]
     if (own := dtypes[operands[0]]) is None or own.name not in str(lacking).split():
         return None
-    return StandIn(own, "int32" if own.itemsize < 4 else "int64", operands, bool(of_result))
+    # The largest of no bytes is 0, as that of no flags is False.
+    is_extreme_flag = own == np.bool_ and op in ("ReduceMax", "ReduceMin")
+    wider = "uint8" if is_extreme_flag else "int32" if own.itemsize < 4 else "int64"
+    return StandIn(own, wider, operands, bool(of_result))

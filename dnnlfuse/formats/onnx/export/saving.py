@@ -129,7 +129,7 @@ def _write(
     public = {(item.name, item.value): info.name for item, info in zip(graph.inputs, inputs, strict=True)}
     computed = [output for output in dict.fromkeys(graph.outputs) if output not in public]
     public |= {output: out.tensor_names.claim(output.name) for output in computed}
-    results = dict(zip(graph.outputs, out.results_of(graph, fed), strict=True))
+    results = dict(zip(graph.outputs, out.results_of(graph, fed, is_last=True), strict=True))
     for output in computed:
         source = out.name_of(results[output])
         out.written.append(onnx.helper.make_node("Identity", [source], [public[output]]))

@@ -12,7 +12,7 @@ from onnx import helper
 
 from dnnlfuse.formats.onnx.export.free_sizes import FreeSizes, SizesNeeded
 from dnnlfuse.graph import TensorType
-from dnnlfuse.sizes import Size
+from dnnlfuse.sizes import Size, alike
 from dnnlfuse.sizes.polynomials import Polynomial
 
 
@@ -24,6 +24,19 @@ def element_type(dtype: DTypeLike) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
+def plain_sizes(shape: Sequence[int]) -> list[int | None]:
+    """A body's free sizes mean nothing outside it."""
+    return [size if isinstance(size, int) else None for size in shape]
+
+
+def shared_sizes(first: Sequence[int | None], second: Sequence[int | None]) -> list[int | None]:
+    """What holds of a tensor that may have either shape."""
+    pairs = zip(first, second, strict=True)
+    return [
+        one if one is not None and other is not None and alike(one, other) else None for one, other in pairs
+    ]
+
+
 class TensorTypes:
     def __init__(self, opset: int) -> None:
         self.scope = FreeSizes()
@@ -33,8 +46,10 @@ class TensorTypes:
         self._protos: dict[str, onnx.TypeProto] = {}
         self._labelled: dict[str, Size] = {}
 
-    def state(self, name: str, dtype: DTypeLike, shape: Sequence[int | None]) -> None:
-        """None stands for a size of which nothing is known."""
+    def state(self, name: str, dtype: DTypeLike | None, shape: Sequence[int | None]) -> None:
+        """None stands for a size of which nothing is known, and for the element type that was inferred."""
+        dtype = self.dtype(name) if dtype is None else dtype
+        assert dtype is not None, f"nothing tells the element type of {name}"
         labels = [self._label(name, axis, size) for axis, size in enumerate(shape)]
         self._protos[name] = helper.make_tensor_type_proto(element_type(dtype), labels)
 

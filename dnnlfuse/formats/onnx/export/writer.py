@@ -15,8 +15,9 @@ from typing import Any, TypeVar
 import onnx
 
 from dnnlfuse.formats.onnx.export.emitter import Emitter, Operand, Size
+from dnnlfuse.formats.onnx.export.forks import Form, RanksDiffer, forked
 from dnnlfuse.formats.onnx.export.free_sizes import SizesNeeded
-from dnnlfuse.formats.onnx.export.tensor_types import Misfit, element_type
+from dnnlfuse.formats.onnx.export.tensor_types import Misfit, element_type, plain_sizes
 from dnnlfuse.graph import Graph, Input, Node, TensorType, Value
 from dnnlfuse.graph.graph import Origin
 from dnnlfuse.graph.registry import OPERATORS, Composite, ContentsNeeded, Operator, OutOfRangeError
@@ -26,6 +27,7 @@ __all__ = ["Operand", "Size", "Writer", "element_type", "writes", "writes_if_nee
 _Function = TypeVar("_Function", bound=Callable[..., Operand | Sequence[Operand]])
 WRITERS: dict[str, Callable[..., Operand | Sequence[Operand]]] = {}
 _SPELLED_OUT_FIRST: set[str] = set()
+_MOST_REPEATED_NODES = 10_000  # Each fork doubles the nodes after it.
 
 
 def writes(*ops: str) -> Callable[[_Function], _Function]:
@@ -47,19 +49,13 @@ def writes_if_needed(*ops: str) -> Callable[[_Function], _Function]:
     return writes(*ops)
 
 
-class RanksDiffer(SizesNeeded):
-    """A node has several forms, whose results differ in rank. Each form fails where it does not apply."""
-
-    def __init__(self, forms: Sequence[Callable[[], Sequence[Value]]]) -> None:
-        self.forms = forms
-
-
 class Writer(Emitter):
     def __init__(self, opset: int) -> None:
         super().__init__(opset)
         self.culprit: tuple[Origin, ...] = ()
         """The node at which writing last failed."""
         self._failure: BaseException | None = None
+        self._spare_nodes = _MOST_REPEATED_NODES
         self._producers: dict[Value, Node] = {}
 
     def input(self, name: str, dtype: Any, shape: Sequence[int | None]) -> Value:
@@ -160,45 +156,40 @@ class Writer(Emitter):
         node = self._producers.get(value)
         return node if node and node.op in ops else None
 
-    def replay(self, graph: Graph, inputs: Sequence[Value]) -> dict[Value, Value]:
+    def replay(self, graph: Graph, inputs: Sequence[Value], is_last: bool = False) -> dict[Value, Value]:
+        """If the graph `is_last`, its outputs are the file's."""
         new = {item.value: value for item, value in zip(graph.inputs, inputs, strict=True)}
         for at, node in enumerate(graph.nodes):
             self.origins = node.origins
             operands = [value and new.get(value, value) for value in node.inputs]
             try:
                 try:
-                    results: Sequence[Value] = self.add(node.op, operands, node.attrs, len(node.outputs))
+                    results = self.add(node.op, operands, node.attrs, len(node.outputs))
                 except RanksDiffer as choice:
-                    return self._with_viable_form(
-                        choice, node, replace(graph, nodes=graph.nodes[at + 1 :]), new
-                    )
+                    rest = replace(graph, nodes=graph.nodes[at + 1 :])
+                    return self._for_each_form(choice.forms, node, rest, new, is_last)
             except Exception as error:
                 self._blame(error)
                 raise
             new.update(zip(node.outputs, results, strict=True))
         return new
 
-    def _with_viable_form(
-        self, choice: RanksDiffer, node: Node, rest: Graph, new: Mapping[Value, Value]
+    def _for_each_form(
+        self, forms: Sequence[Form], node: Node, rest: Graph, new: Mapping[Value, Value], is_last: bool
     ) -> dict[Value, Value]:
-        """Often the nodes that follow take one of the ranks only, and so the choice costs no call."""
+        def follow(results: Sequence[Value]) -> list[Value]:
+            known = {**new, **dict(zip(node.outputs, results, strict=False))}
+            graph = replace(rest, inputs=tuple(Input("", x) for x in known))
+            return self.results_of(graph, list(known.values()), is_last)
 
-        def follow(form: Callable[[], Sequence[Value]]) -> dict[Value, Value]:
-            self.origins = node.origins
-            known = {**new, **dict(zip(node.outputs, form(), strict=False))}
-            return self.replay(replace(rest, inputs=tuple(Input("", x) for x in known)), list(known.values()))
-
-        viable = []
-        for form in choice.forms:
-            with self.nested(), suppress(Misfit):
-                follow(form)
-                viable.append(form)
-        if len(viable) > 1:
+        self._spare_nodes -= (len(forms) - 1) * (1 + len(rest.nodes))
+        if self._spare_nodes < 0:
             raise SizesNeeded
-        return follow((viable or choice.forms)[0])
+        self.origins = node.origins
+        return dict(zip((x for _, x in rest.outputs), forked(self, forms, follow, is_last), strict=True))
 
-    def results_of(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
-        origins, new = self.origins, self.replay(graph, inputs)
+    def results_of(self, graph: Graph, inputs: Sequence[Value], is_last: bool = False) -> list[Value]:
+        origins, new = self.origins, self.replay(graph, inputs, is_last)
         self.origins = origins
         return [new.get(value, value) for _, value in graph.outputs]
 
@@ -210,19 +201,16 @@ class Writer(Emitter):
             inputs = [self.input(self.tensor_names.claim(f"{self.stem}/input"), *type) for type in own]
             results = self.results_of(graph, [*inputs, *captured])
             given = [self.value(self.emit("Identity", value)) for value in results]
-        declared = ([declaration(self.name_of(x), x.type) for x in values] for values in (inputs, given))
-        return onnx.helper.make_graph(nodes, self.stem or "body", *declared), [x.type for x in results]
-
-    def provided(self, condition: Operand, x: Value) -> Value:
-        """`x`, in a file that fails unless the single flag is true. ONNX has no assertion but an index."""
-        stray = self.emit("Cast", self.emit("Not", condition), to=onnx.TensorProto.INT64)
-        index = self.emit("Reshape", stray, self.vector([]))
-        return self.value(self.emit("Gather", self.emit("Unsqueeze", x, self.vector([0])), index), x.shape)
+        taken, given_back = (
+            [declaration(self.name_of(x), x.type) for x in values] for values in (inputs, given)
+        )
+        return onnx.helper.make_graph(nodes, self.stem or "body", taken, given_back), [
+            x.type for x in results
+        ]
 
 
 def declaration(name: str, type: TensorType) -> onnx.ValueInfoProto:
-    sizes = [size if isinstance(size, int) else None for size in type.shape]
-    return onnx.helper.make_tensor_value_info(name, element_type(type.dtype), sizes)
+    return onnx.helper.make_tensor_value_info(name, element_type(type.dtype), plain_sizes(type.shape))
 
 
 @functools.cache

@@ -71,7 +71,8 @@ def fmod(out: Writer, left: Value, right: Value) -> Operand:
 def mod(out: Writer, left: Value, right: Value) -> Operand:
     left, right = _alike(out, left, right)
     if left.dtype.kind != "f":
-        return out.emit("Mod", left, right)
+        one = out.constant(1, right.dtype)  # It leaves no rest, as 0 does here. ONNX Runtime refuses 0.
+        return out.emit("Mod", left, out("where", right, right, one))
     rest, divisor = traced(out, out("fmod", left, right), right)
     result: Any = np.where((rest != 0) & ((rest < 0) != (divisor < 0)), rest + divisor, rest)
     return out.value(result.value)

@@ -1,12 +1,15 @@
-"""ONNX Runtime's own attention operators. At free sizes they are written as they came."""
+"""The parts of a transformer. At free sizes, ONNX Runtime's attention operators are written as they came."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
 from dnnlfuse.formats.onnx.export.traced import counting, traced
 from dnnlfuse.formats.onnx.export.writer import Writer, writes_if_needed
 from dnnlfuse.graph import Value
+from dnnlfuse.sizes import alike, larger
 
 _DOMAIN = "com.microsoft"
 
@@ -23,9 +26,31 @@ def rotary_embedding(
     width: int,
     interleaved: bool,
 ) -> Value:
-    attrs = {"num_heads": heads, "rotary_embedding_dim": width, "interleaved": int(interleaved)}
-    result = out.emit("RotaryEmbedding", x, out.cast(positions, np.int64), cos, sin, domain=_DOMAIN, **attrs)
-    return out.value(result, x.shape, x.dtype)
+    features, places = traced(out, x, positions)
+    if x.rank == 3:
+        count = heads or x.shape[2] // larger(2 * cos.shape[1], 1)
+        features = features.reshape(*x.shape[:2], count, x.shape[2] // larger(count, 1))
+    time_axis, depth = (1 if x.rank == 3 else 2), features.value.shape[3]
+    if positions.rank < 2:
+        places = places.reshape(1, 1) + counting(out, x.shape[time_axis], positions.dtype)
+    pairs = (width or depth) // 2
+    cosines, sines = (
+        table[:, :pairs].through("gather", places, axis=0).through("expand_dims", axes=(3 - time_axis,))
+        for table in traced(out, cos, sin)
+    )
+    members = (
+        (np.s_[0 : 2 * pairs : 2], np.s_[1 : 2 * pairs : 2])
+        if interleaved
+        else (np.s_[:pairs], np.s_[pairs : 2 * pairs])
+    )
+    first, second = (features[:, :, :, member] for member in members)
+    turned: Any = np.stack(
+        [first * cosines - second * sines, second * cosines + first * sines], axis=-1 if interleaved else -2
+    )
+    result: Any = turned.reshape(*features.value.shape[:3], 2 * pairs)
+    if not alike(depth, 2 * pairs):
+        result = np.concatenate([result, features[:, :, :, 2 * pairs :]], axis=3)
+    return out("reshape", result.value, shape=x.shape)
 
 
 def _unpacked(out: Writer, *given: Value | None) -> list[Value]:

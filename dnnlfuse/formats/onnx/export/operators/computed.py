@@ -14,9 +14,10 @@ from dnnlfuse.formats.onnx.export.traced import traced
 from dnnlfuse.formats.onnx.export.writer import Operand, Writer, writes, writes_if_needed
 from dnnlfuse.graph import Value
 from dnnlfuse.graph.operators.control import settings_from
+from dnnlfuse.sizes import alike
 from dnnlfuse.sizes.size import bounds
 
-_SIGNED = ("offset", "widths", "limit")
+_SIGNED = ("offset", "widths", "limit", "axis", "axes")
 
 
 def _length(vector: Value) -> int:
@@ -51,11 +52,15 @@ def _unsqueezed(out: Writer, x: Value, *, axes: Value) -> Value:
 
 
 def _padded(
-    out: Writer, x: Value, filler: Value | None, *, widths: Any, axes: Any, mode: str, value: float
+    out: Writer, x: Any, filler: Value | None, *, widths: Any, axes: Any, mode: str, value: float
 ) -> Value:
-    if axes is not None or mode == "wrap":
-        out.require_opset(19 if mode == "wrap" else 18)
-    filler = out("reshape", filler, shape=()) if filler and filler.type.size else out.number(value, x.dtype)
+    """Along axes that the call computes."""
+    out.require_opset(19 if mode == "wrap" else 18)
+    filler = (
+        out("reshape", filler, shape=())
+        if filler and not alike(filler.type.size, 0)
+        else out.number(value, x.dtype)
+    )
     result = out.emit("Pad", x, _as_vector(out, widths), filler, _as_vector(out, axes), mode=mode)
     return out.value(result, [None] * x.rank)
 
@@ -86,7 +91,7 @@ def with_contents(
     if computed and operator in _WITH_OPERANDS:
         return _WITH_OPERANDS[operator](out, *data, **attrs, **computed)
     if operator == "pad_axes" and "axes" in computed:
-        return _padded(out, *data, **attrs, **computed)  # type: ignore[arg-type]
+        return _padded(out, data[0], data[1], **attrs, **computed)
     if any(value.dtype.kind not in "iu" for value in computed.values()):
         raise SizesNeeded
     for key, value in computed.items():

@@ -9,27 +9,14 @@ from typing import Any
 import numpy as np
 import onnx
 
-from dnnlfuse.formats.onnx.export.tensor_types import Misfit
+from dnnlfuse.formats.onnx.export.forks import Form, RanksDiffer
+from dnnlfuse.formats.onnx.export.tensor_types import Misfit, plain_sizes, shared_sizes
 from dnnlfuse.formats.onnx.export.traced import Traced, traced
-from dnnlfuse.formats.onnx.export.writer import RanksDiffer, Writer, writes, writes_if_needed
+from dnnlfuse.formats.onnx.export.writer import Writer, writes, writes_if_needed
 from dnnlfuse.graph import Graph, Shape, TensorType, Value
-from dnnlfuse.sizes import alike
 
-_Partial = list[int | None]
-"""A shape, with None where nothing is known."""
 _Declared = tuple[Any, Sequence[int | None]]
-
-
-def _shared(first: Sequence[int | None], second: Sequence[int | None]) -> _Partial:
-    pairs = zip(first, second, strict=True)
-    return [
-        one if one is not None and other is not None and alike(one, other) else None for one, other in pairs
-    ]
-
-
-def _plain(shape: Shape) -> _Partial:
-    """A body's free sizes mean nothing outside it."""
-    return [size if isinstance(size, int) else None for size in shape]
+"""An element type and a shape, with None where nothing is known."""
 
 
 @writes_if_needed("if")
@@ -38,23 +25,22 @@ def if_(out: Writer, condition: Value, *captured: Value, then: Graph, otherwise:
         return out.spelled_out("if", condition, *captured, then=then, otherwise=otherwise)
     condition = out("reshape", out.cast(condition, bool), shape=())
 
-    def alone(branch: Graph) -> list[Value]:
-        holds = condition if branch is then else out("logical_not", condition)
-        return [out.provided(holds, result) for result in out.results_of(branch, captured)]
-
+    flags = condition, out("logical_not", condition)
+    branches = zip(flags, (then, otherwise), strict=True)
+    forms = [Form(flag, functools.partial(out.results_of, branch, captured)) for flag, branch in branches]
     bodies = []
-    for branch, other in ((then, otherwise), (otherwise, then)):
+    for branch, rival in zip((then, otherwise), forms[::-1], strict=True):
         try:
             bodies.append(out.body(branch, [], captured))
         except Misfit:  # The source fails too whenever it takes this branch.
-            return alone(other)
+            return [out.provided(rival.applies, result) for result in rival.write()]
     (first, types), (second, others) = bodies
     pairs = list(zip(types, others, strict=True))
     if any((one.rank, one.dtype) != (other.rank, other.dtype) for one, other in pairs):
-        raise RanksDiffer([functools.partial(alone, branch) for branch in (then, otherwise)])
+        raise RanksDiffer(forms)
     names = out.emit_many("If", len(pairs), condition, then_branch=first, else_branch=second)
     return [
-        out.value(name, _shared(one.shape, other.shape), one.dtype)
+        out.value(name, shared_sizes(one.shape, other.shape), one.dtype)
         for name, (one, other) in zip(names, pairs, strict=True)
     ]
 
@@ -78,7 +64,7 @@ def _settled_body(
         pairs = list(zip(carried, types[skipped:], strict=False))
         if any((dtype, len(shape)) != (new.dtype, new.rank) for (dtype, shape), new in pairs):
             raise NotImplementedError("a state changes its rank or its type from round to round")
-        looser: list[_Declared] = [(dtype, _shared(shape, new.shape)) for (dtype, shape), new in pairs]
+        looser: list[_Declared] = [(dtype, shared_sizes(shape, new.shape)) for (dtype, shape), new in pairs]
         if _unknown_sizes(looser) == _unknown_sizes(carried):
             return written, carried, types[skipped + len(states) :]
         carried = looser
@@ -99,7 +85,7 @@ def loop(
     )
     # A body often hands the condition on, and may give it in another shape than it took.
     written.input[1].type.tensor_type.ClearField("shape")
-    results = [*carried, *((type.dtype, [None, *_plain(type.shape)]) for type in stacked)]
+    results = [*carried, *((type.dtype, [None, *plain_sizes(type.shape)]) for type in stacked)]
     names = out.emit_many("Loop", len(results), limit, condition, *operands[:states], body=written)
     return [out.value(name, shape, dtype) for name, (dtype, shape) in zip(names, results, strict=True)]
 
@@ -121,7 +107,7 @@ def scan(
     written, results, stacked = _settled_body(out, body, [], operands[:states], slices, operands[own:])
     places = [axis % (type.rank + 1) for type, axis in zip(stacked, write_axes, strict=True)]
     for type, axis in zip(stacked, places, strict=True):
-        shape = _plain(type.shape)
+        shape = plain_sizes(type.shape)
         shape.insert(axis, read[0][0].shape[read[0][1]])
         results.append((type.dtype, shape))
     names = out.emit_many(

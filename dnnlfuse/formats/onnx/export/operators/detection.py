@@ -104,7 +104,7 @@ def detect_boxes(
     boxes = Traced(
         out, out("decode_boxes", shifts, anchors, factors=factors, most_growth=None, centred=False)
     )
-    rows = np.concatenate([best[:, :, None], np.clip(boxes, 0, 1) if clip else boxes], axis=2)  # type: ignore[arg-type]
+    rows = np.concatenate([best[:, :, None], np.clip(boxes, 0, 1) if clip else boxes], axis=2)
     # MXNet moves the valid rows to the front, and then writes the sorted candidates over the first of them.
     order, is_candidate = (
         best_first(valid),

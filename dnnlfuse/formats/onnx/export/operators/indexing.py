@@ -114,6 +114,12 @@ def top_k(out: Writer, x: Value, *, axis: int, k: int | None, largest: bool) -> 
     return [out.value(result, shape) for result in results]
 
 
+@writes("shuffle")
+def shuffle(out: Writer, x: Value) -> Value:
+    lots = out.value(out.emit("RandomUniformLike", counting(out, x.shape[0], np.float32).value))
+    return out("gather", x, out.add("top_k", [lots], {"axis": 0, "k": None, "largest": True}, 2)[1], axis=0)
+
+
 def with_count(out: Writer, *found: Value) -> list[Value]:
     """For an operator whose results are padded: these are not, so cutting them to their count is free."""
     return [*found, out.holding_sizes(found[0].shape[:1], COUNT)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dnnlfuse.formats.onnx.export.operators.layers import conv_attributes
+from dnnlfuse.formats.onnx.export.operators.layers import conv_attributes, of_filters
 from dnnlfuse.formats.onnx.export.writer import Writer
 from dnnlfuse.graph import Value
 
@@ -18,10 +18,13 @@ def integer_product(out: Writer, exact: Value) -> str | None:
     if not (data and weight) or any(node.operands[1].scalar() != 1 for node in (data, weight)):
         return None
     (x, _, x_zero), (w, _, w_zero) = data.operands, weight.operands
-    by_column = product.op != "conv" and w.rank == 2 and weight.attrs.get("axis", 1) % 2 == 1
-    if x_zero.rank or (w_zero.rank and not by_column) or max(x.dtype.itemsize, w.dtype.itemsize) > 1:
+    axis = weight.attrs.get("axis", 1) % w.rank
+    by_filter = axis == 0 if product.op == "conv" else (w.rank, axis) == (2, 1)
+    if x_zero.rank or (w_zero.rank and not by_filter) or max(x.dtype.itemsize, w.dtype.itemsize) > 1:
         return None
     operands = x, w, out.cast(x_zero, x.dtype), out.cast(w_zero, w.dtype)
     if product.op == "conv":
-        return out.emit("ConvInteger", *operands, **conv_attributes(x, w, **product.attrs))
+        return of_filters(
+            out, out.emit("ConvInteger", *operands, **conv_attributes(x, w, **product.attrs)), x, w
+        )
     return out.emit("MatMulInteger", *operands)

@@ -5,8 +5,6 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-import numpy as np
-
 from dnnlfuse.formats.onnx.export.operators.blocks import product_with_blocks
 from dnnlfuse.formats.onnx.export.operators.quantized import bias_as_codes, transposed_weight
 from dnnlfuse.formats.onnx.export.writer import Operand, Writer, writes, writes_if_needed
@@ -52,6 +50,12 @@ def conv_attributes(
     return {"group": groups, "kernel_shape": kernel, "strides": strides, "dilations": dilations, **padding}
 
 
+def of_filters(out: Writer, result: str, x: Value, weight: Value) -> str:
+    """ONNX's rule gives up, even on the rank, where the weight has free sizes."""
+    out.value(result, (x.shape[0], weight.shape[0], *[None] * (x.rank - 2)))
+    return result
+
+
 @writes("conv")
 def conv(out: Writer, x: Value, weight: Value, bias: Value | None = None, **geometry: Any) -> str:
     bias = bias and bias_as_codes(out, x, weight, out.cast(bias, x.dtype))
@@ -59,7 +63,7 @@ def conv(out: Writer, x: Value, weight: Value, bias: Value | None = None, **geom
     if varies(pads := attrs.get("pads", ())):
         widths = zip(pads[: x.rank - 2], attrs.pop("pads")[x.rank - 2 :], strict=True)
         x = out("pad", x, pads=((0, 0), (0, 0), *widths))
-    return out.emit("Conv", x, out.cast(weight, x.dtype), bias, **attrs)
+    return of_filters(out, out.emit("Conv", x, out.cast(weight, x.dtype), bias, **attrs), x, weight)
 
 
 @writes("deconv")
@@ -74,28 +78,19 @@ def deconv(
     dilations: Shape = (),
     pads: Pads = (),
 ) -> Operand:
-    # The reordering is its own inverse.
-    weight = out("filters_first", out.cast(weight, x.dtype), groups=groups)
-    if varies(pads):  # The full result, cut or grown by amounts that the call computes.
-        full = out(
-            "deconv",
-            x,
-            out("filters_first", weight, groups=groups),
-            groups=groups,
-            strides=strides,
-            dilations=dilations,
+    bias, geometry = (
+        bias and out.cast(bias, x.dtype),
+        {"group": groups, "strides": strides, "dilations": dilations},
+    )
+    stored = out("filters_first", out.cast(weight, x.dtype), groups=groups)  # It is its own inverse.
+    if not varies(pads) and min(flat_pads(pads), default=0) >= 0:
+        return of_filters(
+            out, out.emit("ConvTranspose", x, stored, bias, pads=flat_pads(pads), **geometry), x, weight
         )
-        fitted = out("pad", full, pads=((0, 0), (0, 0), *((-before, -after) for before, after in pads)))
-        return out("add", fitted, out("along_axis", bias, fitted, axis=1)) if bias else fitted
-    cuts = [(max(before, 0), max(after, 0)) for before, after in pads]
-    geometry = {"group": groups, "strides": strides, "dilations": dilations, "pads": flat_pads(cuts)}
-    bias = bias and out.cast(bias, x.dtype)
-    added = [(max(-before, 0), max(-after, 0)) for before, after in pads]
-    if not np.any(added):
-        return out.emit("ConvTranspose", x, weight, bias, **geometry)
-    widths = out.vector(flat_pads([(0, 0), (0, 0), *added]))
-    result = out.emit("Pad", out.emit("ConvTranspose", x, weight, **geometry), widths)
-    return out.emit("Add", result, out("reshape", bias, shape=(-1, *[1] * len(pads)))) if bias else result
+    full = out.value(of_filters(out, out.emit("ConvTranspose", x, stored, **geometry), x, weight))
+    widths = out.vector(-width for width in flat_pads([(0, 0), (0, 0), *pads]))
+    fitted = of_filters(out, out.emit("Pad", full, widths), x, weight)
+    return out.emit("Add", fitted, out("along_axis", bias, full, axis=1)) if bias else fitted
 
 
 @writes_if_needed("filters_first")

@@ -71,5 +71,13 @@ def dot(out: Writer, left: Value, right: Value) -> Value:
 @writes_if_needed("einsum")
 def einsum(out: Writer, *operands: Value, equation: str) -> Value:
     dtype = np.result_type(*(x.dtype for x in operands))
-    result = out.emit("Einsum", *(out.cast(x, dtype) for x in operands), equation=equation.replace(" ", ""))
+    equation = equation.replace(" ", "")
+    terms = list(zip(equation.partition("->")[0].split(","), operands, strict=True))
+    unnamed = [x.rank - len(term) + 3 if "..." in term else 0 for term, x in terms]
+    filled = []
+    for (term, x), own in zip(terms, unnamed, strict=True):  # In ONNX, each ellipsis has as many axes.
+        first = term.find("...")
+        axes = tuple(range(first, first + max(unnamed) - own)) if first >= 0 else ()
+        filled.append(out("expand_dims", out.cast(x, dtype), axes=axes))
+    result = out.emit("Einsum", *filled, equation=equation)
     return out.restated(result, [None] * out.value(result).rank)  # ONNX's rule overlooks broadcasting.

@@ -43,7 +43,7 @@ def interpolate(
     is_usual = alignment in _USUAL_ALIGNMENTS and fit == "stretch" and not (cubic or antialias)
     is_known = not varies(x.shape) and all(part.constant for part in (region, scales, sizes) if part)
     if is_known and not (
-        is_usual and x.dtype.kind == "f" and (rounding or _keeps_channels(x, scales, sizes, axes))
+        is_usual and x.dtype.kind == "f" and _suits_resize(x, scales, sizes, axes, rounding)
     ):
         raise SizesNeeded  # So it is spelled out as gathers, on which all runtimes agree.
     if rounding == "ceil_if_shrinking":
@@ -87,13 +87,15 @@ def interpolate(
     return _in_type_of(out, out.value(result, shape), x)
 
 
-def _keeps_channels(x: Value, scales: Value | None, sizes: Value | None, axes: Shape | None) -> bool:
-    """Of an image. ONNX Runtime interpolates little else."""
-    if x.rank not in (4, 5) or axes:
+def _suits_resize(
+    x: Value, scales: Value | None, sizes: Value | None, axes: Shape | None, rounding: str | None
+) -> bool:
+    """ONNX Runtime interpolates the sides of an image only. Its float32 may round a tie to another pixel."""
+    given = scales or sizes
+    if axes or not given or not x.type.size:
         return False
-    return bool(
-        (scales.array()[:2] == 1).all() if scales else sizes and tuple(sizes.array()[:2]) == x.shape[:2]
-    )
+    factors = given.array() / (1 if scales else np.array(x.shape))
+    return bool(not (factors % 1).any() if rounding else x.rank in (4, 5) and (factors[:2] == 1).all())
 
 
 def _in_type_of(out: Writer, result: Value, x: Value) -> Value:

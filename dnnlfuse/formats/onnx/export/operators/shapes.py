@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from dnnlfuse.formats.onnx.export.traced import counting
+from dnnlfuse.formats.onnx.export.forks import Form, RanksDiffer
+from dnnlfuse.formats.onnx.export.free_sizes import SizesNeeded
+from dnnlfuse.formats.onnx.export.traced import Traced, counting
 from dnnlfuse.formats.onnx.export.writer import Operand, Writer, writes, writes_if_needed
 from dnnlfuse.graph import Shape, Value
 from dnnlfuse.graph.broadcasting import aligned
 from dnnlfuse.sizes import alike, larger, smaller, varies
 from dnnlfuse.sizes.size import bounds
+
+_MOST_DOUBTFUL_AXES = 4
 
 
 def _reshape(out: Writer, x: Value, sizes: Sequence[int], keeps: bool = False) -> Value:
@@ -117,9 +124,25 @@ def expand_dims(out: Writer, x: Value, *, axes: Shape) -> Operand:
 
 @writes("squeeze")
 def squeeze(out: Writer, x: Value, *, axes: Shape | None = None) -> Operand:
-    if axes is None:  # Even the rank depends on the sizes, so this raises for a free one.
-        axes = tuple(axis for axis, size in enumerate(x.shape) if size == 1)
+    if axes is None:
+        axes = tuple(axis for axis, size in enumerate(x.shape) if alike(size, 1))
+        if free := [axis for axis, size in enumerate(x.shape) if varies(size)]:
+            raise RanksDiffer(_squeezings(out, x, axes, free))
     return out.emit("Squeeze", x, out.vector(axes)) if axes else x
+
+
+def _squeezings(out: Writer, x: Value, units: Shape, free: Sequence[int]) -> list[Form]:
+    """One for each choice of the free sizes that are 1."""
+    if len(free) > _MOST_DOUBTFUL_AXES:
+        raise SizesNeeded
+    are_units = [Traced(out, out.number(x.shape[axis], np.int64)) == 1 for axis in free]
+    forms = []
+    for choice in itertools.product((False, True), repeat=len(free)):
+        flags = (flag if chosen else ~flag for flag, chosen in zip(are_units, choice, strict=True))
+        axes = (*units, *itertools.compress(free, choice))
+        write = functools.partial(out.add, "squeeze", [x], {"axes": axes})
+        forms.append(Form(functools.reduce(operator.and_, flags).value, write))
+    return forms
 
 
 @writes("along_axis")
