@@ -12,6 +12,7 @@ from dnnlfuse.capacity import require_memory
 from dnnlfuse.graph import Array, Graph, Input, Node, TensorType, Value
 from dnnlfuse.graph.broadcasting import positive_axis
 from dnnlfuse.graph.builder import blaming
+from dnnlfuse.graph.growing_lists import growing_states, joined_lists
 from dnnlfuse.graph.specialize import specialize
 from dnnlfuse.runtime.parts import Part
 
@@ -35,6 +36,7 @@ class Loop:
         untyped = {item.value: Value() for item in body.inputs[: self.own]}
         self._body = replace(body.with_values(captured), inputs=inputs).with_values(untyped)
         self._part = new_part(self._body)
+        self._growing = growing_states(self._body, self._states) if node.op == "loop" else []
 
     def run(
         self, operands: Sequence[Array | None], run_body: RunBody, most_rounds: int | None
@@ -89,6 +91,7 @@ class Loop:
         if goes_on and (count is None or count >= _NO_LIMIT) and (condition is None or self._never_stops()):
             raise NotImplementedError("it has no limit, and nothing in its body ends it")
         flag, rounds, held = np.ones(() if condition is None else condition.shape, bool), [], 0
+        lists = {at: [states[at : at + 2]] for at in self._growing}
         for number in itertools.islice(itertools.count() if count is None else range(count), most_rounds):
             # Without a condition the standard ignores the body's, but ONNX Runtime heeds it.
             if not goes_on and condition is None:
@@ -97,11 +100,19 @@ class Loop:
                 )
             if not goes_on:
                 break
+            for at, pieces in lists.items():
+                states[at : at + 2] = (part[:0] for part in pieces[0])
             verdict, *results = body(np.array(number, np.int64), flag, *states)
             goes_on, states = bool(verdict.item()), results[: self._states]
             if kept := results[self._states :]:
                 rounds.append(kept)
+            for at, pieces in lists.items():
+                pieces.append(states[at : at + 2])
+                kept = kept + pieces[-1]
+            if kept:
                 require_memory(2 * (held := held + sum(x.nbytes for x in kept)), "what its rounds give")
+        for at, pieces in lists.items():
+            states[at : at + 2] = joined_lists(pieces)
         first = list(map(TensorType.of, (np.array(0, np.int64), flag, *states, *around)))
         return [*states, *self._stacked(rounds, first, 1 + self._states)]
 

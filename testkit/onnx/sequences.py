@@ -34,6 +34,13 @@ GRAPHS = {
         lengths = Concat<axis=0>(first, rest)  halves = SplitToSequence(x, lengths)
         d = SequenceAt(halves, one)""",
     ),
+    "unbind, which has a split that should keep its axis": (
+        "a b c",
+        """rows = SplitToSequence<keepdims=0>(x, one)  a = ConcatFromSequence<axis=0>(rows)
+        unit = Min(n, one)  columns = SplitToSequence<axis=1, keepdims=0>(x, unit)
+        b = SequenceAt(columns, two)
+        parts = SplitToSequence<axis=1, keepdims=0>(x, uneven)  c = SequenceAt(parts, zero)""",
+    ),
     "a loop over chunks": (
         "a b",
         """pairs = SplitToSequence(x, two)  count = SequenceLength(pairs)  none = SequenceEmpty()

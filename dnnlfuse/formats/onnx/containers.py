@@ -92,17 +92,12 @@ def refilled(forms: Sequence[Held], values: Sequence[Value]) -> list[Held]:
     return [*(mapped(form, lambda _: next(supply)) for form in forms), *supply]
 
 
-def lengths_of(build: Builder, parts: Split) -> Value:
-    return build("part_lengths", parts.whole, parts.lengths, axis=parts.axis)
-
-
 def packed(build: Builder, sequence: Held) -> Packed:
     match sequence:
         case Packed():
             return sequence
-        case Split(whole, _, axis, keep):
-            lengths = lengths_of(build, sequence)
-            return Packed(*build.add("list_of_parts", [whole, lengths], {"axis": axis, "keep": keep}, 2))
+        case Split(whole, lengths, axis, keep):
+            return Packed(*build.add("split_to_list", [whole, lengths], {"axis": axis, "keep": keep}, 2))
         case Listed(items):
             pair = build.add("empty_list", [], {"dtype": sequence.dtype}, 2)
             for item in items:

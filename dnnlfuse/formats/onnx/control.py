@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from dnnlfuse.formats.onnx.attributes import Attributes
 from dnnlfuse.formats.onnx.containers import Held, Maybe, form_of, general, refilled, values_in
 from dnnlfuse.formats.translation import faults_in
-from dnnlfuse.graph import Builder, Graph, Input, Output, Value
+from dnnlfuse.graph import Builder, Graph, Input, Node, Origin, Output, Value
 
 
 @dataclass(frozen=True)
@@ -85,10 +85,19 @@ def _scan(build: Builder, attrs: Attributes, inputs: Sequence[Held | None], bodi
     return build.add("scan", [*values_in(*inputs), *captured], settings, attrs.outputs)
 
 
+def _counting_in_a_vector(body: Body, origins: tuple[Origin, ...]) -> Body:
+    """A round's number has no axis. ONNX Runtime gives it one where the body declares that."""
+    vector, *others = body.inputs
+    number = replace(vector, value=Value())
+    body.build.nodes.insert(0, Node("reshape", (number.value,), (vector.value,), {"shape": (1,)}, origins))
+    return replace(body, inputs=[number, *others])
+
+
 def _loop(build: Builder, attrs: Attributes, inputs: Sequence[Held | None], bodies: Bodies) -> Sequence[Held]:
     limit, condition = (*inputs, None, None)[:2]
-    declared = (item.type.HasField("optional_type") for item in attrs.graph("body").input[2:])
-    states = [general(build, held, next(declared, False)) for held in inputs[2:] if held]
+    declared = [item.type for item in attrs.graph("body").input]
+    are_optional = (type.HasField("optional_type") for type in declared[2:])
+    states = [general(build, held, next(are_optional, False)) for held in inputs[2:] if held]
     [body], captured = bodies("body", forms=[None, None, *states])
     others = (*body.results[:1], *body.results[1 + len(states) :])
     if (
@@ -97,6 +106,8 @@ def _loop(build: Builder, attrs: Attributes, inputs: Sequence[Held | None], bodi
         or not all(isinstance(held, Value) for held in others)
     ):
         raise ValueError("its inputs do not fit its body")
+    if declared and len(declared[0].tensor_type.shape.dim) == 1:
+        body = _counting_in_a_vector(body, build.origins)
     given = body.results[1 : 1 + len(states)]
     for index, state in enumerate(states, 1):
         body.generalize(index, isinstance(state, Maybe))

@@ -15,7 +15,6 @@ from dnnlfuse.formats.onnx.containers import (
     Packed,
     Split,
     as_maybe,
-    lengths_of,
     mapped,
     packed,
     values_in,
@@ -55,14 +54,20 @@ def split_to_sequence(build: Builder, attrs: Attributes, x: Value, split: Value 
     if split and split.constant and split.rank == 1 and split.type.size:
         sizes = tuple(split.array().tolist())
         return [Listed(build.add("split", [x], {"axis": axis, "sizes": sizes}, len(sizes)))]
-    return [Split(x, split, axis, keep or split is not None)]
+    if split and split.constant and not split.rank:
+        return [Split(x, None, axis, keep) if split.scalar() == 1 else Split(x, split, axis, keep=True)]
+    return [Split(x, split, axis, keep)]
 
 
 @_translates("SequenceLength")
 def length(build: Builder, attrs: Attributes, sequence: Held) -> Value:
     if isinstance(sequence, Listed):
         return build.constant(len(sequence.items), np.int64)
-    rows = lengths_of(build, sequence) if isinstance(sequence, Split) else packed(build, sequence).table
+    rows = (
+        build("part_lengths", sequence.whole, sequence.lengths, axis=sequence.axis)
+        if isinstance(sequence, Split)
+        else packed(build, sequence).table
+    )
     return build("gather_or_slice", build("shape_of", rows), build.constant(0, np.int64), axis=0)
 
 

@@ -123,6 +123,19 @@ def cast(x: Array, *, dtype: str) -> Array:
     return x.astype(dtype)
 
 
+def _bits_type(x: TensorType, *, dtype: str) -> TensorType:
+    if np.dtype(dtype).itemsize != x.dtype.itemsize:
+        raise ValueError(f"{x.dtype} and {dtype} differ in width")
+    if "float16" in (x.dtype.name, dtype):
+        raise NotImplementedError("float16 computes in float32, so it has no bits of its own")
+    return TensorType(x.shape, np.dtype(dtype))
+
+
+@operator(_bits_type, Traits(separable=always))
+def same_bits(x: Array, *, dtype: str) -> Array:
+    return x.view(np.uint8) != 0 if dtype == "bool" else x.view(dtype)
+
+
 @composite
 def along_axis(build: Builder, vector: Value, data: Value, *, axis: int) -> Value:
     """A vector, shaped to broadcast along `axis` of `data`. Any other tensor is left as it is."""

@@ -147,15 +147,33 @@ def cumsum(x: Array, *, axis: int) -> Array:
     return widened(x).cumsum(axis)
 
 
-@composite
-def cumsum_along(build: Builder, x: Value, axis: Value, *, exclusive: bool, reverse: bool) -> Value:
-    """An `exclusive` sum leaves out the element at its own place."""
+def _running(
+    build: Builder, op: str, start: int, x: Value, axis: Value, exclusive: bool, reverse: bool
+) -> Value:
+    """An `exclusive` result leaves out the element at its own place."""
     along = positive_axis(np.ravel(contents(axis)).item(), x.rank)
     flipped = (along,) if reverse else ()
     x = build("flip", x, axes=flipped)
     if exclusive and x.shape[along]:
-        x = build("pad", x, pads=tuple((1, -1) if at == along else (0, 0) for at in range(x.rank)))
-    return build("flip", build("cumsum", x, axis=along), axes=flipped)
+        x = build(
+            "pad", x, pads=tuple((1, -1) if at == along else (0, 0) for at in range(x.rank)), value=start
+        )
+    return build("flip", build(op, x, axis=along), axes=flipped)
+
+
+@composite
+def cumsum_along(build: Builder, x: Value, axis: Value, *, exclusive: bool, reverse: bool) -> Value:
+    return _running(build, "cumsum", 0, x, axis, exclusive, reverse)
+
+
+@operator(_cumsum_type)
+def cumprod(x: Array, *, axis: int) -> Array:
+    return widened(x).cumprod(axis)
+
+
+@composite
+def cumprod_along(build: Builder, x: Value, axis: Value, *, exclusive: bool, reverse: bool) -> Value:
+    return _running(build, "cumprod", 1, x, axis, exclusive, reverse)
 
 
 @composite

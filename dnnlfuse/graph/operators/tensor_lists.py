@@ -20,6 +20,8 @@ from dnnlfuse.graph.registry import OutOfRangeError, composite, contents, expect
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 from dnnlfuse.sizes import divided_up, smaller
 
+UNLIKE_ITEMS = "the tensors of a sequence that a loop or a branch makes must have one rank and element type"
+
 
 def _index(position: int, count: int, beyond: int = 0) -> int:
     if not -count <= position < count + beyond:
@@ -45,9 +47,7 @@ def _inserted_types(
     elements: TensorType, table: TensorType, x: TensorType, position: TensorType | None = None
 ) -> list[TensorType]:
     if (table.shape[1] != 1 + x.rank or elements.dtype != x.dtype) and table.shape[0]:
-        raise NotImplementedError(
-            "the tensors of a sequence that a loop or a branch makes must have one rank and element type"
-        )
+        raise NotImplementedError(UNLIKE_ITEMS)
     return [x.with_shape([elements.size + x.size]), table.with_shape([table.shape[0] + 1, 1 + x.rank])]
 
 
@@ -180,14 +180,25 @@ def part_lengths(build: Builder, x: Value, split: Value | None, *, axis: int) ->
     return build("minimum", left, build.holding_sizes([length], TensorType((), INT64)))
 
 
+def _keeps_axis(split: Value | None, keep: bool) -> bool:
+    """The standard keeps it wherever there is a `split`. But PyTorch writes `unbind` with a split of 1."""
+    return keep or bool(split and split.rank) or _common_length(split) != 1
+
+
+@composite
+def split_to_list(build: Builder, x: Value, split: Value | None, *, axis: int, keep: bool) -> Sequence[Value]:
+    attrs = {"axis": axis, "keep": _keeps_axis(split, keep)}
+    return build.add("list_of_parts", [x, build("part_lengths", x, split, axis=axis)], attrs, 2)
+
+
 @composite
 def part_at(
     build: Builder, x: Value, split: Value | None, position: Value, *, axis: int, keep: bool
 ) -> Value:
-    """One item of `list_of_parts`, as a view wherever the position is known beforehand."""
+    """One item of `split_to_list`, as a view wherever the position is known beforehand."""
     axis = positive_axis(axis, x.rank)
-    size = x.shape[axis]
-    if not split:
+    size, keep = x.shape[axis], _keeps_axis(split, keep)
+    if not (split and keep):
         return build("gather_or_slice", x, reshaped(build, position, (1,) * keep), axis=axis)
     if split.rank:
         [lengths] = contents(split)

@@ -23,15 +23,14 @@ REFUSED = re.compile(
       | split_to_sequence_.* | (identity|if)_(opt|seq|sequence) | loop1[36]_seq.*
         # Training.
       | (adagrad|adam|(nesterov_)?momentum)(_multiple)? | batchnorm_.*_training_mode
-        # Other operators and forms.
-      | (bitcast|cumprod|det)_.*
+        # Other forms.
       | scan_sum | averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True
     )""",
     re.VERBOSE,
 )
 # Their expected values are one draw from NumPy's global generator, which no runtime can repeat.
 COIN_TOSSES = re.compile(r"test_bernoulli.*")
-LEAST_PASSING = 1900  # With onnx 1.24, and not counting the coin tosses.
+LEAST_PASSING = 1928  # With onnx 1.24, and not counting the coin tosses.
 LISTED_OPSET = 29  # The newest of onnx 1.24. The list cannot know the cases of a later one.
 # Before onnx 1.24, the last for Python 3.10 among them, these expected other values than they do now.
 SINCE_CORRECTED = {

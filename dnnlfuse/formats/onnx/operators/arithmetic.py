@@ -89,3 +89,8 @@ def cast(build: Builder, attrs: Attributes, x: Value) -> Value:
 def cast_like(build: Builder, attrs: Attributes, x: Value, model: Value) -> Value:
     attrs.ignore("saturate", "round_mode")
     return build("cast_like", x, model)
+
+
+@translates("BitCast")
+def bit_cast(build: Builder, attrs: Attributes, x: Value) -> Value:
+    return build("same_bits", x, dtype=attrs.dtype("to"))

@@ -97,3 +97,8 @@ def scaled(build: Builder, x: Value, factor: float) -> Value:
 @translates("Einsum")
 def einsum(build: Builder, attrs: Attributes, first: Value, *rest: Value) -> Value:
     return build("einsum", first, *rest, equation=attrs.text("equation"))
+
+
+@translates("Det")
+def det(build: Builder, attrs: Attributes, x: Value) -> Value:
+    return build("determinant", x)

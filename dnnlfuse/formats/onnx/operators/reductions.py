@@ -54,9 +54,8 @@ def _arg_reduce(function: str, build: Builder, attrs: Attributes, x: Value) -> V
     return build(op, x, function=function, axis=attrs.integer("axis", 0), keep=attrs.flag("keepdims", True))
 
 
-@translates("CumSum")
-def cumsum(build: Builder, attrs: Attributes, x: Value, axis: Value) -> Value:
-    return build("cumsum_along", x, axis, exclusive=attrs.flag("exclusive"), reverse=attrs.flag("reverse"))
+def _running(op: str, build: Builder, attrs: Attributes, x: Value, axis: Value) -> Value:
+    return build(op, x, axis, exclusive=attrs.flag("exclusive"), reverse=attrs.flag("reverse"))
 
 
 def _softmax(op: str, build: Builder, attrs: Attributes, x: Value) -> Value:
@@ -68,6 +67,8 @@ def _softmax(op: str, build: Builder, attrs: Attributes, x: Value) -> Value:
 
 for _name, _functions in _REDUCTIONS.items():
     translates(f"Reduce{_name}")(_reduction(*_functions))
+for _name in ("CumSum", "CumProd"):
+    translates(_name)(functools.partial(_running, f"{_name.lower()}_along"))
 for _name in ("Max", "Min"):
     translates(f"Arg{_name}")(functools.partial(_arg_reduce, _name.lower()))
 for _name, _op in {"Softmax": "softmax", "LogSoftmax": "precise_log_softmax", "Hardmax": "hardmax"}.items():

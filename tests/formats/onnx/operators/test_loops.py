@@ -105,3 +105,19 @@ def test_an_endless_loop_is_refused():
     y = net("Loop", None, True, net.input(2), body=parser.parse_graph(body))
     with pytest.raises(dnnlfuse.UnsupportedError, match="nothing in its body ends it"):
         dnnlfuse.load(net.proto(y)).run(net.feeds)
+
+
+def test_a_body_may_declare_its_round_as_a_vector():
+    net = OnnxNet()
+    body = parser.parse_graph("""body (int64[1] round, bool on) => (bool go, int64[2] pair) {
+        go = Identity(on)  pair = Concat<axis=0>(round, x0)
+    }""")
+    net.check(net("Loop", net.fed(np.array([3])), True, body=body))
+
+
+def test_states_that_a_body_hands_on_are_not_taken_for_a_list():
+    net = OnnxNet()
+    body = parser.parse_graph("""body (int64 round, bool on, float a, float[2] b)
+    => (bool go, float a, float[2] b) { go = Identity(on) }""")
+    model = dnnlfuse.load(net.proto(*net("Loop", 2, True, net.input(), net.input(2), body=body, outputs=2)))
+    assert_close(model.run(net.feeds), list(net.feeds.values()), 0)

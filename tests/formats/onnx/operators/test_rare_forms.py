@@ -179,6 +179,14 @@ def test_quantizing_in_a_stated_precision(precision):
     assert_close(model.run(net.feeds), [expected], 0)
 
 
+def test_running_products_determinants_and_bits():
+    net = OnnxNet(26)
+    x = net.input(2, 3, 3)
+    products = net("CumProd", x, -1), net("CumProd", x, net.fed(np.array(1)), exclusive=1, reverse=1)
+    bits = net("BitCast", net("Transpose", x), to=TensorProto.INT32)
+    net.check_with_export(*products, net("Det", x), net("BitwiseAnd", bits, np.int32(255)))
+
+
 def test_quantizing_in_blocks():
     net = OnnxNet(21)
     scales = net.rng.uniform(0.01, 0.02, (3, 3)).astype("f")

@@ -1,12 +1,15 @@
 """Sequences and optionals inside a graph, against ONNX Runtime."""
 
 import pickle
+from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
 import dnnlfuse
+from dnnlfuse.graph.registry import OPERATORS
 from testkit.checks import assert_close, compute_steps, relative_error
 from testkit.graphs.serving import counting_plans
 from testkit.onnx.oracle import run_unoptimized
@@ -45,6 +48,22 @@ def test_a_growing_list_needs_no_plan_for_each_length(name):
         for feeds in (feeds_of(size, size) for size in (18, 41, 80)):
             assert_close(model.run(feeds), run_unoptimized(proto, feeds), 1e-3)
     assert not plans.called
+
+
+@pytest.mark.parametrize(
+    ("name", "longest"),
+    [
+        ("append and stack", 0),
+        ("append under a condition, in nested loops", 0),
+        ("a list that its own loop reads, until the data stop it", 6),
+    ],
+)
+def test_a_loop_copies_no_list_that_it_only_appends_to(name, longest):
+    insert = OPERATORS["list_insert"]
+    spied = replace(insert, reference=mock.Mock(wraps=insert.reference))
+    with mock.patch.dict(OPERATORS, list_insert=spied):
+        dnnlfuse.load(model_of(*GRAPHS[name]), backend="REFERENCE").run(feeds_of(2, 6))
+    assert max(len(call.args[1]) for call in spied.reference.call_args_list) == longest
 
 
 @pytest.mark.int8

@@ -160,10 +160,14 @@ def part_lengths(out: Writer, x: Value, split: Value, *, axis: int) -> Value:
 
 @writes_if_needed("part_at")
 def part_at(out: Writer, x: Value, split: Value | None, position: Value, *, axis: int, keep: bool) -> Value:
-    parts, shape = out.emit("SplitToSequence", x, split, axis=axis, keepdims=int(keep)), list[Any](x.shape)
-    axis = positive_axis(axis, x.rank)
-    shape[axis : axis + 1] = [None] * keep
-    return out.restated(out.emit("SequenceAt", parts, position), shape)
+    if split and not (keep or split.rank):  # ONNX's inference would keep the axis.
+        [length] = traced(out, split)
+        return out.provided((length == 1).value, out("part_at", x, None, position, axis=axis, keep=False))
+    shape = list[int | None](x.shape)
+    shape[axis] = None
+    return out.restated(
+        out.emit("SequenceAt", out.emit("SplitToSequence", x, split, axis=axis), position), shape
+    )
 
 
 @writes_if_needed("one_of")
