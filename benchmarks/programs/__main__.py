@@ -62,6 +62,7 @@ def main() -> None:
         "difference",
     ):
         table.add_column(heading, justify="right")
+    unlike = []
     for name in options.programs:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "inputs").mkdir()
@@ -72,7 +73,7 @@ def main() -> None:
         ours, theirs = (min(turns, key=lambda turn: turn.whole) for turns in zip(*rounds, strict=True))
         gaps = sorted(map(difference, ours.results, theirs.results))
         if np.isinf(gaps[-1]) or gaps[int(_MOST * len(gaps))] > _TOLERANCE:
-            raise SystemExit(f"error: {name}'s results differ between the engines, by up to {gaps[-1]:.2g}")
+            unlike.append(name)
         table.add_row(
             name,
             f"{ours.whole:.1f}, {theirs.whole:.1f}",
@@ -83,15 +84,17 @@ def main() -> None:
             f"{gaps[-1]:.1g}",
         )
     print_table(table)
+    if unlike:
+        raise SystemExit(f"error: the engines' results differ for {', '.join(unlike)}")
 
 
 def difference(ours: Any, theirs: Any) -> float:
-    """The most that any float differs, over its array's largest. It is infinite if anything else differs."""
+    """The worst relative L2 error of any float array. It is infinite if anything else differs."""
     if isinstance(theirs, list | tuple):
         return max(map(difference, ours, theirs), default=0) if len(ours) == len(theirs) else np.inf
     if isinstance(theirs, str | int) or np.shape(ours) != np.shape(theirs):
         return 0 if np.array_equal(ours, theirs) else np.inf
-    return float(np.nan_to_num(np.abs(ours - theirs).max() / np.abs(theirs).max(), nan=np.inf))
+    return float(np.nan_to_num(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs), nan=np.inf))
 
 
 def _install() -> None:

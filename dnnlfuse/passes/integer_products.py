@@ -52,6 +52,7 @@ def _bias_in_float(editor: Editor, match: Match) -> Value:
     def scaled(name: str) -> Value:
         return editor("mul", editor("cast", match.values[name], dtype="float32"), match.values["scales"])
 
+    editor.origins = match.nodes[-1].origins
     return editor("add", scaled("exact"), scaled("bias"))
 
 
