@@ -92,7 +92,7 @@ def test_the_command_gives_that_cut_as_flags(tmp_path, capsys):
 @pytest.mark.parametrize(
     "refused",
     [
-        lambda net, x: net("Det", x),
+        lambda net, x: net("com.example:Unknown", x),
         # This form is refused only once the shapes are known.
         lambda net, x: net(
             "AveragePool", x, kernel_shape=[2], strides=[2], dilations=[2], ceil_mode=1, count_include_pad=1

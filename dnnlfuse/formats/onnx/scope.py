@@ -34,6 +34,7 @@ MAX_DEPTH = 32
 MAX_NODES = 1_000_000
 """Counted with every function spelled out."""
 _QUANTIZING = ("Mul", "Add", "QuantizeLinear")  # What our quantizer adds before a layer.
+_BODY_FIRST = ("RotaryEmbedding",)  # Its translation is for where the standard has no body.
 _ON_STRINGS = ("StringConcat", "StringNormalizer", "StringSplit", "RegexFullMatch", "com.microsoft:Tokenizer")
 _NO_CLASSICAL_MODELS = (
     "the domain ai.onnx.ml is not supported, since dnnlfuse runs neural networks; "
@@ -178,10 +179,12 @@ class Scope:
             results = CONTAINER_TRANSLATORS[op](self.build, attrs, operands)
         elif op in SAMPLERS and op in REGISTERED:
             return self._registered(op, attrs, inputs)
+        elif (op not in TRANSLATORS or op in _BODY_FIRST) and (
+            function := functions.standard_function(node, attrs.opset, lambda: self._types_of(node))
+        ):
+            return self._call(function, node, inputs)
         elif op in TRANSLATORS:
             results = self._translated(op, attrs, self._tensors(inputs))
-        elif function := functions.standard_function(node, attrs.opset, lambda: self._types_of(node)):
-            return self._call(function, node, inputs)
         else:
             if op not in REGISTERED and (reason := _why_not(op, node, attrs.opset)):
                 raise NotImplementedError(reason)

@@ -208,6 +208,16 @@ def test_a_standard_body_follows_operators_that_onnx_does_not_know(dtype):
     )
 
 
+@pytest.mark.parametrize("has_positions", [False, True])
+def test_a_rotary_embedding_needs_no_inferred_rank(has_positions):
+    net = OnnxNet(23)
+    x = net("com.microsoft:QuickGelu", net.input(2, 5, 16))
+    tables = [net.input(*((9,) if has_positions else (2, 5)), 2) for _ in range(2)]
+    positions = net.fed(np.arange(10).reshape(2, 5) % 9) if has_positions else None
+    settings = {"num_heads": 2, "rotary_embedding_dim": 4, "interleaved": 1}
+    net.check_with_export(net("RotaryEmbedding", x, *tables, positions, **settings))
+
+
 def test_a_standard_body_follows_a_registered_operator_whose_type_is_declared(monkeypatch):
     net = OnnxNet(23)
     x = net("com.example:Twice", net.input(1, 2, 4, 8))

@@ -7,6 +7,7 @@ import pytest
 from onnx import parser
 
 import dnnlfuse
+from dnnlfuse.graph.operators.custom import REGISTERED, Registration
 from testkit.checks import assert_close, relative_error
 from testkit.onnx.nets import OnnxNet
 from testkit.onnx.oracle import run_unoptimized
@@ -82,6 +83,11 @@ def test_classes_and_coins_come_with_their_chances():
     classes = drawn("Multinomial", np.float32([[-np.inf, 90, 90 + np.log(3)]]), sample_size=MANY)
     assert (classes.dtype, classes.shape, classes.min()) == (np.int32, (1, MANY), 1)
     assert (classes == 2).mean() == pytest.approx(0.75, abs=0.01)
+
+
+def test_a_registered_function_takes_the_place_of_a_draw(monkeypatch):
+    monkeypatch.setitem(REGISTERED, "RandomNormalLike", Registration(lambda x, seed: x + seed, None))
+    assert_close([drawn("RandomNormalLike", HALVES)], [HALVES + 1], 0)
 
 
 def test_dropout_trains_only_when_told_to():
