@@ -68,7 +68,7 @@ def sources(with_nodes: bool) -> Iterator[tuple[str, Callable[[], Source]]]:
     for entry in published().values():
         if entry.runs_in_mxnet:
             yield f"models/{entry.name}", partial(_checkpoint, entry)
-    for parent in (SHARED / "deployed", HUB):
+    for parent in (SHARED / "deployed", HUB, SHARED / "cases", *sorted(SHARED.glob("faults/*"))):
         for recorded in sorted(parent.glob("*/io.npz")):
             yield f"{parent.name}/{recorded.parent.name}", partial(_folder, recorded.parent)
     if with_nodes:
@@ -87,6 +87,26 @@ def _agree(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> bool:
             assert_close([output], [wanted], 1e-2 if wanted.dtype == np.float16 else 1e-4)
     except AssertionError:
         return False
+    return True
+
+
+def _agree_in_some_order(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> bool:
+    """Of a detector, whose outputs are (image, box, ...). Rounding reorders boxes that all but tie."""
+    if len({x.shape[:2] for x in (*found, *expected)}) > 1 or expected[0].ndim < 3:
+        return False
+    pairs = list(zip(found, expected, strict=True))
+    theirs, ours = (
+        np.concatenate(
+            [pair[side].reshape(*pair[1].shape[:2], -1) / np.abs(pair[1]).max() for pair in pairs], -1
+        )
+        for side in (0, 1)
+    )
+    for rows, wanted in zip(theirs, ours, strict=True):
+        for row in rows:
+            gaps = np.abs(wanted - row).max(1)
+            if not gaps.min() <= 1e-4:
+                return False
+            wanted = np.delete(wanted, gaps.argmin(), 0)
     return True
 
 
@@ -114,6 +134,8 @@ def _verdict(source: Source, path: Path, all_feeds: Sequence[Feeds]) -> str:
             verdict = "runs, and draws other numbers"
         elif source.original is not None and _agree(found, run_unoptimized(source.original, feeds)):
             verdict = "as the source in ONNX Runtime"
+        elif _agree_in_some_order(found, expected):
+            verdict = "the same rows in another order"
         else:
             assert_close(found, expected)
             raise AssertionError("the types differ")

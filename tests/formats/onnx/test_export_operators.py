@@ -143,6 +143,15 @@ def test_a_loop_that_stops_on_data_and_grows_a_state():
     assert_round_trip(model, {"x0": np.float32([100, 3, 7])}, {"x0": np.float32([1, 9])})
 
 
+def test_a_stack_of_no_rounds_keeps_its_other_sizes():
+    net = OnnxNet()
+    body = parser.parse_graph(
+        "body (int64 round, bool on, float[N] x) => (go, y, z) { go = Identity(on)  y = Neg(x)  z = Abs(x) }"
+    )
+    model = loaded(net, *net("Loop", net.fed(np.array(2)), True, net.input(3), body=body, outputs=2))
+    assert_round_trip(model, net.feeds, {"x0": np.array(0), "x1": normal(5)})
+
+
 def test_a_scan_of_any_length():
     net = OnnxNet()
     body = parser.parse_graph(

@@ -27,6 +27,7 @@ class RanksDiffer(SizesNeeded):
 
     def __init__(self, forms: Sequence[Form]) -> None:
         self.forms = forms
+        self.has_left_its_operator = False
 
 
 class _Branch(NamedTuple):

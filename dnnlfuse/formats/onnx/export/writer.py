@@ -73,6 +73,11 @@ class Writer(Emitter):
                 at = int(is_known or op in _SPELLED_OUT_FIRST)
                 forms.insert(at, lambda: self._written(op, inputs, attrs, outputs))
             return self._first_of(forms)[:outputs]
+        except RanksDiffer as choice:
+            if choice.has_left_its_operator:  # Its forms are those of a part, and do not give our results.
+                raise SizesNeeded from choice
+            choice.has_left_its_operator = True
+            raise
         except (ValueError, OutOfRangeError) as error:
             raise Misfit(str(error)) from error
 

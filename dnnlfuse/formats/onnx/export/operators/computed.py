@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from dnnlfuse.formats.onnx.export.free_sizes import SizesNeeded
+from dnnlfuse.formats.onnx.export.operators.slicing import fill_value
 from dnnlfuse.formats.onnx.export.traced import traced
 from dnnlfuse.formats.onnx.export.writer import Operand, Writer, writes, writes_if_needed
 from dnnlfuse.graph import Value
 from dnnlfuse.graph.operators.control import settings_from
-from dnnlfuse.sizes import alike
 from dnnlfuse.sizes.size import bounds
 
+# Settings that may be negative. Any other that a call computes is a size.
 _SIGNED = ("offset", "widths", "limit", "axis", "axes")
 
 
@@ -56,11 +57,7 @@ def _padded(
 ) -> Value:
     """Along axes that the call computes."""
     out.require_opset(19 if mode == "wrap" else 18)
-    filler = (
-        out("reshape", filler, shape=())
-        if filler and not alike(filler.type.size, 0)
-        else out.number(value, x.dtype)
-    )
+    filler = fill_value(out, x, filler, value)
     result = out.emit("Pad", x, _as_vector(out, widths), filler, _as_vector(out, axes), mode=mode)
     return out.value(result, [None] * x.rank)
 

@@ -10,10 +10,11 @@ import numpy as np
 import onnx
 
 from dnnlfuse.formats.onnx.export.forks import Form, RanksDiffer
-from dnnlfuse.formats.onnx.export.tensor_types import Misfit, plain_sizes, shared_sizes
+from dnnlfuse.formats.onnx.export.tensor_types import Misfit, shared_sizes
 from dnnlfuse.formats.onnx.export.traced import Traced, traced
 from dnnlfuse.formats.onnx.export.writer import Writer, writes, writes_if_needed
-from dnnlfuse.graph import Graph, Shape, TensorType, Value
+from dnnlfuse.graph import Graph, Shape, Value
+from dnnlfuse.sizes import Size, varies
 
 _Declared = tuple[Any, Sequence[int | None]]
 """An element type and a shape, with None where nothing is known."""
@@ -53,21 +54,33 @@ def _settled_body(
     after: Sequence[_Declared],
     captured: Sequence[Value],
     skipped: int = 0,
-) -> tuple[onnx.GraphProto, list[_Declared], list[TensorType]]:
+) -> tuple[onnx.GraphProto, list[_Declared], list[_Declared]]:
     """A body that suits every round, with the types of its states and of its other results.
 
     A state's size counts as fixed until a round changes it. The body gives `skipped` results before them.
     """
     carried: list[_Declared] = [(x.dtype, x.shape) for x in states]
+    around, stacked = len(out.types.scope.atoms), list[_Declared]()
     while True:
         written, types = out.body(body, [*before, *carried, *after], captured)
+        # What is stacked has one shape in all rounds, so the first round's holds.
+        stacked = stacked or [
+            (x.dtype, _made_before(around, x.shape)) for x in types[skipped + len(states) :]
+        ]
         pairs = list(zip(carried, types[skipped:], strict=False))
         if any((dtype, len(shape)) != (new.dtype, new.rank) for (dtype, shape), new in pairs):
             raise NotImplementedError("a state changes its rank or its type from round to round")
         looser: list[_Declared] = [(dtype, shared_sizes(shape, new.shape)) for (dtype, shape), new in pairs]
         if _unknown_sizes(looser) == _unknown_sizes(carried):
-            return written, carried, types[skipped + len(states) :]
+            return written, carried, stacked
         carried = looser
+
+
+def _made_before(atoms: int, shape: Shape) -> list[int | None]:
+    """Without the free sizes that a body brought in."""
+    terms = (size.polynomial if isinstance(size, Size) else () for size in shape)
+    are_new = (any(atom >= atoms for monomial, _ in each for atom in monomial) for each in terms)
+    return [None if is_new else size for size, is_new in zip(shape, are_new, strict=True)]
 
 
 def _unknown_sizes(types: Sequence[_Declared]) -> int:
@@ -85,9 +98,16 @@ def loop(
     )
     # A body often hands the condition on, and may give it in another shape than it took.
     written.input[1].type.tensor_type.ClearField("shape")
-    results = [*carried, *((type.dtype, [None, *plain_sizes(type.shape)]) for type in stacked)]
-    names = out.emit_many("Loop", len(results), limit, condition, *operands[:states], body=written)
-    return [out.value(name, shape, dtype) for name, (dtype, shape) in zip(names, results, strict=True)]
+    names = out.emit_many("Loop", states + len(stacked), limit, condition, *operands[:states], body=written)
+    finals = [out.value(name, shape, dtype) for name, (dtype, shape) in zip(names, carried, strict=False)]
+    return finals + [_stack(out, name, *type) for name, type in zip(names[states:], stacked, strict=True)]
+
+
+def _stack(out: Writer, name: str, dtype: Any, shape: Sequence[int | None]) -> Value:
+    """After no rounds, a runtime gives 0 for each free size, and padding the stack would show that."""
+    found = out.value(name, [None, *(None if varies(size) else size for size in shape)], dtype)
+    sizes = (own if size is None else size for own, size in zip(found.shape, (None, *shape), strict=True))
+    return out("reshape", found, shape=tuple(sizes)) if varies(shape) else found
 
 
 @writes("scan")
@@ -105,11 +125,10 @@ def scan(
     read = [(x, axis % x.rank) for x, axis in zip(operands[states:own], read_axes, strict=True)]
     slices = [(x.dtype, x.shape[:axis] + x.shape[axis + 1 :]) for x, axis in read]
     written, results, stacked = _settled_body(out, body, [], operands[:states], slices, operands[own:])
-    places = [axis % (type.rank + 1) for type, axis in zip(stacked, write_axes, strict=True)]
-    for type, axis in zip(stacked, places, strict=True):
-        shape = plain_sizes(type.shape)
-        shape.insert(axis, read[0][0].shape[read[0][1]])
-        results.append((type.dtype, shape))
+    places = [axis % (len(shape) + 1) for (_, shape), axis in zip(stacked, write_axes, strict=True)]
+    rounds = next(x.shape[axis] for x, axis in read)
+    for (dtype, shape), axis in zip(stacked, places, strict=True):
+        results.append((dtype, [*shape[:axis], rounds, *shape[axis:]]))
     names = out.emit_many(
         "Scan",
         len(results),

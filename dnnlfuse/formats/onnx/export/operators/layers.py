@@ -39,7 +39,6 @@ def conv_attributes(
     strides: Shape = (),
     dilations: Shape = (),
     pads: Pads | str = (),
-    precision: str = "f32",
 ) -> dict[str, Any]:
     if isinstance(pads, str) and weight.constant and set(weight.shape[2:]) == {1}:
         pads = ()
@@ -78,10 +77,8 @@ def deconv(
     dilations: Shape = (),
     pads: Pads = (),
 ) -> Operand:
-    bias, geometry = (
-        bias and out.cast(bias, x.dtype),
-        {"group": groups, "strides": strides, "dilations": dilations},
-    )
+    bias = bias and out.cast(bias, x.dtype)
+    geometry = {"group": groups, "strides": strides, "dilations": dilations}
     stored = out("filters_first", out.cast(weight, x.dtype), groups=groups)  # It is its own inverse.
     if not varies(pads) and min(flat_pads(pads), default=0) >= 0:
         return of_filters(

@@ -34,6 +34,7 @@ def _parameters(out: Writer, scale: Value, zero_point: Value, dtype: np.dtype[An
 
 @writes("quantize")
 def quantize(out: Writer, x: Value, scale: Value, zero_point: Value, *, dtype: str, axis: int = 1) -> Operand:
+    # Spelled out where ONNX's operator would round otherwise, or lacks the types.
     if scale.dtype != np.float32 or x.dtype == np.float64 or np.dtype(dtype).itemsize > 2:
         step, shift = (out("along_axis", part, x, axis=axis) for part in (scale, zero_point))
         steps, zero = traced(out, out("round_half_even", out("div", x, step)), shift, dtype=np.float64)
@@ -48,7 +49,7 @@ def quantize(out: Writer, x: Value, scale: Value, zero_point: Value, *, dtype: s
 @writes("dequantize")
 def dequantize(out: Writer, x: Value, scale: Value, zero_point: Value, *, axis: int = 1) -> Operand:
     scale, zero_point = _parameters(out, scale, zero_point, x.dtype)
-    if scale.dtype != np.float32:  # The only type that this opset's operator gives.
+    if scale.dtype != np.float32:  # The only type that opset 17 gives.
         shift, factor = (out("along_axis", part, x, axis=axis) for part in (zero_point, scale))
         return out(
             "mul", out.cast(out("sub", out.cast(x, INT32), out.cast(shift, INT32)), scale.dtype), factor

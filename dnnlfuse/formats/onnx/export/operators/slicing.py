@@ -130,6 +130,11 @@ def _extended(out: Writer, x: Value, axis: int, before: int, after: int, mode: s
     return out("gather", x, places, axis=axis)
 
 
+def fill_value(out: Writer, x: Value, filler: Value | None, value: float) -> Value:
+    is_given = filler and not alike(filler.type.size, 0)
+    return out("reshape", filler, shape=()) if is_given else out.number(value, x.dtype)
+
+
 @writes_if_needed("pad_axes")
 def pad_axes(
     out: Writer,
@@ -145,11 +150,7 @@ def pad_axes(
     given = {axis: tuple(widths[at :: len(chosen)]) for at, axis in enumerate(chosen)}
     pads = [given.get(axis, (0, 0)) for axis in range(x.rank)]
     out.require_opset(19 if mode == "wrap" else 17)
-    fill = (
-        out("reshape", filler, shape=())
-        if filler and not alike(filler.type.size, 0)
-        else out.number(value, x.dtype)
-    )
+    fill = fill_value(out, x, filler, value)
     result = out.emit("Pad", x, out.vector(flat_pads(pads)), fill, mode=mode)
     return out.value(result, [size + sum(pair) for size, pair in zip(x.shape, pads, strict=True)])
 
