@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from dnnlfuse.errors import UnsupportedError
-from dnnlfuse.model import Model
+from dnnlfuse.model import Model, program_of
 from dnnlfuse.mxnet import _unpickled_int8_block, gluon
 from dnnlfuse.mxnet.arrays import NDArray, device_of, new_array
 from dnnlfuse.mxnet.int8_symbol import Int8Symbol
@@ -42,7 +42,10 @@ class Int8Block(_SymbolBlock):  # type: ignore[misc]
     @property
     def model(self) -> Model | None:
         self._build_if_needed()
-        return gluon.model_of(self)
+        model = gluon.model_of(self)
+        # The export calls a lone input `data`. Version 0.1.0's model has it as the first of several.
+        is_renamed = self._interface.ignored and model and model.input_names == ["data"]
+        return _with_input_named(model, "data0") if model and is_renamed else model
 
     def forward(self, *args: Any) -> Any:
         given, dtypes = self._interface.named(args), self._int8.input_dtypes
@@ -90,6 +93,12 @@ class Int8Block(_SymbolBlock):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return f"Int8Block({list(self._int8.input_dtypes)} -> {self._cached_graph[1].list_outputs()})"
+
+
+def _with_input_named(model: Model, name: str) -> Model:
+    program = program_of(model)
+    graph = replace(program.graph, inputs=(replace(program.graph.inputs[0], name=name),))
+    return Model(graph, program.settings, model.quantization_report)
 
 
 def _converted(x: Any, dtype: Any) -> Any:

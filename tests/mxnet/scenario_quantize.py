@@ -49,8 +49,8 @@ CALIBRATION = {
 }
 
 
-def assert_int8(block, plain, x):
-    steps = model_of(block).explain({"data": x.shape}).to_dict()["steps"]
+def assert_int8(block, plain, x, name="data"):
+    steps = model_of(block).explain({name: x.shape}).to_dict()["steps"]
     assert {step["precision"] for step in steps if step["op"] in ("conv", "fc")} == {"int8"}
     assert int8_error(block(x), plain(x)) < TOLERANCE
 
@@ -93,12 +93,14 @@ def test_labels_that_land_in_arguments_for_training(tmp_path):
     x, labels = images(16), xp.zeros(16)
     net = Lambda(lambda self, F, x, boxes=None, classes=None: self.net(x), net=small_net())
     block = dnnlfuse.quantize_net(net, calib_data=loader(x, labels, labels))
-    assert_int8(block, net, x)
+    assert_int8(block, net, x, name="data0")
     assert_same(block(x, labels, labels), block(x))
     with pytest.raises(dnnlfuse.InputError, match="takes 1 array"):
         block(x, labels, labels, labels)
     block.export(str(tmp_path / "net"))
     assert list(dnnlfuse.load(tmp_path / "net-symbol.json").input_names) == ["data"]
+    [scores] = model_of(block).run({"data0": x.asnumpy()})
+    np.testing.assert_allclose(scores, block(x).asnumpy(), atol=1e-5)
 
 
 @pytest.mark.parametrize(
