@@ -8,7 +8,7 @@ from dnnlfuse.model import Model
 from dnnlfuse.quantization import quantize_model
 from dnnlfuse.quantize_dispatch import quantize_net
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Error",
