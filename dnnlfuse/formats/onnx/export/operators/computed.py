@@ -88,7 +88,8 @@ def with_contents(
     if computed and operator in _WITH_OPERANDS:
         return _WITH_OPERANDS[operator](out, *data, **attrs, **computed)
     if operator == "pad_axes" and "axes" in computed:
-        return _padded(out, data[0], data[1], **attrs, **computed)
+        attrs |= computed
+        return _padded(out, data[0], data[1], **attrs)
     if any(value.dtype.kind not in "iu" for value in computed.values()):
         raise SizesNeeded
     for key, value in computed.items():

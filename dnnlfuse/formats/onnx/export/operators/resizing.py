@@ -46,6 +46,9 @@ def interpolate(
         is_usual and x.dtype.kind == "f" and _suits_resize(x, scales, sizes, axes, rounding)
     ):
         raise SizesNeeded  # So it is spelled out as gathers, on which all runtimes agree.
+    is_copied = rounding and x.dtype in (np.uint8, np.int8, np.int32)
+    if x.dtype.kind in "iu" and x.dtype.itemsize > 2 and not is_copied:  # float32 would not hold them.
+        raise SizesNeeded
     if rounding == "ceil_if_shrinking":
         assert scales
         for bound, way in (("max_scalar", "floor"), ("min_scalar", "ceil")):
@@ -63,7 +66,7 @@ def interpolate(
     chosen = [axis % x.rank for axis in axes or range(x.rank)]
     result = out.emit(
         "Resize",
-        x if rounding and x.dtype in (np.uint8, np.int8, np.int32) else out.cast(x, np.float32),
+        x if is_copied else out.cast(x, np.float32),
         region if alignment == CROP else None,
         scales,
         sizes,

@@ -65,18 +65,14 @@ def checked(out: Writer, x: Value, *, role: str, shape: Sequence[int | None]) ->
 def reshape(out: Writer, x: Value, *, shape: Shape) -> Value:
     if not any(bounds(size)[0] < 0 for size in shape if varies(size)):
         return _reshape(out, x, shape)
+    # A free size that could be -1 tells nothing of the result.
     return out.value(out.emit("Reshape", x, out.vector(shape), allowzero=1), [None] * len(shape))
 
 
 @writes("flatten")
-def flatten(out: Writer, x: Value, *, axis: int = 1) -> Operand:
-    return (
-        x
-        if (x.rank, axis) == (2, 1)
-        else out.value(
-            out.emit("Flatten", x, axis=axis), (math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
-        )
-    )
+def flatten(out: Writer, x: Value, *, axis: int = 1) -> Value:
+    shape = math.prod(x.shape[:axis]), math.prod(x.shape[axis:])
+    return x if (x.rank, axis) == (2, 1) else out.value(out.emit("Flatten", x, axis=axis), shape)
 
 
 @writes("reshape_like")
@@ -161,6 +157,7 @@ def transpose(out: Writer, x: Value, *, axes: Shape | None = None) -> str:
 def depth_to_space(out: Writer, x: Value, *, block: int, blocks_first: bool = True) -> Operand:
     if x.dtype.kind == "f":  # ONNX Runtime has no other kernel.
         return out.emit("DepthToSpace", x, blocksize=block, mode="DCR" if blocks_first else "CRD")
+    # The same shape, from which the composite sees that the channels divide.
     x = out("reshape", x, shape=(x.shape[0], x.shape[1] // block**2 * block**2, *x.shape[2:]))
     return out.spelled_out("depth_to_space", x, block=block, blocks_first=blocks_first)[0]
 

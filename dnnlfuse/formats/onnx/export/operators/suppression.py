@@ -33,7 +33,7 @@ def survivors(
     """Flags of (image, box), for planes of corners that are given best first."""
     if threshold < 0:
         raise NotImplementedError("ONNX's suppression needs a threshold that is not negative")
-    out, (batch, count) = contends.out, contends.value.shape
+    out, count = contends.out, contends.value.shape[1]
     # Ranks stand in for the scores, so that ties keep their order. Zero marks a box that is out.
     ranks: Any = np.where(contends, count - counting(out, count, np.float32), 0)
     ranks = ranks[:, None]
@@ -52,10 +52,8 @@ def survivors(
         out.constant([0.5], np.float32),
     )
     places = out("gather", out.value(chosen, (None, 3)), out.constant([0, 2]), axis=1)
-    none, marks = (
-        out("full", shape=shape, value=value, dtype="float32")
-        for shape, value in (((batch, count), 0), (places.shape[:1], 1))
-    )
+    none = out("full_like", contends.value, value=0, dtype="float32")
+    marks = out("full", shape=places.shape[:1], value=1, dtype="float32")
     return Traced(out, out("scatter_nd", none, places, marks)) > 0
 
 
