@@ -36,7 +36,7 @@ def get_build_info() -> str:
 
 
 def set_seed(seed: int) -> None:
-    """For the random operators that have no seed of their own."""
+    """From now on, every session's draws follow from this, and not from the seeds in its file."""
     global _seeds
     _seeds = np.random.default_rng(seed % 2**64)
 

@@ -11,6 +11,7 @@ import numpy as np
 from rich.table import Table
 
 from benchmarks import machine
+from benchmarks.engines.dnnlfuse import DnnlfuseEngine
 from benchmarks.engines.onnxruntime import OnnxRuntimeEngine
 from benchmarks.onnx_files import MissingModelError, add_zoo_option, exported, sample_feeds
 from benchmarks.options import positive
@@ -18,10 +19,9 @@ from benchmarks.report import OURS, plain_table, print_table
 from benchmarks.streams.traffic import Utterances
 from benchmarks.streams.turns import Entrant, serve
 from benchmarks.streams.worker import Record
-from benchmarks.vocoder.engine import VoiceEngine
 from benchmarks.workload import Workload
 
-_ENGINES = {"onnxruntime": OnnxRuntimeEngine, OURS: VoiceEngine}
+_ENGINES = {"onnxruntime": OnnxRuntimeEngine, OURS: DnnlfuseEngine}
 _READINGS = 10
 _SHORTEST = 8
 

@@ -1,1 +1,0 @@
-"""Memory over a long run of a vocoder."""
