@@ -28,6 +28,7 @@ _THEIR_OTHER_NEEDS = [
     *("opencv-python-headless", "pillow", "pyclipper", "pyyaml", "shapely", "six", "tqdm"),
     *("av", "ctranslate2", "huggingface-hub", "tokenizers", "click", "pathvalidate"),
 ]
+_OUR_NEEDS = "ml_dtypes", "numpy", "onednn-cpu-gomp", "onnx", "rich"
 _TOLERANCE, _MOST = 1e-3, 0.99
 """Texts, labels and counts must be equal, and the floats of that share of the inputs so close.
 
@@ -103,7 +104,7 @@ def _install() -> None:
         subprocess.run([sys.executable, "-m", "venv", _ENVIRONMENT], check=True)
         install = [_ENVIRONMENT / "bin" / "pip", "install", "-q"]
         # dnnlfuse itself, with its built kernels, is imported from the checkout.
-        ours = [f"{name}=={version(name)}" for name in ("numpy", "onednn-cpu-gomp", "onnx", "rich")]
+        ours = [f"{name}=={version(name)}" for name in _OUR_NEEDS]
         subprocess.run([*install, *ours, *_THEIR_OTHER_NEEDS], check=True)
         subprocess.run([*install, "--no-deps", *_PROGRAMS], check=True)
         peer = f"onnxruntime=={version('onnxruntime')}"
