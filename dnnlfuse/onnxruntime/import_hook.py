@@ -18,8 +18,8 @@ _NAME = "onnxruntime"
 def take_the_name() -> None:
     if sys.modules.get(_NAME) is not ours:
         sys.meta_path.insert(0, _Finder())
-    inner = [ours.capi, *(getattr(ours.capi, name) for name in ours.capi.__all__)]
-    sys.modules.update({module.__name__.removeprefix("dnnlfuse."): module for module in (ours, *inner)})
+    sys.modules.update({_NAME: ours, f"{_NAME}.capi": ours.capi})
+    sys.modules.update({f"{_NAME}.capi.{name}": getattr(ours.capi, name) for name in ours.capi.__all__})
 
 
 class _Finder(DistributionFinder):

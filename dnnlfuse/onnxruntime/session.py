@@ -38,7 +38,8 @@ class InferenceSession:
         """`kwargs` are ONNX Runtime's switches for its own optimizers and for falling back to the CPU."""
         if not isinstance(path_or_bytes, str | bytes | os.PathLike):
             raise TypeError(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
-        # Optimum and others read this private name of ONNX Runtime's.
+        # Optimum, InsightFace and others read these private names of ONNX Runtime's.
+        self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         self._sess_options = options = SessionOptions() if sess_options is None else sess_options
         if not isinstance(options, SessionOptions):

@@ -124,6 +124,13 @@ def test_a_gpus_provider_is_warned_of(ort):
     assert session.get_providers() == ["CPUExecutionProvider"]
 
 
+def test_the_private_names_that_libraries_read(ort, tmp_path):
+    (path := tmp_path / "model.onnx").write_bytes(CONTENT)
+    session = ort.InferenceSession(path, providers=ort.capi._pybind_state.get_available_providers()[-1:])
+    assert (session._model_path, session._providers) == (str(path), ["CPUExecutionProvider"])
+    assert session._provider_options == {"CPUExecutionProvider": {}}
+
+
 def test_harmless_options_are_accepted_and_kept(ort):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

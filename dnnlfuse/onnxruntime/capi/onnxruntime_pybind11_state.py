@@ -1,5 +1,6 @@
-"""Where ONNX Runtime defines its exceptions and its options."""
+"""Where ONNX Runtime defines its exceptions, its options and its providers."""
 
+from dnnlfuse.onnxruntime.environment import get_all_providers, get_available_providers, get_device
 from dnnlfuse.onnxruntime.errors import (
     Fail,
     InvalidArgument,
@@ -33,4 +34,7 @@ __all__ = [
     "RunOptions",
     "RuntimeException",
     "SessionOptions",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
 ]
