@@ -39,6 +39,19 @@ def _as_parts(numbers: Array) -> Array:
     return np.ascontiguousarray(numbers)[..., None].view(numbers.real.dtype)
 
 
+def _lift_off_negative_axis(spectrum: Array, axis: int, length: int) -> None:
+    """Gives the real bins of a real signal, where negative, an imaginary part far below rounding.
+
+    Their phase is pi in PyTorch, but the `atan2` that it spells out in ONNX gives -pi for an exact zero.
+    Vocoders that read phases get by in ONNX Runtime since it leaves noise there. In the first bin of a
+    length that is a power of two it leaves the zero, and so do we.
+    """
+    bins, tiny = np.moveaxis(spectrum, axis, 0), np.finfo(spectrum.dtype).eps ** 2
+    for index, is_lifted in ((0, length & (length - 1)), (length // 2, length % 2 == 0)):
+        if is_lifted:
+            bins[index, ..., 1] = np.fmax(-bins[index, ..., 0], 0) * tiny
+
+
 def _fourier_type(x: TensorType, *, axis: int, length: int, inverse: bool, onesided: bool) -> TensorType:
     gives_real = inverse and onesided
     bins = _bins(x, length, onesided and not inverse)
@@ -51,7 +64,10 @@ def _fourier_type(x: TensorType, *, axis: int, length: int, inverse: bool, onesi
 def fourier(x: Array, *, axis: int, length: int, inverse: bool, onesided: bool) -> Array:
     """The signal is cut or padded to `length`. A one-sided inverse gives a real signal of that length."""
     forward, backward = (np.fft.rfft, np.fft.irfft) if onesided else (np.fft.fft, np.fft.ifft)
-    return _as_parts((backward if inverse else forward)(_as_numbers(x), length, axis))
+    result = _as_parts((backward if inverse else forward)(_as_numbers(x), length, axis))
+    if x.shape[-1] == 1 and not inverse:
+        _lift_off_negative_axis(result, axis, length)
+    return result
 
 
 @composite
@@ -93,6 +109,8 @@ def fourier_of_frames(
     for start in range(0, frames.shape[1], count):
         some = slice(start, start + count)
         result[:, some] = _as_parts(transform(frames[:, some] * weights))
+    if signal.shape[-1] == 1:
+        _lift_off_negative_axis(result, 2, length)
     return result
 
 

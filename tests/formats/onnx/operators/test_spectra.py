@@ -110,3 +110,15 @@ def test_a_signal_that_does_not_fit_is_refused(op, shape, settings, cause):
     proto = net.proto(net(op, net.input(*shape), *settings, name="culprit"))
     with pytest.raises(dnnlfuse.InputError, match=f"culprit.*{cause}"):
         dnnlfuse.load(proto).run(net.feeds)
+
+
+@pytest.mark.parametrize(("op", "length"), [("STFT", 20), ("STFT", 7), ("DFT", 20)])
+def test_a_phase_as_pytorch_spells_it_is_pi_in_a_negative_real_bin(op, length):
+    net = OnnxNet()
+    x = net.input(30, length, 1)
+    spectrum = net("STFT", x, 1, None, length) if op == "STFT" else net("DFT", x, onesided=1)
+    real, imaginary = (net("Gather", spectrum, part, axis=-1) for part in (0, 1))
+    angle = net("Atan", net("Div", imaginary, real))
+    turned = net("Where", net("Greater", imaginary, 0.0), net("Add", angle, np.pi), net("Sub", angle, np.pi))
+    [found] = dnnlfuse.load(net.proto(net("Where", net("Less", real, 0.0), turned, angle))).run(net.feeds)
+    assert_close([found.reshape(30, -1)], [np.angle(np.fft.rfft(net.feeds[x][..., 0]))])
