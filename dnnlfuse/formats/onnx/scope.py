@@ -34,7 +34,8 @@ MAX_DEPTH = 32
 MAX_NODES = 1_000_000
 """Counted with every function spelled out."""
 _QUANTIZING = ("Mul", "Add", "QuantizeLinear")  # What our quantizer adds before a layer.
-_BODY_FIRST = ("RotaryEmbedding",)  # Its translation is for where the standard has no body.
+# Their translations are for where the standard has no body.
+_BODY_FIRST = ("RotaryEmbedding", "CausalConvWithState")
 _ON_STRINGS = ("StringConcat", "StringNormalizer", "StringSplit", "RegexFullMatch", "com.microsoft:Tokenizer")
 _NO_CLASSICAL_MODELS = (
     "the domain ai.onnx.ml is not supported, since dnnlfuse runs neural networks; "

@@ -17,7 +17,7 @@ from dnnlfuse.graph.broadcasting import broadcast_shapes
 from dnnlfuse.graph.builder import Builder
 from dnnlfuse.graph.graph import Node
 from dnnlfuse.graph.operators.slicing import pad
-from dnnlfuse.graph.registry import composite, expect_shape, operator, widened
+from dnnlfuse.graph.registry import composite, expect_rank, expect_shape, operator, widened
 from dnnlfuse.graph.traits import (
     Traits,
     always,
@@ -112,6 +112,31 @@ def conv(x: Array, weight: Array, bias: Array | None = None, *, groups: int = 1,
         total += matrices * columns if channels == 1 else matrices @ columns
     result = total.reshape(batch, filters, *window.output)
     return result if bias is None else result + bias.reshape(-1, *[1] * len(window.output))
+
+
+@composite
+def causal_conv(
+    build: Builder, x: Value, weight: Value, bias: Value | None, past: Value | None, *, dilation: int
+) -> list[Value]:
+    """Depthwise, along samples that follow `past` or zeros. Also gives the `past` of the next call."""
+    expect_rank(3, x, weight)
+    (batch, _, length), (channels, _, taps) = x.shape, weight.shape
+    if dilation < 1 or taps < 1:
+        raise ValueError("its dilation and the size of its kernel must be positive")
+    history = (taps - 1) * dilation
+    expect_shape("weight", weight.type, (channels, 1, taps))
+    expect_shape("input", x.type, (batch, channels, length))
+    if past:
+        expect_shape("past state", past.type, (*past.shape[:1], channels, history))
+    unpadded = ((0, 0), (0, 0))
+    samples = build("concat", past, x, axis=2) if past else build("pad", x, pads=(*unpadded, (history, 0)))
+    # One more sample, so that a window fits even where `x` is empty.
+    lengthened = build("pad", samples, pads=(*unpadded, (0, 1)))
+    result = build("conv", lengthened, weight, bias, groups=int(channels), dilations=(dilation,))
+    return [
+        build("slice", result, axes=(2,), bounds=((0, length, 1),)),
+        build("slice", samples, axes=(2,), bounds=((length, length + history, 1),)),
+    ]
 
 
 def deconv_window(

@@ -65,7 +65,8 @@ def rnn(*operands: Any, cell: str, direction: str) -> list[Array]:
     """Gives every step's output, the last hidden state, and an LSTM's last memory.
 
     Weights, biases and states have an axis of directions first. Absent states are zero. Beyond a
-    sequence's length its state stands still and its output is zero.
+    sequence's length its state stands still and its output is zero. A sequence of length 0 ends in zero
+    states, as in ONNX Runtime.
     """
     return rnn_variant(*operands, cell=cell, direction=direction)
 
@@ -111,6 +112,8 @@ def rnn_variant(
             live = slice(None) if lengths is None else step < lengths
             outputs[step, live, side] = hidden[side, live] = h[live]
             memory[side, live] = c[live]
+    if lengths is not None:
+        hidden[:, lengths == 0] = memory[:, lengths == 0] = 0
     return [outputs.reshape(steps, batch, len(zeros) * units), hidden, memory]
 
 

@@ -22,9 +22,15 @@ def _extreme(x: Array, sign: int) -> float:
     return sign > 0 if x.dtype == bool else sign * math.inf
 
 
+def _mean(x: Array, axes: Shape) -> Array:
+    """Over no elements it is NaN, or 0 in a type that has no NaN."""
+    count = math.prod(x.shape[axis] for axis in axes)
+    return np.asarray(x.sum(axes) / (count if x.dtype.kind == "f" else max(count, 1)))
+
+
 REDUCTIONS: dict[str, Callable[[Array, Shape], Array]] = {
     "sum": lambda x, axes: x.sum(axes),
-    "mean": lambda x, axes: x.sum(axes) / math.prod(x.shape[axis] for axis in axes),
+    "mean": _mean,
     "prod": lambda x, axes: x.prod(axes),
     "max": lambda x, axes: x.max(axes, initial=_extreme(x, -1)),
     "min": lambda x, axes: x.min(axes, initial=_extreme(x, 1)),

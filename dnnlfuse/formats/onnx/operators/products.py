@@ -28,6 +28,22 @@ def conv(build: Builder, attrs: Attributes, x: Value, weight: Value, bias: Value
     return build("conv", x, weight, bias, groups=attrs.integer("group", 1), **sliding(attrs))
 
 
+@translates("CausalConvWithState")
+def causal_conv_with_state(
+    build: Builder,
+    attrs: Attributes,
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    past_state: Value | None = None,
+) -> list[Value]:
+    """The standard has a body for it only where the file states the number of channels."""
+    is_gated = attrs.choice("activation", {"none": False, "silu": True, "swish": True}, "none")
+    dilation = attrs.integer("dilation", 1)
+    result, state = build.add("causal_conv", [x, weight, bias, past_state], {"dilation": dilation}, 2)
+    return [build("swish", result, alpha=1.0) if is_gated else result, state]
+
+
 @translates("ConvTranspose")
 def conv_transpose(
     build: Builder, attrs: Attributes, x: Value, weight: Value, bias: Value | None = None

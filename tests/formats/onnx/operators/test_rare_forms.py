@@ -13,7 +13,7 @@ from testkit.checks import assert_close
 from testkit.graphs.serving import counting_plans
 from testkit.onnx.nets import OnnxNet
 from testkit.onnx.oracle import run_unoptimized
-from testkit.onnx.round_trip import assert_round_trip
+from testkit.onnx.round_trip import assert_file_answers, assert_round_trip
 
 
 def codes(net, dtype, *shape):
@@ -243,3 +243,25 @@ def test_strings_and_classical_models_are_refused_with_a_way_out(op, attrs, caus
     proto = net.proto(net(op, net("Relu", net.input(2, 3), name="before"), name="culprit", **attrs))
     with pytest.raises(dnnlfuse.UnsupportedError, match=rf"culprit.*{cause}.*outputs=\['before'\]"):
         dnnlfuse.load(proto)
+
+
+@pytest.mark.parametrize("has_past", [False, True])
+@pytest.mark.parametrize("taps, dilation", [(1, 1), (3, 2)])
+def test_a_causal_convolution_whose_file_states_no_channels(has_past, taps, dilation, tmp_path):
+    net, history = OnnxNet(29), (taps - 1) * dilation
+    x, weight = net.input(2, 4, 5), net.input(4, 1, taps)
+    past = net.input(2, 4, history) if has_past else None
+    settings = {"activation": "silu", "dilation": dilation}
+    proto = net.proto(*net("CausalConvWithState", x, weight, net.random(4), past, outputs=2, **settings))
+    model, reference = dnnlfuse.load(proto), ReferenceEvaluator(proto)
+    calls = [net.feeds | {x: net.rng.standard_normal((2, 4, n), np.float32)} for n in (5, 1, 0, 9)]
+    for feeds in calls:
+        assert_close(model.run(feeds), reference.run(None, feeds))
+    with pytest.warns(UserWarning, match="only for fixed sizes"):  # Those of the fed weight.
+        model.save(path := tmp_path / "model.onnx")
+    assert_file_answers(model, path, calls)
+
+
+def test_the_mean_of_no_integers_is_zero():
+    net = OnnxNet()
+    net.check(net("ReduceMean", net.input(2, 0, dtype=np.int32), axes=[1]))

@@ -46,6 +46,7 @@ def test_usual_cells_run_on_onednn(op, attrs, direction):
     ("op", "attrs"),
     [
         *((op, {"lengths": np.array([5, 1, 3], np.int32)}) for op in GATES),
+        *((op, {"lengths": np.array([0, 4, 0], np.int32)}) for op in GATES),
         *((op, {"clip": 0.4}) for op in GATES),
         ("LSTM", {"peepholes": True}),
         ("LSTM", {"input_forget": 1}),
