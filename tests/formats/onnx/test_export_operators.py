@@ -143,6 +143,18 @@ def test_a_loop_that_stops_on_data_and_grows_a_state():
     assert_round_trip(model, {"x0": np.float32([100, 3, 7])}, {"x0": np.float32([1, 9])})
 
 
+@pytest.mark.parametrize("keeps_axis", [0, 1])
+def test_a_loop_whose_first_condition_is_computed(keeps_axis):
+    net = OnnxNet()
+    body = parser.parse_graph(
+        "body (int64 round, bool on, float[N] x) => (go, y) { go = Identity(on)  y = Add(x, x) }"
+    )
+    x = net.input(3)
+    is_positive = net("Greater", net("ReduceSum", x, keepdims=keeps_axis), 0.0)
+    model = loaded(net, net("Loop", net("Size", x), is_positive, x, body=body))
+    assert_round_trip(model, {x: np.float32([1, 2, 3])}, {x: np.float32([-1, -2])})
+
+
 def test_a_stack_of_no_rounds_keeps_its_other_sizes():
     net = OnnxNet()
     body = parser.parse_graph(

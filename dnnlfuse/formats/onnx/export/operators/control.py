@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from dnnlfuse.formats.onnx.export.forks import Form, RanksDiffer
 from dnnlfuse.formats.onnx.export.tensor_types import Misfit, shared_sizes
 from dnnlfuse.formats.onnx.export.traced import Traced, traced
 from dnnlfuse.formats.onnx.export.writer import Writer, writes, writes_if_needed
-from dnnlfuse.graph import Graph, Shape, Value
+from dnnlfuse.graph import Graph, Node, Output, Shape, Value
 from dnnlfuse.sizes import Size, varies
 
 _Declared = tuple[Any, Sequence[int | None]]
@@ -87,17 +88,26 @@ def _unknown_sizes(types: Sequence[_Declared]) -> int:
     return sum(size is None for _, shape in types for size in shape)
 
 
+def _with_scalar_conditions(body: Graph, rank: int) -> Graph:
+    """A body may give its condition in another shape than it took, and ONNX Runtime needs one declared."""
+    (number, taken, *others), (given, *results) = body.inputs, body.outputs
+    flag, verdict = Value(), Value()
+    first = Node("reshape", (flag,), (taken.value,), {"shape": (1,) * rank})
+    last = Node("reshape", (given.value,), (verdict,), {"shape": ()})
+    inputs = number, replace(taken, value=flag, shape=None), *others
+    return Graph(inputs, (first, *body.nodes, last), (Output(given.name, verdict), *results))
+
+
 @writes("loop")
 def loop(
     out: Writer, limit: Value | None, condition: Value | None, *operands: Value, body: Graph, states: int
 ) -> list[Value]:
     condition = condition or out.constant(True)
-    counters = [(np.int64, ()), (bool, (1,) * condition.rank)]
+    body, counters = _with_scalar_conditions(body, condition.rank), [(np.int64, ()), (bool, ())]
+    condition = out("reshape", condition, shape=()) if condition.rank else condition
     written, carried, stacked = _settled_body(
         out, body, counters, operands[:states], [], operands[states:], 1
     )
-    # A body often hands the condition on, and may give it in another shape than it took.
-    written.input[1].type.tensor_type.ClearField("shape")
     names = out.emit_many("Loop", states + len(stacked), limit, condition, *operands[:states], body=written)
     finals = [out.value(name, shape, dtype) for name, (dtype, shape) in zip(names, carried, strict=False)]
     return finals + [_stack(out, name, *type) for name, type in zip(names[states:], stacked, strict=True)]
