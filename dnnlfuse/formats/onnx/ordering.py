@@ -37,9 +37,13 @@ def name_of(node: NodeProto) -> str:
 
 def _reads(node: NodeProto) -> Iterator[str]:
     yield from node.input
-    for attribute in node.attribute:
-        own = {name for inner in attribute.g.node for name in inner.output}
-        read = [name for inner in attribute.g.node for name in _reads(inner)]
-        yield from (
-            name for name in (*read, *(value.name for value in attribute.g.output)) if name not in own
-        )
+    yield from captured_by(node)
+
+
+def captured_by(node: NodeProto) -> Iterator[str]:
+    """What the graphs in its attributes read around them."""
+    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        own = {name for inner in graph.node for name in inner.output}
+        own |= {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
+        read = [name for inner in graph.node for name in _reads(inner)]
+        yield from (name for name in (*read, *(value.name for value in graph.output)) if name not in own)

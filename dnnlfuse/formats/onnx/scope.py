@@ -21,7 +21,7 @@ from dnnlfuse.formats.onnx.operators import TRANSLATORS
 from dnnlfuse.formats.onnx.operators.blocks import dequantize_four_bits
 from dnnlfuse.formats.onnx.operators.legacy import translator_for
 from dnnlfuse.formats.onnx.operators.sampling import SAMPLERS
-from dnnlfuse.formats.onnx.ordering import in_running_order, name_of
+from dnnlfuse.formats.onnx.ordering import captured_by, in_running_order, name_of
 from dnnlfuse.formats.onnx.sequences import CONTAINER_TRANSLATORS, TAKING_TENSORS
 from dnnlfuse.formats.onnx.tensors import FOUR_BIT_TYPES, NO_STRINGS, array_of, four_bit_codes
 from dnnlfuse.formats.translation import placeholder, registered_call
@@ -206,14 +206,24 @@ class Scope:
         return registered_call(self.build, op, self._tensors(inputs), attrs.as_python, attrs.outputs)
 
     def _call(self, function: FunctionProto, node: NodeProto, inputs: Sequence[Held | None]) -> list[Held]:
+        # A graph that is passed in, as to SequenceMap, may read what is around the call.
+        captured = set(captured_by(node)) - {""}
+        own = {*function.input, *(name for inner in function.node for name in inner.output)}
+        if hidden := captured & own:
+            raise NotImplementedError(f"its graph reads {min(hidden)!r}, a name that its body uses too")
+
+        def outer_types() -> dict[str, TypeProto]:
+            around = {name: self._types[name] for name in captured if name in self._types}
+            return around | dict(zip(function.input, self._types_of(node), strict=False))
+
         body = replace(
             self,
             graph=functions.body_for(function, node),
             opsets={**self.opsets, **functions.opsets_of(function)},
             values={},
             containers={},
-            outer=None,
-            outer_types=lambda: dict(zip(function.input, self._types_of(node), strict=False)),
+            outer=self.held if captured else None,
+            outer_types=outer_types,
             origins=self.build.origins,
             depth=self.depth + 1,
         )

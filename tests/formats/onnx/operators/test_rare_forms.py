@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, parser
 from onnx.reference import ReferenceEvaluator
 
 import dnnlfuse
@@ -265,3 +265,10 @@ def test_a_causal_convolution_whose_file_states_no_channels(has_past, taps, dila
 def test_the_mean_of_no_integers_is_zero():
     net = OnnxNet()
     net.check(net("ReduceMean", net.input(2, 0, dtype=np.int32), axes=[1]))
+
+
+def test_a_mapped_graph_reads_what_is_around_it():
+    net = OnnxNet()
+    parts, _, _ = net("SplitToSequence", net.input(4, 3)), net.input(3), net.random(3)
+    body = parser.parse_graph("body (float[1, 3] a) => (float[1, 3] y) { b = Add(a, x1)  y = Mul(b, c0) }")
+    net.check_with_export(net("ConcatFromSequence", net("SequenceMap", parts, body=body), axis=0))
