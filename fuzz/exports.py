@@ -26,7 +26,7 @@ from dnnlfuse.model import program_of
 from testkit.checks import SHARED, Feeds, assert_close, read_case
 from testkit.models.published import Published, published
 from testkit.onnx.oracle import run_unoptimized, unoptimized_session
-from testkit.onnx.round_trip import at_other_sizes, input_sizes, shapes_of
+from testkit.onnx.round_trip import assert_file_answers, at_other_sizes, input_sizes, shapes_of
 
 HUB = Path(__file__).resolve().parents[1] / ".cache/models/hub"
 
@@ -150,6 +150,55 @@ def _runs(original: onnx.ModelProto | Path, feeds: Feeds) -> bool:
     return True
 
 
+def _is_chaotic(source: Source) -> bool:
+    """It quantizes as it runs, and the last bit of its feeds moves ONNX Runtime's answer by a tenth."""
+    if not isinstance(source.original, Path) or not _edges_of_layers(onnx.load(source.original)):
+        return False
+    session, feeds = unoptimized_session(source.original), dict(source.feeds)
+    nudged = {name: np.nextafter(x, x * 2) if x.dtype.kind == "f" else x for name, x in feeds.items()}
+    return any(
+        moved.shape != usual.shape or np.abs(moved - usual).max() > 0.1 * np.abs(usual).max()
+        for moved, usual in zip(session.run(None, nudged), session.run(None, feeds), strict=True)
+    )
+
+
+def _edges_of_layers(proto: onnx.ModelProto) -> set[str]:
+    return {node.input[0] for node in proto.graph.node if node.op_type == "DynamicQuantizeLinear"}
+
+
+def _on_codes(x: np.ndarray) -> np.ndarray:
+    """As dynamic quantization rounds it. No element then lies halfway, where either code would be right."""
+    step = (x.max(initial=0) - x.min(initial=0)) / 255
+    return np.rint(x / step) * step if step else x
+
+
+def _in_layers(source: Source) -> Source:
+    """Cut wherever rounding is magnified. Each piece is fed what ONNX Runtime gives it in the source."""
+    assert isinstance(source.original, Path)
+    proto = onnx.load(source.original)
+    graph, quantized = proto.graph, _edges_of_layers(proto)
+    phases = {node.input[0] for node in graph.node if node.op_type == "Sin"}
+    spectra = {node.output[0] for node in graph.node if node.op_type == "STFT"}
+    cuts = sorted((quantized | phases | spectra) & {name for node in graph.node for name in node.output})
+    graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, cuts))
+    found = dict(zip(cuts, run_unoptimized(proto, source.feeds)[-len(cuts) :], strict=True))
+    for node in graph.node:
+        node.input[:] = [f"{name}:fed" if name in found else name for name in node.input]
+    feeds = {f"{name}:fed": _on_codes(x) if name in quantized else x for name, x in found.items()}
+    for name, x in feeds.items():
+        code = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+        graph.input.append(onnx.helper.make_tensor_value_info(name, code, x.shape))
+    return Source(dnnlfuse.load(proto), {**source.feeds, **feeds})
+
+
+def _check_in_layers(source: Source, path: Path) -> tuple[str, str]:
+    """Two answers of a chaotic model tell nothing. Its pieces are held to the usual tolerance."""
+    model, feeds, _ = _in_layers(source)
+    model.save(path)
+    assert_file_answers(model, path, [feeds])
+    return "chaotic, and right layer by layer", f"in {len(model.output_names)} pieces, at 1 size"
+
+
 def check(make: Callable[[], Source], path: Path) -> tuple[str, str]:
     """A verdict, and its details."""
     try:
@@ -176,7 +225,12 @@ def check(make: Callable[[], Source], path: Path) -> tuple[str, str]:
             for stated, size in zip(declared[name], feed.shape, strict=True)
         )
     ]
-    verdict = _verdict(source, path, [feeds, *others])
+    try:
+        verdict = _verdict(source, path, [feeds, *others])
+    except AssertionError:
+        if not _is_chaotic(source):
+            raise
+        return _check_in_layers(source, path)
     if fixed := [str(each.message) for each in warned if "fixed sizes" in str(each.message)]:
         return f"{verdict}, with sizes fixed", fixed[0]
     return verdict, f"at {1 + len(others)} size(s)"
