@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from dnnlfuse.onnxruntime.import_hook import take_the_name
+from dnnlfuse.scripts import has_own_folder, run_script
 
 _STAND_IN = str(Path(__file__).resolve().parent / "stand_in")
 
@@ -27,8 +28,7 @@ def main() -> None:
     take_the_name()
     # A process that the program starts gets the one or, from multiprocessing, the other.
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STAND_IN, os.environ.get("PYTHONPATH")]))
-    has_own_folder = not getattr(sys.flags, "safe_path", False)
-    sys.path.insert(has_own_folder, _STAND_IN)
+    sys.path.insert(1 if has_own_folder() else 0, _STAND_IN)
     sys.argv, program = command, command[0]
     if is_module:
         if not find_spec(program.partition(".")[0]):
@@ -37,9 +37,7 @@ def main() -> None:
     else:
         if not Path(program).exists():
             parser.error(f"there is no script {program}")
-        if has_own_folder:
-            sys.path[0] = str(Path(program).resolve().parent)  # As `python script.py` has it.
-        runpy.run_path(program, run_name="__main__")
+        run_script(program)
 
 
 if __name__ == "__main__":
