@@ -55,8 +55,7 @@ class InferenceSession:
             self._network = load(path_or_bytes, options._initializers or None, threads=threads)
         except Error as error:
             raise as_onnxruntimes(error) from None
-        graph = program_of(self._network).graph
-        self._signature = Signature(graph, options._sizes)
+        self._signature = Signature(self._network, options._sizes)
         self._positions = {name: index for index, name in enumerate(self._network.output_names)}
         self._feed_checks = {item.name: _feed_check(item) for item in self.get_inputs()}
 

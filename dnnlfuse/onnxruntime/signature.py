@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from functools import cached_property
 
-from dnnlfuse.graph import Graph
 from dnnlfuse.graph.description import Metadata, TensorInfo
 from dnnlfuse.graph.output_types import refined_outputs
+from dnnlfuse.model import Model, program_of
 from dnnlfuse.onnxruntime.values import type_name
 
 ModelMetadata = Metadata
@@ -37,11 +37,11 @@ class NodeArg:
 class Signature:
     """`sizes` give numbers to some of the file's names for sizes."""
 
-    def __init__(self, graph: Graph, sizes: Mapping[str, int]) -> None:
-        self._graph, self._sizes = graph, dict(sizes)
+    def __init__(self, model: Model, sizes: Mapping[str, int]) -> None:
+        self._model, self._graph, self._sizes = model, program_of(model).graph, dict(sizes)
 
     def inputs(self) -> list[NodeArg]:
-        return [self._known(TensorInfo(item.name, item.dtype, item.shape)) for item in self._graph.inputs]
+        return list(map(self._known, self._model.inputs))
 
     def overridable_initializers(self) -> list[NodeArg]:
         return [
@@ -49,7 +49,7 @@ class Signature:
         ]
 
     def outputs(self) -> list[NodeArg]:
-        return [self._output(index, name) for index, (name, _) in enumerate(self._graph.outputs)]
+        return [self._output(index, name) for index, name in enumerate(self._model.output_names)]
 
     def _known(self, info: TensorInfo) -> NodeArg:
         return NodeArg(info.name, lambda: info, self._sizes)
