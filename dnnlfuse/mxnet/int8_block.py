@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from dnnlfuse.errors import UnsupportedError
 from dnnlfuse.model import Model, program_of
@@ -17,6 +18,7 @@ from dnnlfuse.mxnet.library import IS_VERSION_1, c_api, check, is_tracing_by_arr
 from dnnlfuse.mxnet.tracing import Interface
 
 _SymbolBlock: Any = mx.gluon.SymbolBlock
+_renamed: WeakKeyDictionary[Model, Model] = WeakKeyDictionary()
 
 
 class Int8Block(_SymbolBlock):  # type: ignore[misc]
@@ -44,8 +46,9 @@ class Int8Block(_SymbolBlock):  # type: ignore[misc]
         self._build_if_needed()
         model = gluon.model_of(self)
         # The export calls a lone input `data`. Version 0.1.0's model has it as the first of several.
-        is_renamed = self._interface.ignored and model and model.input_names == ["data"]
-        return _with_input_named(model, "data0") if model and is_renamed else model
+        if model and self._interface.ignored and model.input_names == ["data"]:
+            return _with_numbered_input(model)
+        return model
 
     def forward(self, *args: Any) -> Any:
         given, dtypes = self._interface.named(args), self._int8.input_dtypes
@@ -95,10 +98,13 @@ class Int8Block(_SymbolBlock):  # type: ignore[misc]
         return f"Int8Block({list(self._int8.input_dtypes)} -> {self._cached_graph[1].list_outputs()})"
 
 
-def _with_input_named(model: Model, name: str) -> Model:
-    program = program_of(model)
-    graph = replace(program.graph, inputs=(replace(program.graph.inputs[0], name=name),))
-    return Model(graph, program.settings, model.quantization_report)
+def _with_numbered_input(model: Model) -> Model:
+    """Made once, since each new model plans and packs its weights again."""
+    if model not in _renamed:
+        program = program_of(model)
+        graph = replace(program.graph, inputs=(replace(program.graph.inputs[0], name="data0"),))
+        _renamed[model] = Model(graph, program.settings, model.quantization_report)
+    return _renamed[model]
 
 
 def _converted(x: Any, dtype: Any) -> Any:

@@ -99,6 +99,7 @@ def test_labels_that_land_in_arguments_for_training(tmp_path):
         block(x, labels, labels, labels)
     block.export(str(tmp_path / "net"))
     assert list(dnnlfuse.load(tmp_path / "net-symbol.json").input_names) == ["data"]
+    assert model_of(block) is model_of(block)
     [scores] = model_of(block).run({"data0": x.asnumpy()})
     np.testing.assert_allclose(scores, block(x).asnumpy(), atol=1e-5)
 
