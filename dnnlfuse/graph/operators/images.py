@@ -10,7 +10,7 @@ from dnnlfuse.graph.operators.resizing import output_indices, pixel_centres, res
 from dnnlfuse.graph.registry import composite, operator
 from dnnlfuse.graph.values import Array, Shape, TensorType, Value
 
-_FIXED_POINT_ONE = 2048
+FIXED_POINT_ONE = 2048
 
 
 def _batch_axes(x: Value) -> int:
@@ -83,7 +83,7 @@ def _fixed_point_taps(inputs: int, outputs: int) -> Array:
     """The rows are the two neighbours of each output, and then their weights."""
     positions = pixel_centres(inputs, outputs).astype(np.float32)
     left = np.floor(positions)
-    weights = np.rint(np.stack([1 - (positions - left), positions - left]) * _FIXED_POINT_ONE)
+    weights = np.rint(np.stack([1 - (positions - left), positions - left]) * FIXED_POINT_ONE)
     return np.asarray(np.concatenate([np.clip([left, left + 1], 0, inputs - 1), weights]), np.int32)
 
 

@@ -76,7 +76,7 @@ class Emitter(Builder):
             operands.pop()
         if "domain" not in given and not onnx.defs.has(op, self.opset):
             self.require_opset(first_opset_with(op))
-        spelled, given = respelled(self.opset, op, outputs, operands, given, self.constant)
+        spelled, given = respelled(self.opset, op, operands, given, self.constant)
         names = [self.name_of(x) if x else "" for x in spelled]
         if not (change := stand_in_type(op, [self.types.dtype(name) for name in names])):
             return self._append(op, outputs, names, given)
@@ -172,12 +172,6 @@ class Emitter(Builder):
         """With this shape, whatever ONNX's rule says."""
         self.types.state(name, None, shape)
         return self.value(name)
-
-    def size(self, x: Value, axis: int) -> Size:
-        return self._size_name(x.shape[axis])
-
-    def sizes(self, x: Value) -> list[Size]:
-        return list(map(self._size_name, x.shape))
 
     def vector(self, sizes: Iterable[Size]) -> Operand:
         sizes = list(map(self._size_name, sizes))

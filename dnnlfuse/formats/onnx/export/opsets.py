@@ -31,7 +31,6 @@ def first_opset_with(op: str) -> int:
 def respelled(
     opset: int,
     op: str,
-    outputs: int,
     inputs: Sequence[Any],
     attrs: dict[str, Any],
     constant: Callable[..., Value],
@@ -40,8 +39,6 @@ def respelled(
     attrs = dict(attrs)
     if opset >= 18 and op.startswith("Reduce") and "axes" in attrs:
         inputs = [*inputs, constant(attrs.pop("axes"), np.int64)]
-    elif opset >= 18 and op == "Split" and len(inputs) == 1:
-        attrs["num_outputs"] = outputs
     elif opset >= 20 and op == "DFT" and len(inputs) < 3:
         inputs = [*(*inputs, None)[:2], constant(attrs.pop("axis", 1), np.int64)]
     elif opset >= 20 and op == "GridSample" and "mode" in attrs:

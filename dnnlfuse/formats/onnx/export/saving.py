@@ -16,11 +16,12 @@ from dnnlfuse.formats.onnx.export.tensor_types import Misfit
 from dnnlfuse.formats.onnx.export.writer import Writer, declaration, element_type
 from dnnlfuse.graph import Graph, Input, Shape, TensorType, Value
 from dnnlfuse.graph.declared import specialize_as_declared
+from dnnlfuse.graph.description import DeclaredShape
 from dnnlfuse.graph.graph import describe
 from dnnlfuse.graph.input_shapes import Proposal, propose_shapes
 from dnnlfuse.graph.specialize import folded
 
-_Signature = Mapping[str, tuple[int | str | None, ...]]
+_Signature = Mapping[str, DeclaredShape]
 """For each input, its sizes as the file declares them."""
 _Draft = tuple[Writer, list[onnx.ValueInfoProto], list[onnx.ValueInfoProto]]
 _WAY_OUT = "Cut the graph before this node with outputs=, or save a .dnnlfuse file."
@@ -50,7 +51,7 @@ def save(graph: Graph, path: Path, given: Mapping[str, Shape], seen: Mapping[str
     warn(f"{reason}, so {path} takes only the shapes {signature}")
 
 
-def _is_fixed(shape: tuple[int | str | None, ...] | None) -> bool:
+def _is_fixed(shape: DeclaredShape | None) -> bool:
     return shape is not None and all(isinstance(size, int) for size in shape)
 
 
@@ -65,14 +66,14 @@ def _signature(graph: Graph, known: Mapping[str, Shape], given: Mapping[str, Sha
     return {item.name: _labelled(item.name, _sizes(item, proposals[item.name])) for item in graph.inputs}
 
 
-def _sizes(item: Input, proposal: Proposal) -> tuple[int | str | None, ...]:
+def _sizes(item: Input, proposal: Proposal) -> DeclaredShape:
     axes = zip(item.shape or (None,) * len(proposal.shape), *proposal, strict=True)
     return tuple(
         size if settled and not isinstance(stated, str) else stated for stated, size, settled in axes
     )
 
 
-def _labelled(name: str, sizes: tuple[int | str | None, ...]) -> tuple[int | str | None, ...]:
+def _labelled(name: str, sizes: DeclaredShape) -> DeclaredShape:
     return tuple(f"{name}_{axis}" if size is None else size for axis, size in enumerate(sizes))
 
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import onnx
 
-from dnnlfuse.formats.onnx.export.emitter import Emitter, Operand, Size
+from dnnlfuse.formats.onnx.export.emitter import Emitter, Operand
 from dnnlfuse.formats.onnx.export.forks import Form, RanksDiffer, forked
 from dnnlfuse.formats.onnx.export.free_sizes import SizesNeeded
 from dnnlfuse.formats.onnx.export.tensor_types import Misfit, element_type, plain_sizes
@@ -22,7 +22,7 @@ from dnnlfuse.graph import Graph, Input, Node, TensorType, Value
 from dnnlfuse.graph.graph import Origin
 from dnnlfuse.graph.registry import OPERATORS, Composite, ContentsNeeded, Operator, OutOfRangeError
 
-__all__ = ["Operand", "Size", "Writer", "element_type", "writes", "writes_if_needed"]
+__all__ = ["Operand", "Writer", "element_type", "writes", "writes_if_needed"]
 
 _Function = TypeVar("_Function", bound=Callable[..., Operand | Sequence[Operand]])
 WRITERS: dict[str, Callable[..., Operand | Sequence[Operand]]] = {}

@@ -173,5 +173,5 @@ def cast(out: Writer, x: Value, *, dtype: str) -> Operand:
 
 @writes("div_sqrt_width")
 def div_sqrt_width(out: Writer, x: Value, model: Value) -> str:
-    width = out.emit("Cast", out.vector([out.size(model, -1)]), to=element_type(x.dtype))
+    width = out.emit("Cast", out.vector([model.shape[-1]]), to=element_type(x.dtype))
     return out.emit("Div", x, out.emit("Sqrt", width))

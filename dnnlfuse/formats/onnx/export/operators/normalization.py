@@ -14,7 +14,7 @@ from dnnlfuse.sizes import larger
 def _scale(out: Writer, gamma: Value | None, x: Value, axis: int) -> Operand:
     if gamma:
         return out.cast(gamma, x.dtype)
-    return out.emit("Expand", out.constant(1, x.dtype), out.vector([out.size(x, axis)]))
+    return out.emit("Expand", out.constant(1, x.dtype), out.vector([x.shape[axis]]))
 
 
 @writes("batch_norm")

@@ -12,12 +12,12 @@ from dnnlfuse.formats.onnx.export.free_sizes import SizesNeeded
 from dnnlfuse.formats.onnx.export.traced import Traced, counting, traced
 from dnnlfuse.formats.onnx.export.writer import Operand, Writer, writes, writes_if_needed
 from dnnlfuse.graph import Shape, Value
+from dnnlfuse.graph.operators.images import FIXED_POINT_ONE
 from dnnlfuse.graph.operators.interpolation import CROP
 from dnnlfuse.graph.operators.resampling import by_axis
 from dnnlfuse.sizes import alike, larger, smaller, varies
 
 _USUAL_ALIGNMENTS = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
-_FIXED_POINT_ONE = 2048
 
 
 @writes("interpolate")
@@ -208,7 +208,7 @@ def _fixed_point_taps(out: Writer, inputs: int, outputs: int) -> Value:
     positions = ((counting(out, outputs, np.float64) + 0.5) * ratio - 0.5).astype(np.float32)
     left = np.floor(positions)
     neighbours = (np.clip(left + step, 0, inputs - 1) for step in (0, 1))
-    weights = (np.rint(share * _FIXED_POINT_ONE) for share in (1 - (positions - left), positions - left))
+    weights = (np.rint(share * FIXED_POINT_ONE) for share in (1 - (positions - left), positions - left))
     return out.cast(out("stack", *(row.value for row in (*neighbours, *weights)), axis=0), np.int32)
 
 
